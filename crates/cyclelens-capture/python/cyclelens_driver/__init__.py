@@ -1,0 +1,6 @@
+"""Runs a user's JAX program and leaves raw compiler artefacts for cyclelens.
+
+This package is internal. The cyclelens binary embeds it, unpacks it into a
+temporary folder and starts `start.py` in the user's interpreter. It does no
+analysis. `request` and `events` define all that it shares with the Rust side.
+"""

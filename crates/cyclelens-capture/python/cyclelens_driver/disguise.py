@@ -1,0 +1,80 @@
+"""Makes the CPU answer a program's checks for a TPU as the target would."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import jax
+from jax._src.lib import xla_client
+
+from .patch import around
+from .request import Request
+
+# Every topology that cyclelens compiles for has at least this many devices.
+_DEVICES = 4
+_JAX_INTERNALS = (
+    os.path.join(os.path.dirname(jax.__file__), "_src"),
+    os.path.dirname(xla_client.__file__),
+)
+# A program may not move off the CPU, and a cached compile leaves no dump.
+_PINNED = {
+    "jax_platforms": "cpu",
+    "jax_platform_name": "",
+    "jax_enable_compilation_cache": False,
+}
+
+
+def install(request: Request) -> None:
+    _pin_configuration()
+    _disguise_devices(request)
+
+    def on_cpu(backend: Any) -> Any:
+        return "cpu" if backend == "tpu" else backend
+
+    def with_cpu_backend(original: Any, backend: Any = None) -> Any:
+        return original(on_cpu(backend))
+
+    for name in ("devices", "device_count", "local_device_count"):
+        around(jax, name)(with_cpu_backend)
+
+    @around(jax, "local_devices")
+    def _(original: Any, process_index: Any = None, backend: Any = None) -> Any:
+        return original(process_index, on_cpu(backend))
+
+    @around(jax, "default_backend")
+    def _(original: Any) -> str:
+        return "tpu"
+
+    @around(jax.lax, "platform_dependent")
+    def _(original: Any, *args: Any, default: Any = None, **branches: Any) -> Any:
+        branch = branches.get("tpu", default)
+        return branch(*args) if branch else original(*args, **branches)
+
+
+def _pin_configuration() -> None:
+    for name, value in _PINNED.items():
+        jax.config.update(name, value)
+    forced = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not forced and "JAX_NUM_CPU_DEVICES" not in os.environ:
+        jax.config.update("jax_num_cpu_devices", _DEVICES)
+
+    @around(jax.config, "update")
+    def _(original: Any, name: str, val: Any) -> None:
+        original(name, _PINNED.get(name, val))
+
+
+def _disguise_devices(request: Request) -> None:
+    device_class: Any = xla_client.Device
+    real_platform = device_class.platform
+
+    def platform(device: Any) -> str:
+        # JAX itself must go on treating the device as the CPU that it is.
+        if sys._getframe(1).f_code.co_filename.startswith(_JAX_INTERNALS):
+            return str(real_platform.__get__(device))
+        return "tpu"
+
+    device_class.platform = property(platform)
+    device_class.device_kind = property(lambda _: request.device_kind)
+    device_class.num_cores = property(lambda _: request.cores_per_device)

@@ -1,0 +1,79 @@
+"""Call stacks of user code, innermost frame first."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from jax._src import source_info_util
+
+from .paths import portable
+
+
+class Frame(NamedTuple):
+    """Lines count from 1. Columns count UTF-8 bytes from 0."""
+
+    file: str
+    line: int
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+    function: str = ""
+
+
+Stack = tuple[Frame, ...]
+
+
+def is_user_file(name: str) -> bool:
+    """False for JAX, the standard library, this driver and generated code."""
+    return not name.startswith("<") and bool(source_info_util.is_user_filename(name))
+
+
+def of_traceback(jax_traceback: Any) -> Stack:
+    return tuple(
+        _convert(frame)
+        for frame in source_info_util.user_frames(jax_traceback)
+        if is_user_file(frame.file_name)
+    )
+
+
+def of_exception(error: BaseException) -> Stack:
+    walked = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return tuple(
+        Frame(portable(frame.f_code.co_filename), line)
+        for frame, line in walked
+        if is_user_file(frame.f_code.co_filename)
+    )
+
+
+def callers(within: int) -> Stack:
+    """The user code that is running now.
+
+    Empty when more than `within` library frames lie between it and here: then
+    JAX is making the call for reasons of its own.
+    """
+    found: list[Frame] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (found or within >= 0):
+        if is_user_file(frame.f_code.co_filename):
+            found.append(_at(frame.f_code, frame.f_lasti))
+        within -= 1
+        frame = frame.f_back
+    return tuple(found)
+
+
+def _at(code: CodeType, instruction: int) -> Frame:
+    return _convert(source_info_util.raw_frame_to_frame(code, instruction))
+
+
+def _convert(frame: Any) -> Frame:
+    return Frame(
+        portable(frame.file_name),
+        frame.start_line,
+        frame.start_column,
+        frame.end_line,
+        frame.end_column,
+        frame.function_name,
+    )

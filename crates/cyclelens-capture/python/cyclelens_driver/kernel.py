@@ -1,0 +1,163 @@
+"""One Pallas kernel that the program launched, as cyclelens needs to know it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import block_specs, frames
+from .frames import Frame
+from .paths import portable
+from .sites import Site
+
+# The scalar unit can branch only on what fits in SMEM, 1 MiB on every target.
+_SMEM_BYTES = 1 << 20
+
+
+@dataclass
+class Kernel:
+    primitive: Any
+    params: dict[str, Any]
+    avals: tuple[Any, ...]
+    site: Site
+    # The axes of the `shard_map` around the call, if there is one.
+    mesh_axes: dict[str, int]
+    x64: bool
+
+    @property
+    def jaxprs(self) -> tuple[Any, ...]:
+        return tuple(self.params.get("jaxprs") or [self.params["jaxpr"]])
+
+    @functools.cached_property
+    def definition(self) -> Frame:
+        if self.site.definition is not None:
+            return self.site.definition
+        info = self.jaxprs[0].debug_info
+        name = self.params.get("name") or info.func_name
+        if info.func_filename and frames.is_user_file(info.func_filename):
+            path = portable(info.func_filename)
+            return Frame(path, info.func_lineno, function=name)
+        launch = self.site.launch[0] if self.site.launch else Frame("", 0)
+        return Frame(launch.file, launch.line, function=name)
+
+    @property
+    def name(self) -> str:
+        return self.params.get("name") or self.definition.function.split(".")[-1]
+
+    def is_called(self, wanted: str) -> bool:
+        """Matches the call's name, the function's name, or the kernel's id."""
+        path, _, name = wanted.rpartition("::")
+        qualified = self.definition.function
+        in_file = not path or f"/{self.definition.file}".endswith(f"/{path.lstrip('/')}")
+        return in_file and name in (self.name, qualified, qualified.split(".")[-1])
+
+    @property
+    def outline(self) -> object:
+        """Equal for two launches that may be the same kernel. Cheap to make."""
+        return (self.definition, self.site.launch[:1], str(self.avals), self.name)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for two launches of one outline that compile to the same code."""
+        parts = [*self.jaxprs, self.params.get("compiler_params"), self.mesh_axes]
+        parts += [self.grid, self.params.get("input_output_aliases")]
+        for mapping in self._block_mappings:
+            parts += [mapping.block_shape, mapping.index_map_jaxpr]
+            parts += [mapping.block_aval, mapping.pipeline_mode]
+        return hashlib.sha256("\n".join(map(str, parts)).encode()).hexdigest()
+
+    @property
+    def grid(self) -> list[int | None]:
+        """None stands for a bound that is only known when the kernel runs."""
+        mapping = self.params.get("grid_mapping")
+        bounds = mapping.grid if mapping is not None else ()
+        return [int(b) if isinstance(b, int | np.integer) else None for b in bounds]
+
+    @property
+    def backend(self) -> str:
+        """What the kernel was written for: `gpu`, `sparsecore` or `tensorcore`."""
+        meshes = self.params.get("meshes") or [self.params.get("mesh")]
+        homes = [type(self.params.get("compiler_params")).__module__]
+        homes += [type(mesh).__module__ for mesh in meshes]
+        if any("triton" in home or "mosaic_gpu" in home for home in homes):
+            return "gpu"
+        if any(home.endswith("sc_core") for home in homes):
+            return "sparsecore"
+        return "tensorcore"
+
+    @property
+    def scalar_operands(self) -> list[int]:
+        """The operands whose values can steer the kernel's control flow."""
+        first_blocked = len(self.avals) - len(self._input_mappings)
+        return [
+            index
+            for index, aval in enumerate(self.avals)
+            if _is_small_integer(aval)
+            and (
+                index < first_blocked
+                or _may_reach_smem(self._input_mappings[index - first_blocked])
+            )
+        ]
+
+    def describe(self) -> dict[str, object]:
+        return {
+            "name": self.name,
+            "definition": self.definition._asdict(),
+            "launch": [frame._asdict() for frame in self.site.launch],
+            "grid": self.grid,
+            "backend": self.backend,
+            "operands": self._operands(),
+        }
+
+    @property
+    def _block_mappings(self) -> tuple[Any, ...]:
+        mapping = self.params.get("grid_mapping")
+        return tuple(mapping.block_mappings) if mapping is not None else ()
+
+    @property
+    def _input_mappings(self) -> tuple[Any, ...]:
+        mapping = self.params.get("grid_mapping")
+        return self._block_mappings[: mapping.num_inputs] if mapping is not None else ()
+
+    def _operands(self) -> list[dict[str, object]]:
+        """Inputs, then outputs, in the order in which the compiler numbers them."""
+        avals = [*self.avals, *self.params["out_avals"]]
+        unmapped = len(avals) - len(self._block_mappings)
+        mappings = [None] * unmapped + list(self._block_mappings)
+        names = list(self.jaxprs[0].debug_info.arg_names or ())
+        # Dynamic grid bounds are operands, but not parameters of the kernel.
+        names = [""] * self.grid.count(None) + names + [""] * len(avals)
+        operands: list[dict[str, object]] = []
+        for index, (aval, mapping) in enumerate(zip(avals, mappings, strict=True)):
+            site = block_specs.site_of(mapping) if mapping is not None else ()
+            operands.append(
+                {
+                    "name": names[index],
+                    "dtype": str(getattr(aval, "dtype", "")),
+                    "shape": list(getattr(aval, "shape", ())),
+                    "block": list(mapping.block_aval.shape) if mapping else None,
+                    "is_output": index >= len(self.avals),
+                    "block_spec": site[0]._asdict() if site else None,
+                }
+            )
+        return operands
+
+
+def _is_small_integer(aval: Any) -> bool:
+    return (
+        isinstance(aval, jax.core.ShapedArray)
+        and isinstance(aval.dtype, np.dtype)
+        and aval.dtype.kind in "iub"
+        and math.prod(aval.shape) * aval.dtype.itemsize <= _SMEM_BYTES
+    )
+
+
+def _may_reach_smem(mapping: Any) -> bool:
+    space = str(mapping.block_aval.memory_space).lower()
+    return any(name in space for name in ("smem", "any", "hbm"))

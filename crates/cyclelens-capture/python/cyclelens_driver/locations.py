@@ -1,0 +1,212 @@
+"""Makes Mosaic's source locations name the right line.
+
+JAX puts cycles on the wrong line in three ways. None of the repairs changes
+the code that is generated.
+
+1. Its lowering cache gives a repeated op the location of the first use.
+2. Under `jax.grad`, every op of a kernel inherits one outer location.
+3. Ops of a nested jaxpr (a loop body, `pl.when`, a jitted library function)
+   lose the frames that lead to them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from jax._src import source_info_util
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
+from jax._src.pallas import core as pallas_core
+from jax._src.pallas import pallas_call
+from jax._src.pallas.mosaic import lowering, pipeline
+
+from . import frames
+from .frames import Frame, Stack
+from .patch import around
+
+# A tag is a multiple of `_TAG`, and must leave a column within 31 bits.
+_TAG = 1 << 16
+_TAGS = 1 << 15
+
+
+@dataclass
+class _Level:
+    """A jaxpr that is being lowered, and its current equation."""
+
+    own: Stack = ()
+    whole: Stack = ()
+
+
+@dataclass
+class Lowering:
+    """What was seen while one kernel was lowered."""
+
+    levels: list[_Level] = field(default_factory=list)
+    # The equation whose lowering raised, if one did.
+    failed_at: Stack = ()
+    matmuls: list[dict[str, object]] = field(default_factory=list)
+    # For each innermost frame, a number for each stack that ends in it.
+    tags: dict[Frame, dict[Stack, int]] = field(default_factory=dict)
+
+    def tagged(self, stack: Stack) -> Stack:
+        """Makes the innermost frame tell which of its stacks this is.
+
+        libtpu's listing keeps only that frame, and its proto loses the stacks of
+        instructions that late passes make. The reader takes the tag off again.
+        """
+        if not stack:
+            return stack
+        first = stack[0]
+        tags = self.tags.setdefault(first, {})
+        tag = tags.setdefault(stack, len(tags) % _TAGS)
+        return (first._replace(end_column=first.end_column + tag * _TAG), *stack[1:])
+
+
+class _Current(threading.local):
+    lowering: Lowering | None = None
+
+
+_current = _Current()
+# Tracebacks that stand for given frames. Each is kept, so its id stays its own.
+_stand_ins: dict[int, tuple[Any, Stack]] = {}
+
+
+def install() -> None:
+    _disable_lowering_cache()
+    _keep_real_tracebacks()
+    _join_nested_stacks()
+    _record_matmuls()
+
+
+@contextlib.contextmanager
+def watch_lowering() -> Iterator[Lowering]:
+    _current.lowering = Lowering()
+    try:
+        yield _current.lowering
+    finally:
+        _current.lowering = None
+
+
+@contextlib.contextmanager
+def traced_at(stack: Stack) -> Iterator[None]:
+    """Ops traced inside get `stack`. With an empty one, they get their real stack."""
+    traceback = None
+    if stack:
+        traceback = source_info_util.xla_client.Traceback.get_traceback()
+        _stand_ins[id(traceback)] = (traceback, stack)
+    state = source_info_util._source_info_context
+    before = state.context
+    state.context = source_info_util.SourceInfo(traceback, before.name_stack)
+    try:
+        yield
+    finally:
+        state.context = before
+
+
+class _Everything(set[Any]):
+    def __contains__(self, item: object) -> bool:
+        return True
+
+
+def _disable_lowering_cache() -> None:
+    if hasattr(lowering, "_uncacheable_primitives"):
+        lowering._uncacheable_primitives = _Everything()
+    elif hasattr(lowering, "PallasLoweringCacheKey"):
+        raise AttributeError("the Pallas lowering cache cannot be turned off")
+
+
+def _keep_real_tracebacks() -> None:
+    def with_real_traceback(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if _current.lowering is not None:
+            return original(*args, **kwargs)
+        with traced_at(()):
+            return original(*args, **kwargs)
+
+    around(pallas_call, "_trace_kernel_to_jaxpr")(with_real_traceback)
+    around(pallas_core.BlockSpec, "to_block_mapping")(with_real_traceback)
+
+
+def _join_nested_stacks() -> None:
+    @around(lowering, "jaxpr_subcomp")
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        seen = _current.lowering
+        if seen is None:
+            return original(*args, **kwargs)
+        seen.levels.append(_Level())
+        try:
+            return original(*args, **kwargs)
+        except Exception:
+            seen.failed_at = seen.failed_at or seen.levels[-1].whole
+            raise
+        finally:
+            seen.levels.pop()
+
+    if hasattr(pipeline, "jaxpr_subcomp"):
+        pipeline.jaxpr_subcomp = lowering.jaxpr_subcomp
+
+    @around(mlir, "source_info_to_location")
+    def _(original: Any, ctx: Any, primitive: Any, scopes: Any, traceback: Any) -> Any:
+        seen = _current.lowering
+        if seen is None or not seen.levels or primitive is None:
+            return original(ctx, primitive, scopes, traceback)
+        stand_in = _stand_ins.get(id(traceback))
+        own = stand_in[1] if stand_in else frames.of_traceback(traceback)
+        outer = seen.levels[-2] if len(seen.levels) > 1 else _Level()
+        # An op that a lowering rule traces for itself repeats its parent's frames.
+        repeats = not own or own == outer.own
+        level = outer if repeats else _Level(own, own + outer.whole)
+        seen.levels[-1] = level
+        return _location(seen.tagged(level.whole), primitive.name, scopes)
+
+
+def _location(stack: Stack, primitive: str, scopes: Any) -> Any:
+    """One flat chain of call sites inside JAX's two name locations.
+
+    With any other nesting, libtpu writes no frames into the LLO proto.
+    """
+    sites = [
+        ir.Location.name(
+            frame.function,
+            childLoc=ir.Location.file(
+                frame.file, frame.line, frame.column, frame.end_line, frame.end_column
+            ),
+        )
+        for frame in stack
+    ]
+    if len(sites) > 1:
+        location = ir.Location.callsite(sites[0], sites[1:])
+    else:
+        location = sites[0] if sites else ir.Location.unknown()
+    path = f"{scopes}/{primitive}" if scopes.stack else primitive
+    location = ir.Location.name(path, childLoc=location)
+    return ir.Location.name(f"{primitive}:", childLoc=location)
+
+
+def _record_matmuls() -> None:
+    from jax import lax
+
+    def record(rule: Any) -> Any:
+        def recording_rule(ctx: Any, *args: Any, **params: Any) -> Any:
+            seen = _current.lowering
+            if seen is not None and seen.levels:
+                (contracted, _), _ = params["dimension_numbers"]
+                left, right = ctx.avals_in[:2]
+                seen.matmuls.append(
+                    {
+                        "stack": [f._asdict() for f in seen.levels[-1].whole],
+                        "result": list(ctx.avals_out[0].shape),
+                        "contracted": [left.shape[axis] for axis in contracted],
+                        "dtypes": [left.dtype.name, right.dtype.name],
+                    }
+                )
+            return rule(ctx, *args, **params)
+
+        return recording_rule
+
+    for rules in lowering.lowering_rules.values():
+        if lax.dot_general_p in rules:
+            rules[lax.dot_general_p] = record(rules[lax.dot_general_p])

@@ -1,0 +1,28 @@
+"""Names files so that a capture still finds them after its workspace has moved."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+
+_root = ""
+
+
+def set_root(root: str) -> None:
+    global _root
+    _root = os.path.join(os.path.realpath(root), "")
+
+
+@functools.cache
+def portable(path: str) -> str:
+    """Relative to the workspace for a file inside it, and absolute otherwise."""
+    return os.path.realpath(path).removeprefix(_root)
+
+
+def workspace_modules() -> list[str]:
+    """The workspace's own files that the program has imported."""
+    files = (getattr(m, "__dict__", {}).get("__file__") for m in sys.modules.copy().values())
+    own = (f for f in files if isinstance(f, str) and "-packages" not in f)
+    paths = {portable(file) for file in own if file.endswith(".py")}
+    return sorted(path for path in paths if not os.path.isabs(path))

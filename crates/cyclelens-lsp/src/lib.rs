@@ -1,0 +1,3 @@
+pub fn serve_stdio() -> std::io::Result<()> {
+    Ok(())
+}

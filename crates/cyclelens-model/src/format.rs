@@ -1,0 +1,94 @@
+//! How figures are written, in every view.
+
+/// Three significant digits at most: `412`, `6.1k`, `41k`, `1.3M`.
+pub fn count(value: f64) -> String {
+    let mut scaled = value;
+    for suffix in ["", "k", "M", "G"] {
+        if scaled < 999.5 {
+            let decimals = usize::from(!suffix.is_empty() && scaled < 9.95);
+            return format!("{scaled:.decimals$}{suffix}");
+        }
+        scaled /= 1000.0;
+    }
+    format!("{scaled:.1}T")
+}
+
+/// Every digit, in groups of three: `51,234`.
+pub fn exact(value: u64) -> String {
+    let digits = value.to_string();
+    let mut text = String::new();
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            text.push(',');
+        }
+        text.push(digit);
+    }
+    text
+}
+
+/// `count` with its noun: `1 launch`, `1,024 launches`.
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", exact(count), if count == 1 { one } else { many })
+}
+
+pub fn time(microseconds: f64) -> String {
+    let (value, unit) = match microseconds {
+        time if time < 0.9995 => (time * 1e3, "ns"),
+        time if time < 999.5 => (time, "µs"),
+        time if time < 999_500.0 => (time / 1e3, "ms"),
+        time => (time / 1e6, "s"),
+    };
+    let decimals =
+        if unit == "ns" { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {unit}")
+}
+
+/// A fraction as a percentage. One that is small but not zero never reads `0%`.
+pub fn percent(fraction: f64) -> String {
+    if fraction > 0.0 && fraction < 0.005 {
+        "<1%".to_owned()
+    } else {
+        format!("{:.0}%", fraction * 100.0)
+    }
+}
+
+/// A bar in eighths of a cell, `width` cells long for a fraction of 1.
+pub fn bar(fraction: f64, width: usize) -> String {
+    let eighths = (fraction.clamp(0.0, 1.0) * width as f64 * 8.0).round() as usize;
+    let partial = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8];
+    "█".repeat(eighths / 8) + partial
+}
+
+pub fn age(seconds: i64) -> String {
+    match seconds {
+        ..60 => "just now".to_owned(),
+        60..3600 => format!("{} min ago", seconds / 60),
+        3600..172_800 => format!("{} h ago", seconds / 3600),
+        _ => format!("{} days ago", seconds / 86_400),
+    }
+}
+
+/// The last component of a path, whichever separator it uses.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_carries_into_the_next_unit() {
+        let counts = [412.0, 999.6, 6_140.0, 9_960.0, 41_200.0, 999_700.0].map(count);
+        assert_eq!(counts, ["412", "1.0k", "6.1k", "10k", "41k", "1.0M"]);
+        let times = [0.558, 0.9996, 29.31, 755.73, 999.7, 6702.17].map(time);
+        assert_eq!(times, ["558 ns", "1.00 µs", "29.3 µs", "756 µs", "1.00 ms", "6.70 ms"]);
+    }
+
+    #[test]
+    fn small_figures_do_not_read_as_zero() {
+        assert_eq!([0.0, 0.001, 0.27].map(percent), ["0%", "<1%", "27%"]);
+        assert_eq!([0, 999, 1_234_567].map(exact), ["0", "999", "1,234,567"]);
+        assert_eq!(bar(0.375, 4), "█▌");
+    }
+}

@@ -1,0 +1,172 @@
+//! A kernel as a reader leaves it: instructions with costs and call stacks, before any is summed.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Basis, PerUnit, StallReason, Unit};
+
+#[derive(Clone, Debug, Default)]
+pub struct Kernel {
+    /// Its file and qualified name, as `attention.py::flash`.
+    pub id: String,
+    pub name: String,
+    /// Its shapes and grid.
+    pub variant: String,
+    pub target: Option<String>,
+    pub basis: Basis,
+    pub launches: Option<u64>,
+    /// The cores that share one launch. Costs are those of the slowest.
+    pub cores: u32,
+    /// Elapsed cycles of one launch.
+    pub cycles: Option<f64>,
+    pub clock_ghz: Option<f64>,
+    /// The real figure is at least `cycles`; stalls and utilization are unknown.
+    pub is_lower_bound: bool,
+    pub assumptions: Vec<String>,
+    /// How far the model behind the figures has been checked against hardware.
+    pub validation: Option<String>,
+    pub definition: Option<Span>,
+    /// The stack of the call that launches the kernel, innermost first.
+    pub launch: Vec<Span>,
+    /// Steps of the grid in one launch, if the kernel has a grid.
+    pub grid_steps: Option<u64>,
+    pub sources: Sources,
+    pub instructions: Vec<Instruction>,
+    pub loops: Vec<Loop>,
+    /// How many of each unit a core has. Zero where unknown.
+    pub capacity: PerUnit,
+    /// The share of the time in which a transfer moved data.
+    pub dma_busy: Option<f64>,
+    pub compile_error: Option<CompileError>,
+}
+
+/// Interned file names and call stacks.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// A later step may replace these by the paths that they have on this machine.
+    pub files: Vec<String>,
+    stacks: Vec<Vec<Span>>,
+    stack_ids: FxHashMap<Vec<Span>, StackId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StackId(pub u32);
+
+/// Lines count from 1. Columns count UTF-8 bytes from 0, and the end is exclusive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Span {
+    pub file: FileId,
+    pub line: u32,
+    pub column: u32,
+    pub end_line: u32,
+    pub end_column: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Instruction {
+    pub id: u32,
+    pub text: String,
+    /// Its place in the schedule.
+    pub bundle: u32,
+    pub stack: Option<StackId>,
+    /// The unit that its cycles are listed under. None for one that takes no slot.
+    pub unit: Option<Unit>,
+    /// How often it ran in one launch.
+    pub executions: f64,
+    /// Its part of the cycles in which some unit worked.
+    pub cycles: f64,
+    /// Unit-cycles that it occupied in one launch, on the average active core.
+    pub busy: PerUnit,
+    /// The MXU-cycles that its arithmetic would take on a full array, where known.
+    pub mxu_useful: Option<f64>,
+    /// It saves or restores a vector register.
+    pub is_spill: bool,
+    /// Its part of the cycles in which spills, and no compute unit, were the limit.
+    pub spill_bound_cycles: f64,
+    /// The cycles in which it waited.
+    pub stalls: Vec<Stall>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stall {
+    pub reason: StallReason,
+    pub cycles: f64,
+    /// The index of the instruction that is waited for, if that is another one.
+    pub cause: Option<usize>,
+    /// The operand whose transfer is waited for.
+    pub operand: Option<String>,
+}
+
+/// A loop in the compiled code.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub span: Span,
+    pub bundles: std::ops::Range<u32>,
+    /// In all, in one launch of one core.
+    pub iterations: u64,
+    pub cycles: f64,
+    pub stall_cycles: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct CompileError {
+    pub span: Option<Span>,
+    pub message: String,
+}
+
+impl Span {
+    /// The start of a line, with no extent.
+    pub fn at_line(file: FileId, line: u32) -> Span {
+        Span { file, line, column: 0, end_line: line, end_column: 0 }
+    }
+}
+
+impl Sources {
+    pub fn file_id(&mut self, path: &str) -> FileId {
+        let index = self.files.iter().position(|file| file == path).unwrap_or_else(|| {
+            self.files.push(path.to_owned());
+            self.files.len() - 1
+        });
+        FileId(index as u32)
+    }
+
+    pub fn path(&self, file: FileId) -> &str {
+        &self.files[file.0 as usize]
+    }
+
+    /// Interns a stack, given innermost frame first. An empty one has no id.
+    pub fn stack_id(&mut self, frames: &[Span]) -> Option<StackId> {
+        if frames.is_empty() {
+            return None;
+        }
+        if let Some(&id) = self.stack_ids.get(frames) {
+            return Some(id);
+        }
+        let id = StackId(self.stacks.len() as u32);
+        self.stacks.push(frames.to_vec());
+        self.stack_ids.insert(frames.to_vec(), id);
+        Some(id)
+    }
+
+    /// Never empty; innermost frame first.
+    pub fn stack(&self, id: StackId) -> &[Span] {
+        &self.stacks[id.0 as usize]
+    }
+
+    pub fn stacks(&self) -> &[Vec<Span>] {
+        &self.stacks
+    }
+}
+
+impl Kernel {
+    /// The frames of an instruction, innermost first. Empty if it has no location.
+    pub fn frames(&self, instruction: &Instruction) -> &[Span] {
+        instruction.stack.map_or(&[], |id| self.sources.stack(id))
+    }
+
+    pub fn time_us(&self, cycles: f64) -> Option<f64> {
+        self.clock_ghz.map(|ghz| cycles / ghz / 1000.0)
+    }
+}

@@ -1,0 +1,21 @@
+//! The one model that every reader produces, and its attribution to source lines.
+//!
+//! Internal to cyclelens: this API is no promise. The crate does no I/O and knows no file format.
+//! A reader builds a [`Kernel`], and [`attribute`] turns it into the [`KernelReport`] that every
+//! view shows.
+
+mod attribution;
+mod findings;
+pub mod format;
+mod kernel;
+mod loops;
+mod report;
+mod vocabulary;
+pub mod words;
+
+pub use attribution::attribute;
+pub use findings::Thresholds;
+pub use kernel::*;
+pub use loops::{Extent, SourceLoop};
+pub use report::*;
+pub use vocabulary::*;

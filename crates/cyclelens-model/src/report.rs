@@ -1,0 +1,242 @@
+//! Attributed figures. Serialized, this is the JSON report: fields may be added, never removed.
+//!
+//! A figure that is unknown is `None`, and `null` in JSON. It is never zero.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Basis, Code, LoopKind, Severity, StallReason, Unit};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    /// When the data was recorded, in RFC 3339.
+    #[serde(default)]
+    pub created: Option<String>,
+    /// The versions of the tools that made the data.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    /// What the user should know about the data as a whole.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// Most total time first.
+    pub kernels: Vec<KernelReport>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelReport {
+    pub id: String,
+    pub variant: String,
+    pub name: String,
+    pub target: Option<String>,
+    pub basis: Basis,
+    pub launches: Option<u64>,
+    pub cores: u32,
+    pub cycles: Option<u64>,
+    pub time_us: Option<f64>,
+    pub lower_bound: bool,
+    pub stall_cycles: Option<u64>,
+    pub stalls: BTreeMap<StallReason, u64>,
+    pub unattributed_cycles: Option<u64>,
+    pub utilization: Utilization,
+    pub dma_busy: Option<f64>,
+    pub assumptions: Vec<String>,
+    pub validation: Option<String>,
+    pub definition: Option<Place>,
+    /// The call that launches the kernel, then its callers.
+    pub launch: Vec<Place>,
+    pub lines: Vec<LineReport>,
+    pub loops: Vec<LoopReport>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    pub file: String,
+    /// Counts from 1.
+    pub line: u32,
+}
+
+/// Occupancy of each unit, from 0 to 1.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Utilization {
+    pub mxu: Option<f64>,
+    /// The matmuls' FLOPs over the MXU's peak. Below `mxu` when they do not fill the array.
+    pub mxu_useful: Option<f64>,
+    pub valu: Option<f64>,
+    pub eup: Option<f64>,
+    pub xlu: Option<f64>,
+    pub load: Option<f64>,
+    pub store: Option<f64>,
+    pub scalar: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LineReport {
+    #[serde(flatten)]
+    pub place: Place,
+    /// Its own, as the innermost frame, with the stalls that it causes.
+    pub cycles: Option<u64>,
+    pub share: Option<f64>,
+    pub time_us: Option<f64>,
+    pub instructions: u64,
+    pub spills: u64,
+    /// With everything that it calls.
+    pub inclusive_cycles: Option<u64>,
+    pub stall_cycles: Option<u64>,
+    pub stalls: BTreeMap<StallReason, u64>,
+    /// A profiler's raw total on this line.
+    pub recorded: Option<f64>,
+    /// Its own working cycles, by the unit that did the work.
+    pub units: BTreeMap<Unit, u64>,
+    /// The inclusive cycles of each expression that starts on the line, most first.
+    pub expressions: Vec<Expression>,
+    /// The other lines that wait for this one, most first.
+    pub waiters: Vec<Wait>,
+    /// The other lines that this one waits for, most first. Their cycles are counted there.
+    pub waits_for: Vec<Wait>,
+}
+
+/// Columns count UTF-8 bytes from 0, and the end is exclusive.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expression {
+    pub column: u32,
+    pub end_line: u32,
+    pub end_column: u32,
+    pub cycles: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    #[serde(flatten)]
+    pub place: Place,
+    pub reason: StallReason,
+    pub cycles: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoopReport {
+    #[serde(flatten)]
+    pub place: Place,
+    pub kind: LoopKind,
+    /// In all, in one launch. None if unrolled.
+    pub iterations: Option<u64>,
+    pub cycles: Option<u64>,
+    pub time_us: Option<f64>,
+    pub stall_cycles: Option<u64>,
+    pub utilization: Utilization,
+    /// What limits it, in words.
+    pub bound: Option<String>,
+    /// The `def` of the function that is its body, where that is another line.
+    pub body_line: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    /// None where the data names no line.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub message: String,
+    #[serde(default)]
+    pub related: Vec<Related>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Related {
+    #[serde(flatten)]
+    pub place: Place,
+    pub message: String,
+}
+
+impl KernelReport {
+    /// What kernels are ranked by: the time of all launches, or their cycles where that is unknown.
+    pub fn weight(&self) -> f64 {
+        let each = self.time_us.or(self.cycles.map(|cycles| cycles as f64));
+        each.unwrap_or(0.0) * self.launches.unwrap_or(1).max(1) as f64
+    }
+
+    pub fn failed_to_compile(&self) -> bool {
+        self.findings.iter().any(|finding| finding.code == Code::CompileError)
+    }
+
+    /// The part of the kernel that `cycles` are.
+    pub fn share_of(&self, cycles: u64) -> f64 {
+        self.cycles.filter(|&all| all > 0).map_or(0.0, |all| cycles as f64 / all as f64)
+    }
+
+    /// The time that `cycles` of this kernel take.
+    pub fn time_of(&self, cycles: u64) -> Option<f64> {
+        self.time_us.map(|time| time * self.share_of(cycles))
+    }
+
+    pub fn line(&self, file: &str, line: u32) -> Option<&LineReport> {
+        self.lines.iter().find(|entry| entry.place.line == line && entry.place.file == file)
+    }
+
+    /// Replaces each path for which `rename` has another.
+    pub fn rename_files(&mut self, rename: impl Fn(&str) -> Option<String>) {
+        let mut files: Vec<&mut String> = Vec::new();
+        files.extend(
+            self.definition.iter_mut().chain(&mut self.launch).map(|place| &mut place.file),
+        );
+        files.extend(self.loops.iter_mut().map(|entry| &mut entry.place.file));
+        for line in &mut self.lines {
+            files.push(&mut line.place.file);
+            files.extend(
+                line.waiters.iter_mut().chain(&mut line.waits_for).map(|wait| &mut wait.place.file),
+            );
+        }
+        for finding in &mut self.findings {
+            files.extend(&mut finding.file);
+            files.extend(finding.related.iter_mut().map(|related| &mut related.place.file));
+        }
+        for file in files {
+            *file = rename(file).unwrap_or_else(|| std::mem::take(file));
+        }
+    }
+
+    /// Every place that the report names, but for its findings'.
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        let lines = self.lines.iter().map(|line| &line.place);
+        let loops = self.loops.iter().map(|entry| &entry.place);
+        self.definition.iter().chain(&self.launch).chain(lines).chain(loops)
+    }
+}
+
+impl Utilization {
+    pub fn of(&self, unit: Unit) -> Option<f64> {
+        match unit {
+            Unit::Mxu => self.mxu,
+            Unit::Valu => self.valu,
+            Unit::Eup => self.eup,
+            Unit::Xlu => self.xlu,
+            Unit::Load => self.load,
+            Unit::Store => self.store,
+            Unit::Scalar => self.scalar,
+        }
+    }
+
+    /// The units whose occupancy is known.
+    pub fn known(&self) -> impl Iterator<Item = (Unit, f64)> {
+        Unit::ALL.into_iter().filter_map(|unit| Some((unit, self.of(unit)?)))
+    }
+
+    pub fn busiest(&self) -> Option<(Unit, f64)> {
+        self.known().max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+}
+
+impl Finding {
+    pub fn place(&self) -> Option<Place> {
+        Some(Place { file: self.file.clone()?, line: self.line? })
+    }
+}

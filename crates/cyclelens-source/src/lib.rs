@@ -1,0 +1,61 @@
+//! Python source: its kernels and loops, its lines across edits, and its paths across machines.
+//!
+//! Internal to cyclelens: this API is no promise. The crate does no I/O and knows no profile.
+//! Lines count from 1, and columns in UTF-8 bytes from 0.
+
+mod dependencies;
+mod line_map;
+mod paths;
+mod syntax;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+pub use dependencies::{Dependencies, Item};
+pub use line_map::{Fate, LineMap};
+pub use paths::best_matches;
+pub use syntax::{Function, Launch, Loop, Syntax};
+
+/// The text of some files, by path.
+pub type Texts = BTreeMap<String, Arc<Text>>;
+
+/// One version of a file, with its line ends as `\n` and no byte order mark.
+#[derive(Debug)]
+pub struct Text {
+    text: String,
+    line_starts: Vec<usize>,
+    syntax: OnceLock<Syntax>,
+}
+
+impl Text {
+    pub fn new(text: &str) -> Text {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let text = if text.contains('\r') {
+            text.replace("\r\n", "\n").replace('\r', "\n")
+        } else {
+            text.to_owned()
+        };
+        let line_starts =
+            [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Text { text, line_starts, syntax: OnceLock::new() }
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Text {
+        Text::new(&String::from_utf8_lossy(bytes))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// None past the end of the file.
+    pub fn line(&self, line: u32) -> Option<&str> {
+        let start = *self.line_starts.get((line as usize).checked_sub(1)?)?;
+        self.text[start..].split('\n').next()
+    }
+
+    /// Parsed on first use.
+    pub fn syntax(&self) -> &Syntax {
+        self.syntax.get_or_init(|| Syntax::parse(&self.text))
+    }
+}

@@ -1,0 +1,336 @@
+//! The functions, loops and kernel launches of a Python file. Half-typed code gives what it can.
+
+use std::ops::{Range, RangeInclusive};
+
+use tree_sitter::{Node, Parser, Point};
+
+use crate::Item;
+
+#[derive(Debug, Default)]
+pub struct Syntax {
+    pub functions: Vec<Function>,
+    pub loops: Vec<Loop>,
+    pub launches: Vec<Launch>,
+    /// The top-level statements.
+    pub items: Vec<Item>,
+    /// It has an `if __name__ == "__main__":`, or a call as a top-level statement.
+    pub is_script: bool,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    /// With the classes and functions around it: `Attention.call.kernel`.
+    pub qualified_name: String,
+    /// The line of `def`.
+    pub line: u32,
+    /// From its first decorator to the end of its body.
+    pub lines: RangeInclusive<u32>,
+    /// The file launches it, or it takes parameters named as refs and nothing in the file calls it.
+    pub is_kernel: bool,
+}
+
+#[derive(Debug)]
+pub struct Loop {
+    pub line: u32,
+    /// The `def` of the function that is its body, if that is not just below a decorator.
+    pub body_line: Option<u32>,
+    /// As lines and columns.
+    pub extent: Range<(u32, u32)>,
+}
+
+#[derive(Debug)]
+pub struct Launch {
+    pub line: u32,
+    /// An index into `functions`, where the kernel can be told.
+    pub kernel: Option<usize>,
+}
+
+/// Calls that run a function as a loop, with the position and the keyword of that argument.
+const LOOP_CALLS: [(&str, usize, &str); 4] = [
+    ("fori_loop", 2, "body_fun"),
+    ("while_loop", 1, "body_fun"),
+    ("scan", 0, "f"),
+    ("emit_pipeline", 0, "body"),
+];
+
+impl Syntax {
+    pub(crate) fn parse(text: &str) -> Syntax {
+        let mut parser = Parser::new();
+        let tree = parser
+            .set_language(&tree_sitter_python::LANGUAGE.into())
+            .ok()
+            .and_then(|()| parser.parse(text, None));
+        let Some(tree) = tree else { return Syntax::default() };
+        let mut reader = Reader { text, ..Reader::default() };
+        let root = tree.root_node();
+        for statement in
+            root.named_children(&mut root.walk()).filter(|node| node.kind() != "comment")
+        {
+            reader.statement(statement);
+        }
+        reader.finish()
+    }
+
+    /// The function whose `def` or first decorator is on `line`.
+    pub fn function_at(&self, line: u32) -> Option<&Function> {
+        self.functions
+            .iter()
+            .find(|function| (*function.lines.start()..=function.line).contains(&line))
+    }
+}
+
+#[derive(Default)]
+struct Reader<'a> {
+    text: &'a str,
+    syntax: Syntax,
+    /// The definitions around the current node: the byte where each ends, and its name.
+    scopes: Vec<(usize, &'a str)>,
+    /// The name that each loop or launch gives for its function, by its index.
+    loop_bodies: Vec<(usize, &'a str)>,
+    launched: Vec<(usize, &'a str)>,
+    /// `name = partial(function, …)`.
+    aliases: Vec<(&'a str, &'a str)>,
+    called: Vec<&'a str>,
+}
+
+impl<'a> Reader<'a> {
+    fn statement(&mut self, statement: Node) {
+        let is_call = statement.kind() == "expression_statement"
+            && statement.child(0).is_some_and(|n| n.kind() == "call");
+        let condition = statement.child_by_field_name("condition");
+        self.syntax.is_script |=
+            is_call || condition.is_some_and(|n| self.of(n).contains("__main__"));
+        let mut item = Item::new(line(statement.start_position())..=line(statement.end_position()));
+        // A cursor, not recursion: generated code can nest deeper than the stack allows.
+        let mut cursor = statement.walk();
+        let mut depth = 0;
+        'nodes: loop {
+            let node = cursor.node();
+            self.visit(node, &mut item);
+            if node.kind() != "string_content" && cursor.goto_first_child() {
+                depth += 1;
+                continue;
+            }
+            if node.kind() != "comment" && node.kind() != "line_continuation" {
+                item.add_token(self.of(node), depth, node.kind() == "identifier");
+            }
+            while !cursor.goto_next_sibling() {
+                if !cursor.goto_parent() {
+                    break 'nodes;
+                }
+                depth -= 1;
+            }
+        }
+        self.syntax.items.push(item);
+    }
+
+    fn visit(&mut self, node: Node, item: &mut Item) {
+        while self.scopes.last().is_some_and(|&(end, _)| end <= node.start_byte()) {
+            self.scopes.pop();
+        }
+        let field = |name| node.child_by_field_name(name);
+        let is_global = self.scopes.is_empty();
+        match node.kind() {
+            "function_definition" | "class_definition" => {
+                let Some(name) = field("name").map(|name| self.of(name)) else { return };
+                if is_global {
+                    item.define(name);
+                }
+                self.scopes.push((node.end_byte(), name));
+                if node.kind() == "function_definition" {
+                    self.function(node);
+                }
+            }
+            "assignment" | "augmented_assignment" | "for_statement" | "while_statement" => {
+                let left = field("left").map(|left| self.of(left));
+                if let Some(left) = left.filter(|_| is_global) {
+                    item.define(left);
+                }
+                if let Some(body) = field("body") {
+                    self.add_loop(node, body);
+                } else if let Some(alias) =
+                    left.zip(field("right").and_then(|right| self.function_named(right)))
+                {
+                    self.aliases.push(alias);
+                }
+            }
+            "import_statement" | "import_from_statement" if is_global => {
+                let names =
+                    node.children_by_field_name("name", &mut node.walk()).collect::<Vec<_>>();
+                names.into_iter().for_each(|name| item.define(self.of(name)));
+            }
+            "call" => self.call(node),
+            _ => {}
+        }
+    }
+
+    fn function(&mut self, node: Node) {
+        let whole =
+            node.parent().filter(|parent| parent.kind() == "decorated_definition").unwrap_or(node);
+        let parameters = node.child_by_field_name("parameters").map_or("", |node| self.of(node));
+        let mut words = parameters.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let names: Vec<&str> = self.scopes.iter().map(|&(_, name)| name).collect();
+        self.syntax.functions.push(Function {
+            qualified_name: names.join("."),
+            line: line(node.start_position()),
+            lines: line(whole.start_position())..=line(node.end_position()),
+            is_kernel: words.any(|word| {
+                word.ends_with("_ref") || word.ends_with("_refs") || word.ends_with("_hbm")
+            }),
+        });
+    }
+
+    fn call(&mut self, node: Node) {
+        let Some(callee) = node.child_by_field_name("function") else { return };
+        let (module, name) = self.of(callee).rsplit_once('.').unwrap_or(("", self.of(callee)));
+        self.called.push(name);
+        let parent = || node.parent();
+        // The function below a decorator, or the call that applies what this one returns.
+        let decorated = || parent().filter(|p| p.kind() == "decorator")?.parent();
+        let applied = || {
+            parent()
+                .filter(|p| p.kind() == "call" && p.child_by_field_name("function") == Some(node))
+        };
+        let is_pallas = module.starts_with("pl") || module.ends_with("pallas");
+        let inner = || self.argument(node, 0, "").map_or("", |inner| self.of(inner));
+        if name == "pallas_call"
+            || name == "core_map"
+            || (name == "kernel" && is_pallas)
+            || (name == "partial" && inner().ends_with("pallas_call"))
+        {
+            let definition = decorated().and_then(|whole| {
+                whole.child_by_field_name("definition")?.child_by_field_name("name")
+            });
+            let kernel = definition
+                .or_else(|| self.argument(node, 0, "kernel"))
+                .and_then(|n| self.function_named(n));
+            self.launched.extend(kernel.map(|kernel| (self.syntax.launches.len(), kernel)));
+            self.syntax.launches.push(Launch { line: line(node.start_position()), kernel: None });
+        } else if name == "loop" || name == "parallel_loop" {
+            if let Some(whole) = decorated().or_else(applied) {
+                self.add_loop(node, whole);
+            }
+        } else if let Some(&(_, position, keyword)) =
+            LOOP_CALLS.iter().find(|(call, ..)| *call == name)
+        {
+            let body =
+                self.argument(node, position, keyword).and_then(|body| self.function_named(body));
+            self.called.extend(body);
+            // A pipeline that is kept in a variable runs on another line.
+            if let Some(whole) = if name == "emit_pipeline" { applied() } else { Some(node) } {
+                self.loop_bodies.extend(body.map(|body| (self.syntax.loops.len(), body)));
+                self.add_loop(node, whole);
+            }
+        }
+    }
+
+    fn add_loop(&mut self, head: Node, extent: Node) {
+        let at = |point: Point| (line(point), point.column as u32);
+        let extent = at(extent.start_position())..at(extent.end_position());
+        self.syntax.loops.push(Loop { line: line(head.start_position()), body_line: None, extent });
+    }
+
+    fn argument<'t>(&self, call: Node<'t>, position: usize, keyword: &str) -> Option<Node<'t>> {
+        let list = call.child_by_field_name("arguments")?;
+        let arguments: Vec<Node> =
+            list.named_children(&mut list.walk()).filter(|n| n.kind() != "comment").collect();
+        let is_named = |node: &&Node| {
+            node.child_by_field_name("name").is_some_and(|name| self.of(name) == keyword)
+        };
+        let named =
+            arguments.iter().find(is_named).and_then(|node| node.child_by_field_name("value"));
+        named.or(arguments.get(position).copied())
+    }
+
+    /// The name in `function` or `partial(function, …)`.
+    fn function_named(&self, node: Node) -> Option<&'a str> {
+        let is_partial = node
+            .child_by_field_name("function")
+            .is_some_and(|callee| self.of(callee).ends_with("partial"));
+        let node = if is_partial { self.argument(node, 0, "")? } else { node };
+        (node.kind() == "identifier").then(|| self.of(node))
+    }
+
+    fn of(&self, node: Node) -> &'a str {
+        self.text.get(node.byte_range()).unwrap_or_default()
+    }
+
+    fn finish(mut self) -> Syntax {
+        for function in &mut self.syntax.functions {
+            function.is_kernel = function.is_kernel && !self.called.contains(&function.name());
+        }
+        for &(index, name) in &self.loop_bodies {
+            let body = self.resolve(name, self.syntax.loops[index].line);
+            self.syntax.loops[index].body_line = body.map(|body| self.syntax.functions[body].line);
+        }
+        for &(index, name) in &self.launched {
+            let kernel = self.resolve(name, self.syntax.launches[index].line);
+            self.syntax.launches[index].kernel = kernel;
+            kernel.into_iter().for_each(|kernel| self.syntax.functions[kernel].is_kernel = true);
+        }
+        self.syntax
+    }
+
+    /// Of the functions called `name`, the last one that starts by `line`, or else the first.
+    fn resolve(&self, name: &str, line: u32) -> Option<usize> {
+        let functions = &self.syntax.functions;
+        let find = |name: &str| {
+            let mut named = (0..functions.len()).filter(|&index| functions[index].name() == name);
+            named
+                .clone()
+                .rfind(|&index| *functions[index].lines.start() <= line)
+                .or_else(|| named.next())
+        };
+        find(name).or_else(|| {
+            let mut targets =
+                self.aliases.iter().filter(|(alias, _)| *alias == name).map(|&(_, target)| target);
+            let first = targets.next()?;
+            find(first).filter(|_| targets.all(|other| other == first))
+        })
+    }
+}
+
+impl Function {
+    pub fn name(&self) -> &str {
+        self.qualified_name.rsplit('.').next().unwrap_or_default()
+    }
+}
+
+fn line(point: Point) -> u32 {
+    point.row as u32 + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOURCE: &str = "\
+def helper(x_ref): pass
+def outer(x):
+    def kernel(a, b):
+        def body(i, c):
+            helper(a)
+        jax.lax.fori_loop(0, 4, body, 0)
+        @pl.loop(0, 2)
+        def _(i):
+            for j in range(2):
+                pass
+    k = functools.partial(kernel, b=1)
+    return pl.pallas_call(k)(x)
+def library(q_ref, o_ref): pass
+def broken(:
+";
+
+    #[test]
+    fn finds_kernels_launches_and_loops_in_half_typed_code() {
+        let syntax = Syntax::parse(SOURCE);
+        let kernels =
+            syntax.functions.iter().filter(|f| f.is_kernel).map(|f| f.qualified_name.as_str());
+        assert_eq!(kernels.collect::<Vec<_>>(), ["outer.kernel", "library"]);
+        assert_eq!((syntax.launches[0].line, syntax.launches[0].kernel), (12, Some(2)));
+        let loops: Vec<_> =
+            syntax.loops.iter().map(|l| (l.line, l.body_line, l.extent.end.0)).collect();
+        assert_eq!(loops, [(6, Some(4), 6), (7, None, 10), (9, None, 10)]);
+        assert!(!syntax.is_script);
+    }
+}

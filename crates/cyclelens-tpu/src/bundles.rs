@@ -1,0 +1,305 @@
+//! Parses a listing of bundles.
+//!
+//! ```text
+//! 0x6c LB: >> { %v7_v3 = vld [vmem:[%s5_s8 + $0x40]] /* loc("k.py":15:12 to :49) */  ;;  … }
+//! 0x6d   :  {} /* End region 94 */
+//! ```
+//!
+//! Comments come anywhere, span lines, and nest.
+
+use std::ops::Range;
+
+use cyclelens_model::{Sources, Span};
+use rustc_hash::FxHashMap;
+
+use crate::opcode::Class;
+
+pub(crate) const HEADER: &str = "= control target key start";
+const HEADER_END: &str = "= control target key end";
+
+#[derive(Debug, Default)]
+pub(crate) struct Program {
+    /// The instructions of each bundle.
+    pub(crate) bundles: Vec<Range<usize>>,
+    pub(crate) instructions: Vec<Instruction>,
+    /// The first bundle of each region, by the region's number.
+    pub(crate) region_starts: FxHashMap<u32, usize>,
+    /// The bundles on which a region ends, in order.
+    pub(crate) region_ends: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Instruction {
+    /// The number in its name, which is also its ordinal in the LLO proto.
+    pub(crate) ordinal: u32,
+    pub(crate) bundle: usize,
+    /// `%name = mnemonic operands`, without comments.
+    pub(crate) text: String,
+    mnemonic: Range<usize>,
+    pub(crate) class: Class,
+    /// Innermost frames only. Copies and merged instructions list several.
+    pub(crate) locations: Vec<Span>,
+}
+
+impl Instruction {
+    pub(crate) fn name(&self) -> &str {
+        &self.text[..self.mnemonic.start - " = ".len()]
+    }
+
+    pub(crate) fn mnemonic(&self) -> &str {
+        &self.text[self.mnemonic.clone()]
+    }
+
+    pub(crate) fn operands(&self) -> &str {
+        &self.text[self.mnemonic.end..]
+    }
+
+    /// The ordinals of the instructions that it names.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = u32> {
+        self.operands().split('%').skip(1).filter_map(ordinal)
+    }
+
+    /// The allocation that it spills to or fills from.
+    pub(crate) fn spill_slot(&self) -> Option<u32> {
+        let operands = self.operands();
+        let before = &operands[..operands.find("_spill")?];
+        before.rsplit_once("#allocation")?.1.parse().ok()
+    }
+
+    /// Which MXU or XLU it uses.
+    pub(crate) fn lane(&self) -> usize {
+        let mnemonic = self.mnemonic();
+        let after = mnemonic.split_once(".mxu").or_else(|| mnemonic.split_once(".xlu"));
+        after.and_then(|(_, rest)| leading_number(rest)).unwrap_or(0) as usize % MAX_LANES
+    }
+}
+
+/// More than any chip has of one unit.
+pub(crate) const MAX_LANES: usize = 8;
+
+/// The number in a name such as `v3691_v30` or `1267`.
+fn ordinal(name: &str) -> Option<u32> {
+    leading_number(name.trim_start_matches(|c: char| c.is_ascii_lowercase()))
+}
+
+pub(crate) fn leading_number(text: &str) -> Option<u32> {
+    text[..text.bytes().take_while(u8::is_ascii_digit).count()].parse().ok()
+}
+
+/// Interns the files that locations name in `sources`.
+pub(crate) fn parse(text: &str, sources: &mut Sources) -> Result<Program, String> {
+    let (_, body) = text.split_once(HEADER_END).ok_or("its header is missing")?;
+    let mut parser = Parser { rest: body, sources, last_file: None, program: Program::default() };
+    let mut open_regions = 0_i64;
+    while !parser.skip_space().is_empty() {
+        let address = parser.program.bundles.len();
+        parser.bundle().map_err(|reason| format!("{reason} at bundle {address:#x}"))?;
+        while parser.skip_space().starts_with("/*") {
+            let notes = parser.comment().ok_or("it ends inside a comment")?;
+            for note in notes.split("::").map(str::trim) {
+                let number = || note.rsplit(' ').next().and_then(leading_number);
+                if let Some(number) = number().filter(|_| note.starts_with("Start")) {
+                    parser.program.region_starts.insert(number, address);
+                }
+                if note.starts_with("Start region") || note.starts_with("entry bundle") {
+                    open_regions += 1;
+                } else if note.starts_with("End region") || note.starts_with("exit bundle") {
+                    open_regions -= 1;
+                    parser.program.region_ends.push(address);
+                }
+            }
+        }
+    }
+    match parser.program.bundles.len() {
+        0 => Err("it has no bundles".to_owned()),
+        count if open_regions > 0 => {
+            Err(format!("it stops after {count} bundles, inside a region"))
+        }
+        _ => Ok(parser.program),
+    }
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+    sources: &'a mut Sources,
+    last_file: Option<(&'a str, cyclelens_model::FileId)>,
+    program: Program,
+}
+
+impl<'a> Parser<'a> {
+    fn skip_space(&mut self) -> &'a str {
+        self.rest = self.rest.trim_start();
+        self.rest
+    }
+
+    fn bundle(&mut self) -> Result<(), &'static str> {
+        let (head, rest) = self.rest.split_once('{').ok_or("it ends")?;
+        let address = head.split([' ', '\t', ':']).next().unwrap_or_default();
+        let address = usize::from_str_radix(address.trim_start_matches("0x"), 16);
+        if address != Ok(self.program.bundles.len()) {
+            return Err("a wrong address stands");
+        }
+        self.rest = rest;
+        let first = self.program.instructions.len();
+        while self.instruction()? {}
+        self.program.bundles.push(first..self.program.instructions.len());
+        Ok(())
+    }
+
+    /// Reads up to `;;` or the bundle's end. Returns whether the bundle goes on.
+    fn instruction(&mut self) -> Result<bool, &'static str> {
+        let mut text = String::with_capacity(64);
+        let mut locations = Vec::new();
+        let goes_on = loop {
+            let stop = memchr::memchr3(b'/', b';', b'}', self.rest.as_bytes()).ok_or("it ends")?;
+            let (code, rest) = self.rest.split_at(stop);
+            push_code(&mut text, code);
+            self.rest = rest;
+            // A shape's `{0}` is the only place where a brace does not end the bundle.
+            let in_braces = || text.rfind('{') > text.rfind('}');
+            if rest.starts_with("/*") {
+                let comment = self.comment().ok_or("it ends inside a comment")?;
+                self.locations(comment, &mut locations);
+            } else if let Some(rest) = rest.strip_prefix(";;") {
+                self.rest = rest;
+                break true;
+            } else if rest.starts_with('}') && !in_braces() {
+                self.rest = &rest[1..];
+                break false;
+            } else {
+                text.push_str(&rest[..1]);
+                self.rest = &rest[1..];
+            }
+        };
+        text.truncate(text.trim_end().len());
+        if !text.is_empty() {
+            let start = text.find(" = ").ok_or("an instruction has no name")? + " = ".len();
+            let end = text[start..].find(' ').map_or(text.len(), |length| start + length);
+            self.program.instructions.push(Instruction {
+                ordinal: text.strip_prefix('%').and_then(ordinal).ok_or("a name has no number")?,
+                bundle: self.program.bundles.len(),
+                class: Class::of(&text[start..end]),
+                mnemonic: start..end,
+                text,
+                locations,
+            });
+        }
+        Ok(goes_on)
+    }
+
+    /// Takes the comment that `rest` starts with, and returns its inside.
+    fn comment(&mut self) -> Option<&'a str> {
+        let bytes = self.rest.as_bytes();
+        let (mut at, mut depth) = (2, 1);
+        while depth > 0 {
+            at += memchr::memchr3(b'/', b'*', b'"', bytes.get(at..)?)?;
+            at += match &bytes[at..] {
+                [b'/', b'*', ..] => {
+                    depth += 1;
+                    2
+                }
+                [b'*', b'/', ..] => {
+                    depth -= 1;
+                    2
+                }
+                // A path may hold anything but a bare quote.
+                [b'"', path @ ..] if bytes[..at].ends_with(b"loc(") => {
+                    memchr::memchr(b'"', path)? + 2
+                }
+                _ => 1,
+            };
+        }
+        let inside = &self.rest[2..at - 2];
+        self.rest = &self.rest[at..];
+        Some(inside)
+    }
+
+    fn locations(&mut self, comment: &'a str, found: &mut Vec<Span>) {
+        // A bounds check quotes the instruction that it checks, comments and all.
+        if comment.starts_with(" BoundsCheck") {
+            return;
+        }
+        for location in comment.split("loc(\"").skip(1) {
+            if let Some(span) = self.location(location).filter(|span| !found.contains(span)) {
+                found.push(span);
+            }
+        }
+    }
+
+    /// Parses what follows `loc("`: `path":L:C to :C2)`, or `to L2:C2`, or no `to` at all.
+    fn location(&mut self, text: &'a str) -> Option<Span> {
+        let (path, rest) = text.split_once("\":")?;
+        let (range, _) = rest.split_once(')')?;
+        let (start, end) = range.split_once(" to ").unwrap_or((range, range));
+        let ((line, column), (end_line, end_column)) =
+            (start.split_once(':')?, end.split_once(':')?);
+        let file = match self.last_file {
+            Some((last, file)) if last == path => file,
+            _ => self.sources.file_id(&unescape(path)),
+        };
+        self.last_file = Some((path, file));
+        let line = line.parse().ok().filter(|&line| line > 0)?;
+        Some(Span {
+            file,
+            line,
+            column: column.parse().ok()?,
+            end_line: end_line.parse().unwrap_or(line),
+            end_column: end_column.parse().ok()?,
+        })
+    }
+}
+
+/// Appends `code` with each run of white space as one space.
+fn push_code(text: &mut String, code: &str) {
+    for (index, word) in code.split([' ', '\t', '\r', '\n']).enumerate() {
+        if index > 0 && !text.is_empty() && !text.ends_with(' ') {
+            text.push(' ');
+        }
+        text.push_str(word);
+    }
+}
+
+/// MLIR writes a backslash as `\\`, and any byte outside printable ASCII as `\XX`.
+fn unescape(path: &str) -> String {
+    let mut bytes = Vec::with_capacity(path.len());
+    let mut rest = path.as_bytes();
+    while let [first, tail @ ..] = rest {
+        let hex = tail.get(..2).and_then(|digits| std::str::from_utf8(digits).ok());
+        let (byte, used) = match (first, hex.and_then(|hex| u8::from_str_radix(hex, 16).ok())) {
+            (b'\\', Some(byte)) => (byte, 3),
+            (b'\\', None) if tail.first() == Some(&b'\\') => (b'\\', 2),
+            _ => (*first, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[used..];
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// A program from one bundle's instructions a line.
+    pub(crate) fn assemble(lines: &str) -> Program {
+        let bundles =
+            lines.lines().enumerate().map(|(at, line)| format!("{at:#x} : {{ {line} }}\n"));
+        parse(&format!("{HEADER_END}\n{}", bundles.collect::<String>()), &mut Sources::default())
+            .unwrap()
+    }
+
+    #[test]
+    fn comments_nest_and_paths_may_look_like_comments() {
+        let text = format!(
+            "{HEADER_END}\r\n 0 : {{ %1 = shalt.err (!%p2_p0) /* BoundsCheck /*hbm=*/ }} ;;\r\n */  ;;  \
+             %v3_v1 = vmov /*x=*/0 /* loc(\"a/*/b\\C3\\A4r\\\\.py\":15:12 to 16:2) */ }}\r\n"
+        );
+        let mut sources = Sources::default();
+        let program = parse(&text, &mut sources).unwrap();
+        let texts: Vec<&str> = program.instructions.iter().map(|i| i.text.as_str()).collect();
+        assert_eq!(texts, ["%1 = shalt.err (!%p2_p0)", "%v3_v1 = vmov 0"]);
+        assert_eq!(sources.files, ["a/*/bär\\.py"]);
+        let span = program.instructions[1].locations[0];
+        assert_eq!((span.line, span.column, span.end_line, span.end_column), (15, 12, 16, 2));
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds the files of each program in a folder that libtpu dumped to.
+//!
+//! They are named `<nanoseconds>-<program>-<pass number>-<label>`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+/// The passes that an estimate reads, for `--xla_jf_dump_llo_pass_label_regex`.
+pub const PASS_LABELS: &str = "^(packed-bundles-post-ra|llo_module|pre-delay.*)$";
+
+/// Programs of the runtime, not of the user.
+const RUNTIME_PROGRAMS: [&str; 3] = ["TLP", "<late-initialization>", "<late-finalization>"];
+
+/// The files of one compiled program.
+#[derive(Clone, Debug, Default)]
+pub struct Dump {
+    pub program: String,
+    /// One bundle for each cycle, empty ones included.
+    pub(crate) schedule: Option<PathBuf>,
+    /// The same without most empty bundles, which the hardware's interlocks replace.
+    pub(crate) final_bundles: Option<PathBuf>,
+    pub(crate) occupancy: Option<PathBuf>,
+    pub(crate) module: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DumpError {
+    #[error("cannot read {}: {source}", path.display())]
+    Io { path: PathBuf, source: std::io::Error },
+    #[error(
+        "{} is truncated or damaged: {reason}. Dump it again, and copy it once the compile has \
+         ended",
+        path.display()
+    )]
+    Damaged { path: PathBuf, reason: String },
+}
+
+impl Dump {
+    /// The programs in `folder` that have bundles, oldest first.
+    pub fn find(folder: &Path) -> Result<Vec<Dump>, DumpError> {
+        let failed = |source| DumpError::Io { path: folder.to_owned(), source };
+        let mut dumps: BTreeMap<(String, String), Dump> = BTreeMap::new();
+        for entry in std::fs::read_dir(folder).map_err(failed)? {
+            let path = entry.map_err(failed)?.path();
+            let Some(name) = path.file_name().and_then(|name| name.to_str()) else { continue };
+            let Some((stamp, program, label)) = split_name(name) else { continue };
+            if RUNTIME_PROGRAMS.contains(&program) || !path.is_file() {
+                continue;
+            }
+            let dump = dumps.entry((stamp.to_owned(), program.to_owned())).or_default();
+            dump.program = program.to_owned();
+            let slot = match label {
+                Label::Schedule => &mut dump.schedule,
+                Label::Final => &mut dump.final_bundles,
+                Label::Occupancy => &mut dump.occupancy,
+                Label::Module => &mut dump.module,
+            };
+            *slot = Some(path);
+        }
+        Ok(dumps.into_values().filter(|dump| dump.bundles().is_some()).collect())
+    }
+
+    /// The program that `file` is part of, whatever the file's name.
+    pub fn around(file: &Path) -> Result<Option<Dump>, DumpError> {
+        let folder = file.parent().filter(|parent| !parent.as_os_str().is_empty());
+        let named = Dump::find(folder.unwrap_or(Path::new(".")))?.into_iter().find(|dump| {
+            [&dump.schedule, &dump.final_bundles, &dump.occupancy, &dump.module]
+                .iter()
+                .any(|path| path.as_deref().and_then(Path::file_name) == file.file_name())
+        });
+        if named.is_some() {
+            return Ok(named);
+        }
+        let mut head = Vec::new();
+        std::fs::File::open(file)
+            .and_then(|file| {
+                std::io::Read::read_to_end(&mut std::io::Read::take(file, 64), &mut head)
+            })
+            .map_err(|source| DumpError::Io { path: file.to_owned(), source })?;
+        if !String::from_utf8_lossy(&head).contains(crate::bundles::HEADER) {
+            return Ok(None);
+        }
+        // Only the name tells the two listings apart, and a lower bound is true of both.
+        let program = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let mut dump = Dump { program, ..Dump::default() };
+        let is_schedule = dump.program.contains("post-ra");
+        *(if is_schedule { &mut dump.schedule } else { &mut dump.final_bundles }) =
+            Some(file.to_owned());
+        Ok(Some(dump))
+    }
+
+    pub(crate) fn bundles(&self) -> Option<&Path> {
+        self.schedule.as_deref().or(self.final_bundles.as_deref())
+    }
+}
+
+/// Reads and parses one file of a dump.
+pub(crate) fn read<T>(
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<T, String>,
+) -> Result<T, DumpError> {
+    let bytes =
+        std::fs::read(path).map_err(|source| DumpError::Io { path: path.to_owned(), source })?;
+    parse(&bytes).map_err(|reason| DumpError::Damaged { path: path.to_owned(), reason })
+}
+
+#[derive(Clone, Copy)]
+enum Label {
+    Schedule,
+    Final,
+    Occupancy,
+    Module,
+}
+
+/// A program's name can hold `-`, so the name is taken apart from both ends.
+fn split_name(name: &str) -> Option<(&str, &str, Label)> {
+    let (rest, label) = [
+        ("-packed-bundles-post-ra.txt", Label::Schedule),
+        ("-final_bundles.txt", Label::Final),
+        ("-pre-delay_hlo-static-per-bundle-utilization.txt", Label::Occupancy),
+        ("-llo_module.pb", Label::Module),
+    ]
+    .into_iter()
+    .find_map(|(suffix, label)| Some((name.strip_suffix(suffix)?, label)))?;
+    let (rest, pass) = rest.rsplit_once('-')?;
+    let (stamp, program) = rest.split_once('-')?;
+    let is_number = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    (is_number(stamp) && is_number(pass)).then_some((stamp, program, label))
+}

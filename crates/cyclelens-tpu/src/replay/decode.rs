@@ -1,0 +1,231 @@
+//! Decodes the instructions that the replay executes: the scalar unit's, and DMAs.
+
+use super::value::{Base, Value};
+use crate::bundles::{Instruction, leading_number};
+use crate::opcode::Class;
+
+/// Scalar registers, then predicate registers.
+pub(super) const REGISTERS: usize = 256;
+const FIRST_PREDICATE: u32 = 128;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Source {
+    Register(u8),
+    Constant(Value),
+}
+
+/// A base and an offset.
+pub(super) type Argument = [Source; 2];
+
+/// The instruction runs only if the predicate register holds `expected`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Guard {
+    pub(super) register: u8,
+    pub(super) expected: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Operation {
+    /// Its index in the program.
+    pub(super) instruction: usize,
+    pub(super) guard: Option<Guard>,
+    pub(super) result: Option<u8>,
+    pub(super) kind: Kind,
+    pub(super) arguments: Vec<Argument>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    /// The kernel's operand with this index, by address or by value.
+    Operand {
+        index: u32,
+        by_value: bool,
+    },
+    Move,
+    Binary(fn(u32, u32) -> u32),
+    Compare(fn(u32, u32) -> bool),
+    Not,
+    /// Or, with either its inputs or its output negated: every form of predicate logic.
+    Or {
+        negate_inputs: bool,
+        negate_result: bool,
+    },
+    Select,
+    Load,
+    Store,
+    Divide,
+    /// The first pop after a division gives the quotient, the second the remainder.
+    PopDivision(u32),
+    Branch,
+    DmaStart(Route),
+    DmaWait,
+    /// A wait for a semaphore that another core or device signals.
+    SemaphoreWait,
+    /// Its result comes from the vector side, or from floating point.
+    Data,
+    /// cyclelens does not know this mnemonic.
+    Unsupported,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Route {
+    pub(super) from_hbm: bool,
+    pub(super) to_hbm: bool,
+    pub(super) to_smem: bool,
+    /// Its arguments are not the usual source, size, destination, semaphore and strides.
+    pub(super) is_general: bool,
+}
+
+/// None for an instruction that cannot affect control flow or transfers.
+pub(super) fn operation(index: usize, instruction: &Instruction) -> Option<Operation> {
+    let result = register(instruction.name());
+    let kind = kind(instruction, result.is_some())?;
+    let (guard, rest) = split_guard(instruction.operands());
+    let arguments = match kind {
+        Kind::Operand { .. } | Kind::Branch | Kind::Data | Kind::Unsupported => Vec::new(),
+        _ => rest.into_iter().flat_map(arguments).collect(),
+    };
+    let operation = Operation { instruction: index, guard, result, kind, arguments };
+    // A cast that stays in its register shares a bundle with the instruction that it casts.
+    let stays = matches!(operation.arguments[..], [[Source::Register(r), _]] if Some(r) == result);
+    (!(instruction.class == Class::Pseudo && stays)).then_some(operation)
+}
+
+pub(super) fn guard(instruction: &Instruction) -> Option<Guard> {
+    split_guard(instruction.operands()).0
+}
+
+fn kind(instruction: &Instruction, has_result: bool) -> Option<Kind> {
+    let mnemonic = instruction.mnemonic();
+    let mut parts = mnemonic.split('.');
+    let stem = parts.next()?;
+    let signed = mnemonic.contains(".s32");
+    Some(match (instruction.class, stem) {
+        (Class::Branch, _) => Kind::Branch,
+        (Class::DmaWait, _) => Kind::DmaWait,
+        (Class::DmaStart, _) => {
+            let route = parts.next().and_then(|route| route.split_once("_to_"));
+            let (from, to) = route.unwrap_or_default();
+            Kind::DmaStart(Route {
+                from_hbm: from == "hbm",
+                to_hbm: to == "hbm",
+                to_smem: to == "smem",
+                is_general: route.is_none(),
+            })
+        }
+        (_, "vwait") => Kind::SemaphoreWait,
+        (_, "sst") => Kind::Store,
+        (_, "sdivrem") if !signed => Kind::Divide,
+        _ if !has_result => return None,
+        (_, "sphi" | "pphi") => return None,
+        (_, "inlined_call_operand") => Kind::Operand {
+            index: leading_number(instruction.operands().split_once(", index: ")?.1)?,
+            by_value: mnemonic.contains("<no"),
+        },
+        (Class::ScalarPop, _) => Kind::Data,
+        _ if mnemonic.contains(".f32") && stem != "smov" => Kind::Data,
+        (_, "spop") => Kind::PopDivision(instruction.inputs().last()?),
+        (_, "smov" | "pmov" | "int_to_ptr") => Kind::Move,
+        (_, "sld") => Kind::Load,
+        (_, "scalar_select") => Kind::Select,
+        (_, "pneg") => Kind::Not,
+        (_, "por") => Kind::Or { negate_inputs: false, negate_result: false },
+        (_, "pnand") => Kind::Or { negate_inputs: true, negate_result: false },
+        (_, "pand") => Kind::Or { negate_inputs: true, negate_result: true },
+        (_, "scmp") => comparison(parts.next()?, signed).map_or(Kind::Unsupported, Kind::Compare),
+        _ => arithmetic(stem, signed).map_or(Kind::Unsupported, Kind::Binary),
+    })
+}
+
+fn arithmetic(stem: &str, signed: bool) -> Option<fn(u32, u32) -> u32> {
+    Some(match (stem, signed) {
+        ("sadd" | "scalar_lea", _) => u32::wrapping_add,
+        ("ssub", _) => u32::wrapping_sub,
+        ("smul", _) => u32::wrapping_mul,
+        ("smulhi", false) => |a, b| ((u64::from(a) * u64::from(b)) >> 32) as u32,
+        ("sand", _) => |a, b| a & b,
+        ("sor", _) => |a, b| a | b,
+        ("sxor", _) => |a, b| a ^ b,
+        ("sshll", _) => |a, b| a.checked_shl(b).unwrap_or(0),
+        ("sshrl", _) => |a, b| a.checked_shr(b).unwrap_or(0),
+        ("sshra", _) => |a, b| (a.cast_signed() >> b.min(31)).cast_unsigned(),
+        ("sclz", _) => |a, _| a.leading_zeros(),
+        ("smin", false) => u32::min,
+        ("smax", false) => u32::max,
+        ("smin", true) => |a, b| a.cast_signed().min(b.cast_signed()).cast_unsigned(),
+        ("smax", true) => |a, b| a.cast_signed().max(b.cast_signed()).cast_unsigned(),
+        _ => return None,
+    })
+}
+
+fn comparison(relation: &str, signed: bool) -> Option<fn(u32, u32) -> bool> {
+    Some(match (relation, signed) {
+        ("eq", _) => |a, b| a == b,
+        ("ne", _) => |a, b| a != b,
+        ("lt", false) => |a, b| a < b,
+        ("le", false) => |a, b| a <= b,
+        ("gt", false) => |a, b| a > b,
+        ("ge", false) => |a, b| a >= b,
+        ("lt", true) => |a, b| a.cast_signed() < b.cast_signed(),
+        ("le", true) => |a, b| a.cast_signed() <= b.cast_signed(),
+        ("gt", true) => |a, b| a.cast_signed() > b.cast_signed(),
+        ("ge", true) => |a, b| a.cast_signed() >= b.cast_signed(),
+        _ => return None,
+    })
+}
+
+/// Takes out `(%p1_p0)` or `(!%p1_p0)`, and returns the text on both sides of it.
+fn split_guard(operands: &str) -> (Option<Guard>, [&str; 2]) {
+    let found = operands.split_once('(').and_then(|(before, rest)| {
+        let (inside, after) = rest.split_once(')')?;
+        let register = register(inside.trim_start_matches('!'))?;
+        Some((Some(Guard { register, expected: !inside.starts_with('!') }), [before, after]))
+    });
+    found.unwrap_or((None, [operands, ""]))
+}
+
+/// The register in a name such as `%s12_s3` or `%p7_p0`.
+fn register(name: &str) -> Option<u8> {
+    let (_, register) = name.strip_prefix('%')?.split_once('_')?;
+    let (file, number) = register.split_at_checked(1)?;
+    let number = number.parse::<u32>().ok().filter(|&number| number < FIRST_PREDICATE)?;
+    match file {
+        "s" => number.try_into().ok(),
+        "p" => (FIRST_PREDICATE + number).try_into().ok(),
+        _ => None,
+    }
+}
+
+/// Splits at commas and spaces outside brackets, and leaves out notes such as `[thread:$0]`.
+fn arguments(text: &str) -> Vec<Argument> {
+    let mut depth = 0_usize;
+    let at_top_level = |c: char| {
+        depth = (depth + usize::from(c == '[')).saturating_sub(usize::from(c == ']'));
+        depth == 0 && matches!(c, ',' | ' ')
+    };
+    let argument = |token: &str| {
+        let inside = token.trim_start_matches("[smem:").trim_matches(['[', ']']);
+        let (base, offset) = inside.split_once(" + ").unwrap_or((inside, "0"));
+        (!inside.is_empty() && !inside.contains(':')).then(|| [source(base), source(offset)])
+    };
+    text.split(at_top_level).filter_map(argument).collect()
+}
+
+fn source(token: &str) -> Source {
+    if let Some(register) = register(token) {
+        return Source::Register(register);
+    }
+    if let Some(number) = token.strip_prefix("#allocation").and_then(leading_number) {
+        return Source::Constant(Value::address(Base::Allocation(number)));
+    }
+    let token = token.trim_start_matches('$');
+    let number = match token {
+        "true" => Some(1),
+        "false" => Some(0),
+        _ => match token.strip_prefix("0x") {
+            Some(digits) => i64::from_str_radix(digits, 16).ok(),
+            None => token.parse().ok(),
+        },
+    };
+    Source::Constant(number.map_or(Value::DATA, |number| Value::known(number as u32)))
+}

@@ -1,0 +1,167 @@
+//! The state of the scalar unit, and its arithmetic.
+
+use rustc_hash::FxHashMap;
+
+use super::Inputs;
+use super::decode::{Argument, Guard, Kind, Operation, REGISTERS, Source};
+use super::value::{Base, Knowledge, Value};
+use crate::bundles::Program;
+
+/// The word of SMEM in which the runtime leaves the core's index.
+const CORE_INDEX: (Base, u32) = (Base::Allocation(0), 0);
+/// No chip has more SMEM.
+const SMEM_WORDS: u32 = 1 << 18;
+
+pub(super) struct ScalarUnit<'a> {
+    program: &'a Program,
+    inputs: &'a Inputs,
+    registers: [Value; REGISTERS],
+    /// A word that is absent holds data.
+    memory: FxHashMap<(Base, u32), Value>,
+    /// The results that each division has yet to give, by its ordinal; the next one last.
+    divisions: FxHashMap<u32, Vec<Value>>,
+    /// All reads in a bundle come before its writes.
+    pending: Vec<(u8, Value)>,
+}
+
+/// The part of an operand that a transfer copies into SMEM, in words.
+pub(super) struct Window {
+    pub(super) start: u32,
+    pub(super) length: u32,
+    pub(super) piece: u32,
+    pub(super) source_stride: u32,
+    pub(super) destination_stride: u32,
+}
+
+impl<'a> ScalarUnit<'a> {
+    pub(super) fn new(program: &'a Program, inputs: &'a Inputs, core: u32) -> Self {
+        ScalarUnit {
+            program,
+            inputs,
+            registers: [Value::DATA; REGISTERS],
+            memory: FxHashMap::from_iter([(CORE_INDEX, Value::known(core))]),
+            divisions: FxHashMap::default(),
+            pending: Vec::new(),
+        }
+    }
+
+    /// The guard's predicate, as 1 where the instruction runs.
+    pub(super) fn test(&self, guard: Option<Guard>) -> Value {
+        guard.map_or(Value::known(1), |guard| {
+            self.registers[usize::from(guard.register)].negated_if(!guard.expected)
+        })
+    }
+
+    /// Settles an unknown predicate, so that all that it guards agree.
+    pub(super) fn assume(&mut self, guard: Guard, runs: bool) {
+        let bits = u32::from(runs == guard.expected);
+        self.registers[usize::from(guard.register)] =
+            Value { bits, base: Base::None, knowledge: Knowledge::Assumed };
+    }
+
+    pub(super) fn argument(&self, operation: &Operation, index: usize) -> Value {
+        let read = |source: Source| match source {
+            Source::Register(register) => self.registers[usize::from(register)],
+            Source::Constant(value) => value,
+        };
+        let sum = |&[base, offset]: &Argument| read(base).combine(read(offset), u32::wrapping_add);
+        operation.arguments.get(index).map_or(Value::known(0), sum)
+    }
+
+    /// Executes an operation that is neither a branch nor a transfer.
+    pub(super) fn execute(&mut self, operation: &Operation) {
+        let [a, b] = [0, 1].map(|index| self.argument(operation, index));
+        let value = match operation.kind {
+            Kind::Operand { index, by_value: false } => Value::address(Base::Operand(index)),
+            Kind::Operand { index, by_value: true } => self.operand_word(index, 0),
+            Kind::Move => a,
+            Kind::Binary(function) => a.combine(b, function),
+            Kind::Compare(relation) => {
+                Value { base: Base::None, ..a.combine(b, |a, b| relation(a, b).into()) }
+            }
+            Kind::Not => a.negated_if(true),
+            Kind::Or { negate_inputs, negate_result } => a
+                .negated_if(negate_inputs)
+                .or(b.negated_if(negate_inputs))
+                .negated_if(negate_result),
+            Kind::Select => {
+                let otherwise = self.argument(operation, 2);
+                let chosen = if a.bits != 0 { b } else { otherwise };
+                let decider = if b == otherwise { Knowledge::Known } else { a.knowledge };
+                Value { knowledge: chosen.knowledge.max(decider), ..chosen }
+            }
+            Kind::Load => match (a.get(), a.base) {
+                (None, _) => Value::unknown(a.knowledge),
+                (Some(word), base) => match (self.memory.get(&(base, word)), base) {
+                    (Some(&value), _) => value,
+                    (None, Base::Operand(index)) => self.operand_word(index, word),
+                    (None, _) => Value::DATA,
+                },
+            },
+            Kind::Store => return self.store(a, b),
+            Kind::Divide => {
+                let quotient = a.combine(b, |a, b| a.checked_div(b).unwrap_or(u32::MAX));
+                let remainder = a.combine(b, |a, b| a.checked_rem(b).unwrap_or(a));
+                let ordinal = self.program.instructions[operation.instruction].ordinal;
+                self.divisions.insert(ordinal, vec![remainder, quotient]);
+                return;
+            }
+            Kind::PopDivision(ordinal) => {
+                self.divisions.get_mut(&ordinal).and_then(Vec::pop).unwrap_or(Value::DATA)
+            }
+            Kind::Unsupported => {
+                Value::unknown(Knowledge::Unsupported(operation.instruction as u32))
+            }
+            _ => Value::DATA,
+        };
+        self.pending.extend(operation.result.map(|register| (register, value)));
+    }
+
+    pub(super) fn store(&mut self, address: Value, value: Value) {
+        match address.get() {
+            Some(word) => drop(self.memory.insert((address.base, word % SMEM_WORDS), value)),
+            None => self.memory.retain(|(base, _), _| *base != address.base),
+        }
+    }
+
+    pub(super) fn end_bundle(&mut self) {
+        for (register, value) in self.pending.drain(..) {
+            self.registers[usize::from(register)] = value;
+        }
+    }
+
+    /// Returns how many words it touched.
+    pub(super) fn copy_to_smem(
+        &mut self,
+        source: Value,
+        destination: Value,
+        window: &Window,
+    ) -> u32 {
+        let (Base::Operand(operand), Some(_), Some(to)) =
+            (source.base, source.get(), destination.get())
+        else {
+            self.store(Value { knowledge: Knowledge::Data, ..destination }, Value::DATA);
+            return self.memory.len() as u32;
+        };
+        let (length, piece) = (window.length.min(SMEM_WORDS), window.piece.max(1));
+        for word in 0..length {
+            let at = |start: u32, stride: u32| {
+                start.wrapping_add((word / piece).wrapping_mul(stride)).wrapping_add(word % piece)
+            };
+            let value = self.operand_word(operand, at(window.start, window.source_stride));
+            let address = (destination.base, at(to, window.destination_stride) % SMEM_WORDS);
+            match value.get() {
+                Some(_) => drop(self.memory.insert(address, value)),
+                None => drop(self.memory.remove(&address)),
+            }
+        }
+        length
+    }
+
+    fn operand_word(&self, operand: u32, word: u32) -> Value {
+        let image = self.inputs.images.get(&operand);
+        image
+            .and_then(|words| words.get(word as usize))
+            .map_or(Value::DATA, |&bits| Value::known(bits))
+    }
+}

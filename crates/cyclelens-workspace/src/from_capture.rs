@@ -1,0 +1,140 @@
+//! Turns the records of a capture into kernels of the model.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use cyclelens_capture::{Capture, Frame, KernelRecord, OperandRecord};
+use cyclelens_model::{Kernel, Sources, Span};
+use cyclelens_tpu::{Chip, Dump, Launch, Matmul, Operand};
+
+use crate::{LoadError, compile_error};
+
+pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel, LoadError> {
+    let folder = capture.kernel_folder(record.number);
+    let mut scalars: BTreeMap<usize, Vec<i64>> = match fs::read(folder.join("scalars.json")) {
+        Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
+            damaged(capture, record, &format!("its recorded operands are damaged ({error})"))
+        })?,
+        Err(_) => BTreeMap::new(),
+    };
+    // Dynamic grid bounds are the first operands.
+    let mut dynamic = (0..)
+        .map(|index| scalars.get(&index)?.first().and_then(|&bound| u64::try_from(bound).ok()));
+    let grid: Vec<Option<u64>> =
+        record.grid.iter().map(|bound| bound.or_else(|| dynamic.next()?)).collect();
+
+    let mut sources = Sources::default();
+    let mut kernel = Kernel {
+        id: id(&record.definition),
+        name: record.name.clone(),
+        variant: variant(record, &grid),
+        target: Some(capture.manifest.target.clone()),
+        launches: record.runs.as_ref().map(|runs| runs.launches),
+        definition: spans(&mut sources, [&record.definition]).pop(),
+        launch: spans(&mut sources, &record.launch),
+        grid_steps: grid
+            .iter()
+            .try_fold(1_u64, |steps, bound| steps.checked_mul((*bound)?))
+            .filter(|_| !grid.is_empty()),
+        sources,
+        ..Kernel::default()
+    };
+    if let Some(failure) = &record.error {
+        let stack = spans(&mut kernel.sources, &failure.stack);
+        kernel.compile_error = Some(compile_error::explain(failure, &stack, &mut kernel));
+        return Ok(kernel);
+    }
+    if let Some(runs) = record.runs.as_ref().filter(|_| !scalars.is_empty()) {
+        let caveats = [
+            (
+                runs.scalars_vary,
+                "Its launches passed different integer operands. The first launch is shown.",
+            ),
+            (
+                runs.follows_a_kernel,
+                "Its integer operands were recorded after another kernel had returned zeros. They are assumed not to depend on that.",
+            ),
+        ];
+        kernel.assumptions.extend(
+            caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()),
+        );
+    }
+
+    let operands = record.operands.iter().enumerate().map(|(index, operand)| Operand {
+        name: Some(operand.name.clone()).filter(|name| !name.is_empty()),
+        block_spec: spans(&mut kernel.sources, &operand.block_spec).pop(),
+        values: scalars.remove(&index),
+    });
+    let operands = operands.collect();
+    let matmuls = record.matmuls.iter().map(|matmul| Matmul {
+        stack: spans(&mut kernel.sources, &matmul.stack),
+        flops: 2.0
+            * matmul
+                .result
+                .iter()
+                .chain(&matmul.contracted)
+                .map(|&size| size as f64)
+                .product::<f64>(),
+        dtypes: matmul.dtypes.clone(),
+    });
+    let launch = Launch {
+        chip: Chip::named(&capture.manifest.target).ok(),
+        operands,
+        matmuls: matmuls.collect(),
+        hlo: fs::read_to_string(folder.join("hlo.txt")).unwrap_or_default(),
+    };
+    let dump = Dump::find(&folder).ok().and_then(|mut dumps| dumps.pop());
+    let dump = dump.ok_or_else(|| damaged(capture, record, "libtpu left no schedule for it"))?;
+    cyclelens_tpu::estimate(&dump, &launch, &mut kernel)?;
+    Ok(kernel)
+}
+
+fn damaged(capture: &Capture, record: &KernelRecord, why: &str) -> LoadError {
+    let version = capture.manifest.versions.get("libtpu").map_or("unknown", String::as_str);
+    let reason =
+        format!("`{}` cannot be read: {why} (libtpu {version}). Estimate again", record.name);
+    cyclelens_capture::Error::BadCapture { path: capture.folder.clone(), reason }.into()
+}
+
+fn spans<'a>(sources: &mut Sources, frames: impl IntoIterator<Item = &'a Frame>) -> Vec<Span> {
+    let span = |frame: &Frame| Span {
+        file: sources.file_id(&frame.file),
+        line: frame.line,
+        column: frame.column,
+        end_line: frame.end_line.max(frame.line),
+        end_column: frame.end_column,
+    };
+    frames.into_iter().filter(|frame| frame.line > 0).map(span).collect()
+}
+
+/// An installed package's file is named from `site-packages`, so its id is the same everywhere.
+fn id(definition: &Frame) -> String {
+    let file =
+        definition.file.rsplit_once("-packages/").map_or(&*definition.file, |(_, rest)| rest);
+    format!("{file}::{}", definition.function)
+}
+
+/// The inputs' shapes, each once, and the grid: `bf16[2048,128] grid 8`.
+fn variant(record: &KernelRecord, grid: &[Option<u64>]) -> String {
+    let dynamic_bounds = record.grid.iter().filter(|bound| bound.is_none()).count();
+    let operands = record.operands.iter().skip(dynamic_bounds);
+    let has_inputs = operands.clone().any(|operand| !operand.is_output);
+    let mut words: Vec<String> = Vec::new();
+    for shape in operands.filter(|operand| operand.is_output != has_inputs).map(shape) {
+        if !words.contains(&shape) {
+            words.push(shape);
+        }
+    }
+    if !grid.is_empty() {
+        let bounds =
+            grid.iter().map(|bound| bound.map_or("?".to_owned(), |bound| bound.to_string()));
+        words.push(format!("grid {}", bounds.collect::<Vec<_>>().join("x")));
+    }
+    words.join(" ")
+}
+
+fn shape(operand: &OperandRecord) -> String {
+    let dtype = operand.dtype.replace("float", "f").replace("uint", "u").replace("int", "i");
+    let sizes: Vec<String> = operand.shape.iter().map(u64::to_string).collect();
+    format!("{dtype}[{}]", sizes.join(","))
+}

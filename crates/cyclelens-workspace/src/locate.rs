@@ -1,0 +1,120 @@
+//! Finds the files that a profile names, on this machine.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cyclelens_model::format::file_name;
+use cyclelens_source::{Text, best_matches};
+use walkdir::{DirEntry, WalkDir};
+
+use crate::canonical;
+
+/// No kernel's source is larger, and a profile must not make cyclelens read just anything.
+const LARGEST_SOURCE: u64 = 16 << 20;
+/// Entries of the workspace that a search looks at.
+const MOST_ENTRIES: usize = 200_000;
+
+pub(crate) struct Locator<'a> {
+    /// What relative paths start from.
+    root: &'a Path,
+    source_map: &'a BTreeMap<String, String>,
+    python_files: OnceCell<Vec<String>>,
+}
+
+pub(crate) enum Located {
+    At(String),
+    Ambiguous(Vec<String>),
+    Missing,
+}
+
+/// What is known of a file's text.
+pub(crate) enum Evidence<'a> {
+    Copy(&'a Text),
+    /// Lines and columns that must exist.
+    Positions(&'a [(u32, u32)]),
+}
+
+impl<'a> Locator<'a> {
+    pub(crate) fn new(root: &'a Path, source_map: &'a BTreeMap<String, String>) -> Self {
+        Locator { root, source_map, python_files: OnceCell::new() }
+    }
+
+    /// Tries the `sourceMap` setting, the path itself, then the workspace's files of that name.
+    pub(crate) fn locate(&self, recorded: &str, evidence: &Evidence) -> Located {
+        let mapped = (self.source_map.iter().rev()).find_map(|(from, to)| {
+            Some(Path::new(to).join(Path::new(recorded).strip_prefix(from).ok()?))
+        });
+        let direct = self
+            .root
+            .join(mapped.unwrap_or_else(|| PathBuf::from(recorded)).components().as_path());
+        if direct.is_file() {
+            return Located::At(canonical(&direct).to_string_lossy().into_owned());
+        }
+        let named =
+            self.python_files().iter().filter(|path| file_name(path) == file_name(recorded));
+        let texts: Vec<(&str, Text)> =
+            named.filter_map(|path| Some((path.as_str(), read_source(Path::new(path))?))).collect();
+        let those = |test: &dyn Fn(&Text) -> bool| -> Vec<&str> {
+            texts.iter().filter(|(_, text)| test(text)).map(|(path, _)| *path).collect()
+        };
+        let candidates = match evidence {
+            Evidence::Copy(copy) => Some(those(&|text| text.as_str() == copy.as_str()))
+                .filter(|same| !same.is_empty())
+                .unwrap_or_else(|| those(&|text| resembles(copy, text))),
+            Evidence::Positions(positions) => those(&|text| misfit(text, positions).is_none()),
+        };
+        match best_matches(recorded, &candidates)[..] {
+            [] => Located::Missing,
+            [only] => Located::At(only.to_owned()),
+            ref several => {
+                Located::Ambiguous(several.iter().map(|&path| path.to_owned()).collect())
+            }
+        }
+    }
+
+    fn python_files(&self) -> &[String] {
+        self.python_files.get_or_init(|| {
+            let is_skipped = |entry: &DirEntry| {
+                let name = entry.file_name().to_string_lossy();
+                let is_generated = ["node_modules", "target", "__pycache__"].contains(&&*name);
+                entry.depth() > 0 && (is_generated || (name.starts_with('.') && name != ".venv"))
+            };
+            let entries = WalkDir::new(self.root)
+                .sort_by_file_name()
+                .into_iter()
+                .filter_entry(|entry| !is_skipped(entry));
+            let paths = entries.flatten().take(MOST_ENTRIES).map(DirEntry::into_path);
+            paths
+                .filter(|path| is_python(path))
+                .map(|path| path.to_string_lossy().into_owned())
+                .collect()
+        })
+    }
+}
+
+/// Reads a file only if it is Python source, also after following links.
+pub fn read_source(path: &Path) -> Option<Text> {
+    let path = path.canonicalize().ok().filter(|path| is_python(path))?;
+    path.metadata().ok().filter(|data| data.is_file() && data.len() <= LARGEST_SOURCE)?;
+    std::fs::read(path).ok().map(|bytes| Text::from_bytes(&bytes))
+}
+
+/// The first line that cannot be what the profile saw.
+pub(crate) fn misfit(text: &Text, positions: &[(u32, u32)]) -> Option<u32> {
+    let fits = |&(line, column): &(u32, u32)| {
+        text.line(line).is_some_and(|text| !text.trim().is_empty() && text.len() >= column as usize)
+    };
+    positions.iter().find(|position| !fits(position)).map(|&(line, _)| line)
+}
+
+fn is_python(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "py")
+}
+
+/// Whether `text` still has most of the copy's lines.
+fn resembles(copy: &Text, text: &Text) -> bool {
+    let present: std::collections::HashSet<&str> = text.as_str().lines().collect();
+    let lines = || copy.as_str().lines().filter(|line| !line.trim().is_empty());
+    lines().filter(|line| present.contains(line)).count() * 2 > lines().count()
+}

@@ -1,0 +1,45 @@
+//! The `cyclelens` command.
+//!
+//! Results go to standard output; progress, warnings and the user's program write to standard error.
+
+mod arguments;
+mod commands;
+mod progress;
+mod text_report;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command};
+
+/// Some kernel did not compile.
+const FAILED: u8 = 1;
+/// There is nothing to report. clap uses the same status for bad usage.
+const NOTHING: u8 = 2;
+/// What shells report for a process that was interrupted.
+const INTERRUPTED: u8 = 130;
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Lsp { .. } => {
+            cyclelens_lsp::serve_stdio().map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
+        Command::Estimate(arguments) => commands::estimate::run(arguments),
+        Command::Report(arguments) => commands::report::run(&arguments),
+        Command::Doctor(arguments) => commands::doctor::run(&arguments),
+    };
+    result.unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        progress::complain("error", &error.to_string());
+        let is_cancelled =
+            matches!(error.downcast_ref(), Some(cyclelens_capture::Error::Cancelled));
+        ExitCode::from(if is_cancelled { INTERRUPTED } else { NOTHING })
+    })
+}

@@ -1,0 +1,212 @@
+//! A profile as annotated source, for the terminal.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use cyclelens_model::{KernelReport, Place, Severity, format, words};
+use cyclelens_workspace::Profile;
+
+const BAR: usize = 8;
+/// Lines without figures between two that have some are shown, up to this many.
+const CONTEXT: u32 = 3;
+const WIDTH: usize = 100;
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+
+/// Paths are shown from `directory`. Lines below `floor` get figures but do not bring in source.
+pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64) -> String {
+    let mut page = Page { profile, directory, floor, text: String::new() };
+    for (index, kernel) in profile.report.kernels.iter().enumerate() {
+        if index > 0 {
+            page.line("");
+        }
+        page.summary(kernel);
+        page.sources(kernel);
+        page.findings(kernel);
+        page.caveats(kernel);
+    }
+    page.text
+}
+
+/// A profile's text must not steer the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+struct Page<'a> {
+    profile: &'a Profile,
+    directory: &'a Path,
+    floor: f64,
+    text: String,
+}
+
+impl Page<'_> {
+    fn summary(&mut self, kernel: &KernelReport) {
+        let age = cyclelens_workspace::age(&self.profile.report);
+        self.line(&format!(
+            "{BOLD}{}{BOLD:#}  {}",
+            printable(&kernel.name),
+            printable(&kernel.variant)
+        ));
+        self.line(&printable(&words::provenance(kernel, age)));
+        let Some(total) = kernel.cycles.map(|cycles| words::amount(kernel, cycles)) else { return };
+        self.line(&format!("{BOLD}{total}{BOLD:#}"));
+        if let Some(busy) = words::utilization(&kernel.utilization) {
+            self.wrapped("busy:    ", &busy);
+        }
+        if let Some(stalls) =
+            words::stalls(&kernel.stalls, kernel.cycles).filter(|_| !kernel.lower_bound)
+        {
+            self.wrapped("stalled: ", &stalls);
+        }
+        if let Some(rest) = kernel.unattributed_cycles.filter(|&rest| rest > 0) {
+            self.line(&format!(
+                "on no line: {} cycles ({})",
+                format::exact(rest),
+                format::percent(kernel.share_of(rest))
+            ));
+        }
+    }
+
+    fn sources(&mut self, kernel: &KernelReport) {
+        let notable = |cycles: Option<u64>| kernel.share_of(cycles.unwrap_or(0)) >= self.floor;
+        let lines = kernel
+            .lines
+            .iter()
+            .filter(|line| notable(line.inclusive_cycles))
+            .map(|line| &line.place);
+        let loops =
+            kernel.loops.iter().filter(|entry| notable(entry.cycles)).map(|entry| &entry.place);
+        let definition = kernel.definition.iter().filter(|_| kernel.cycles.is_some());
+        let mut files: BTreeMap<&str, BTreeSet<u32>> = BTreeMap::new();
+        for place in lines.chain(loops).chain(definition) {
+            files.entry(&place.file).or_default().insert(place.line);
+        }
+        for (file, lines) in files {
+            self.line(&format!("\n{BOLD}{}{BOLD:#}", self.path(file)));
+            self.line(&format!(
+                "{DIM}{:>7} {:>5} {:BAR$} {:>7} {:>5}{DIM:#}",
+                "cycles", "share", "", "stalled", "line"
+            ));
+            let mut previous: Option<u32> = None;
+            for line in lines {
+                match previous {
+                    Some(previous) if line - previous <= CONTEXT + 1 => {
+                        (previous + 1..line).for_each(|n| self.source_line(kernel, file, n))
+                    }
+                    Some(_) => self.line(&format!("{DIM}{:>36}{DIM:#}", "⋮")),
+                    None => {}
+                }
+                self.source_line(kernel, file, line);
+                previous = Some(line);
+            }
+        }
+    }
+
+    fn source_line(&mut self, kernel: &KernelReport, file: &str, line: u32) {
+        let entry = kernel.line(file, line);
+        let figures = match entry
+            .and_then(|entry| Some((entry.inclusive_cycles?, entry)))
+            .filter(|(cycles, _)| *cycles > 0)
+        {
+            Some((inclusive, entry)) => {
+                let (share, own) = (kernel.share_of(inclusive), entry.cycles.unwrap_or(0));
+                // What a line calls is counted again on the callee's lines, so it is drawn lighter.
+                let solid = format::bar(kernel.share_of(own), BAR);
+                let called =
+                    ((share * BAR as f64).round() as usize).saturating_sub(solid.chars().count());
+                let bar = solid + &"░".repeat(called);
+                let heat =
+                    if kernel.share_of(own) >= 0.15 { AnsiColor::Red } else { AnsiColor::Yellow }
+                        .on_default();
+                let stalled =
+                    entry.stall_cycles.filter(|&stalled| stalled > 0 && inclusive < 2 * own);
+                let stalled = stalled.map_or(String::new(), |stalled| {
+                    format::percent(stalled as f64 / inclusive as f64)
+                });
+                format!(
+                    "{:>7} {:>5} {heat}{bar:BAR$}{heat:#} {stalled:>7}",
+                    format::count(inclusive as f64),
+                    format::percent(share)
+                )
+            }
+            None => " ".repeat(BAR + 22),
+        };
+        let source =
+            self.profile.texts.get(file).and_then(|text| text.line(line)).unwrap_or_default();
+        self.line(format!("{figures} {DIM}{line:>5}{DIM:#}  {}", printable(source)).trim_end());
+        for entry in
+            kernel.loops.iter().filter(|entry| entry.place.file == file && entry.place.line == line)
+        {
+            let style = AnsiColor::Cyan.on_default();
+            let indent = printable(source).chars().take_while(|c| *c == ' ').count() + BAR + 30;
+            self.line(&format!("{:indent$}{style}↳ {}{style:#}", "", words::loop_summary(entry)));
+        }
+    }
+
+    fn findings(&mut self, kernel: &KernelReport) {
+        for finding in &kernel.findings {
+            let (level, color) = match finding.severity {
+                Severity::Error => ("error", AnsiColor::Red),
+                Severity::Warning => ("warning", AnsiColor::Yellow),
+                Severity::Information => ("note", AnsiColor::Cyan),
+            };
+            let style = color.on_default().bold();
+            let place = finding.place().map_or(String::new(), |place| self.place(&place));
+            self.line(
+                format!("\n{style}{level}[{}]{style:#} {place}", finding.code.name()).trim_end(),
+            );
+            self.wrapped("  ", &finding.message);
+            for related in &finding.related {
+                self.line(&format!(
+                    "  {}: {}",
+                    self.place(&related.place),
+                    printable(&related.message)
+                ));
+            }
+        }
+    }
+
+    fn caveats(&mut self, kernel: &KernelReport) {
+        if !kernel.assumptions.is_empty() || kernel.validation.is_some() {
+            self.line("");
+        }
+        for assumption in &kernel.assumptions {
+            self.wrapped("assumed:  ", assumption);
+        }
+        if let Some(validation) = &kernel.validation {
+            self.wrapped("accuracy: ", validation);
+        }
+    }
+
+    fn path(&self, file: &str) -> String {
+        printable(
+            &Path::new(file)
+                .strip_prefix(self.directory)
+                .unwrap_or(Path::new(file))
+                .to_string_lossy(),
+        )
+    }
+
+    fn place(&self, place: &Place) -> String {
+        format!("{}:{}", self.path(&place.file), place.line)
+    }
+
+    fn wrapped(&mut self, lead: &str, text: &str) {
+        let mut line = lead.to_owned();
+        for word in printable(text).split_whitespace() {
+            if line.len() > lead.len() && line.chars().count() + word.chars().count() > WIDTH {
+                self.line(line.trim_end());
+                line = " ".repeat(lead.len());
+            }
+            line = line + word + " ";
+        }
+        self.line(line.trim_end());
+    }
+
+    fn line(&mut self, line: &str) {
+        self.text.push_str(line);
+        self.text.push('\n');
+    }
+}
