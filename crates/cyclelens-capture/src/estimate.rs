@@ -214,6 +214,7 @@ impl Outcome {
             created: jiff::Timestamp::now(),
             command: request.command.clone(),
             target: request.chip.name.to_owned(),
+            kernel: request.kernel.clone(),
             versions: self.versions,
             is_complete: request.kernel.is_none() && raised.is_none() && self.has_finished,
             warnings,

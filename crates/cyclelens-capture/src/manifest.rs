@@ -16,6 +16,8 @@ pub struct Manifest {
     pub created: jiff::Timestamp,
     pub command: Command,
     pub target: String,
+    /// The one kernel that was asked for.
+    pub kernel: Option<String>,
     pub versions: BTreeMap<String, String>,
     /// The program ran to its end, and every kernel that it launched is here.
     pub is_complete: bool,

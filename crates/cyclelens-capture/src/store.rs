@@ -46,6 +46,21 @@ impl Store {
         folders
     }
 
+    /// Writes a listing for an editor to open, read-only, and returns its path.
+    pub fn write_view(&self, name: &str, text: &str) -> Result<PathBuf, Error> {
+        let (draft, views) = (self.draft()?, self.folder.join("views"));
+        let (written, path) = (draft.path().join(name), views.join(name));
+        let write = || {
+            fs::write(&written, text)?;
+            let mut permissions = fs::metadata(&written)?.permissions();
+            permissions.set_readonly(true);
+            fs::set_permissions(&written, permissions)?;
+            fs::create_dir_all(&views)?;
+            fs::rename(&written, &path)
+        };
+        write().map_err(io("write", &path)).map(|()| path)
+    }
+
     /// A folder to fill, which no reader sees until it is published.
     pub(crate) fn draft(&self) -> Result<TempDir, Error> {
         let captures = self.captures_folder();

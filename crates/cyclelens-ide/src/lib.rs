@@ -1,1 +1,23 @@
+//! What an editor shows, as plain functions over plain data.
+//!
+//! Internal to cyclelens: this API is no promise. The crate does no I/O and knows no protocol.
+//! Lines count from 1 and refer to a file's present text; [`Shown`] carries figures over to it.
 
+mod actions;
+mod code_view;
+mod diagnostics;
+mod hints;
+mod hot;
+mod hover;
+mod markdown;
+mod shown;
+#[cfg(test)]
+mod tests;
+
+pub use actions::{Action, Site, actions, site};
+pub use code_view::{CodeView, code_view};
+pub use diagnostics::{Diagnostic, diagnostics};
+pub use hints::{Hint, HintOptions, hints};
+pub use hot::{Hot, hottest};
+pub use hover::hover;
+pub use shown::{File, Shown};

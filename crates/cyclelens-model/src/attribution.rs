@@ -43,6 +43,7 @@ pub fn attribute(
         report.utilization = utilization(kernel, &whole, cycles);
         add_lines(&mut report, kernel, &tallies);
         report.loops = loops::report(kernel, &tallies, source_loops);
+        loops::divide_by_iterations(kernel, &mut report);
     }
     report.findings = findings::find(kernel, &report, &tallies, thresholds);
     report
@@ -238,6 +239,8 @@ fn add_lines(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies) {
             stall_cycles: stall_cycles(kernel, tally).map(|stalled| stalled.min(cycles)),
             stalls: rounded(&tally.stalls),
             recorded: None,
+            in_loop: None,
+            cycles_per_iteration: None,
             units: rounded(&Unit::ALL.into_iter().map(|unit| (unit, tally.work[unit])).collect()),
             expressions: ranked(expressions.remove(&line).unwrap_or_default()),
             waiters: waits(&|cause, waiter| (cause == line).then_some(waiter)),

@@ -37,6 +37,10 @@ pub struct Kernel {
     /// The share of the time in which a transfer moved data.
     pub dma_busy: Option<f64>,
     pub compile_error: Option<CompileError>,
+    /// How many bundles its schedule has.
+    pub bundles: u32,
+    /// Its number in the capture that it comes from.
+    pub record: Option<usize>,
 }
 
 /// Interned file names and call stacks.
@@ -104,7 +108,7 @@ pub struct Stall {
 pub struct Loop {
     pub span: Span,
     pub bundles: std::ops::Range<u32>,
-    /// In all, in one launch of one core.
+    /// In all, in one launch, over all cores.
     pub iterations: u64,
     pub cycles: f64,
     pub stall_cycles: f64,

@@ -8,14 +8,18 @@ mod attribution;
 mod findings;
 pub mod format;
 mod kernel;
+mod listing;
 mod loops;
 mod report;
+mod timeline;
 mod vocabulary;
 pub mod words;
 
 pub use attribution::attribute;
 pub use findings::Thresholds;
 pub use kernel::*;
+pub use listing::{Listing, ListingKind, Row};
 pub use loops::{Extent, SourceLoop};
 pub use report::*;
+pub use timeline::{Bar, Timeline};
 pub use vocabulary::*;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::attribution::{Line, Tallies, Tally, line_of, place, round, stall_cycles, utilization};
 use crate::{
-    FileId, Kernel, Loop, LoopKind, LoopReport, Span, StallReason, Unit, Utilization, format,
+    FileId, Instruction, Kernel, KernelReport, Loop, LoopKind, LoopReport, Span, StallReason, Unit,
+    Utilization, format,
 };
 
 /// A loop as it is written.
@@ -54,6 +55,45 @@ pub(crate) fn report(
     }
     reports.sort_by(|a, b| a.place.cmp(&b.place));
     reports
+}
+
+/// Fills in the cycles per iteration of loops, and of lines in the innermost loop around them.
+pub(crate) fn divide_by_iterations(kernel: &Kernel, report: &mut KernelReport) {
+    let cores = f64::from(report.cores);
+    let divide = |cycles: Option<u64>, iterations: Option<u64>| {
+        Some(cycles? as f64 * cores / iterations.filter(|&count| count > 0)? as f64)
+    };
+    for entry in &mut report.loops {
+        entry.cycles_per_iteration = divide(entry.cycles, entry.iterations);
+    }
+    // The scheduler moves a few instructions across a loop's ends, so the costliest one decides.
+    let mut costliest: BTreeMap<Line, &Instruction> = BTreeMap::new();
+    for instruction in &kernel.instructions {
+        for span in kernel.frames(instruction) {
+            let best = costliest.entry(line_of(span)).or_insert(instruction);
+            if instruction.cycles > best.cycles {
+                *best = instruction;
+            }
+        }
+    }
+    for (line, instruction) in costliest {
+        let around =
+            kernel.loops.iter().filter(|entry| entry.bundles.contains(&instruction.bundle));
+        let innermost = around
+            .min_by_key(|entry| entry.bundles.len())
+            .map(|entry| place(kernel, line_of(&entry.span)));
+        let entry = report
+            .loops
+            .iter()
+            .find(|entry| entry.kind == LoopKind::Loop && Some(&entry.place) == innermost.as_ref());
+        let iterations = entry.map_or(kernel.grid_steps, |entry| entry.iterations);
+        let at = place(kernel, line);
+        if let Ok(index) = report.lines.binary_search_by(|line| line.place.cmp(&at)) {
+            report.lines[index].cycles_per_iteration =
+                divide(report.lines[index].inclusive_cycles, iterations);
+            report.lines[index].in_loop = innermost;
+        }
+    }
 }
 
 /// One source loop compiles to several when its function is called more than once.

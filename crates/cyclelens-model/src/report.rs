@@ -93,6 +93,10 @@ pub struct LineReport {
     pub stalls: BTreeMap<StallReason, u64>,
     /// A profiler's raw total on this line.
     pub recorded: Option<f64>,
+    /// The innermost compiled loop that it runs in.
+    pub in_loop: Option<Place>,
+    /// Its inclusive cycles in one iteration of that loop, or else in one step of the grid.
+    pub cycles_per_iteration: Option<f64>,
     /// Its own working cycles, by the unit that did the work.
     pub units: BTreeMap<Unit, u64>,
     /// The inclusive cycles of each expression that starts on the line, most first.
@@ -128,6 +132,8 @@ pub struct LoopReport {
     pub kind: LoopKind,
     /// In all, in one launch. None if unrolled.
     pub iterations: Option<u64>,
+    /// On the core that runs the iteration.
+    pub cycles_per_iteration: Option<f64>,
     pub cycles: Option<u64>,
     pub time_us: Option<f64>,
     pub stall_cycles: Option<u64>,
@@ -191,6 +197,7 @@ impl KernelReport {
         files.extend(self.loops.iter_mut().map(|entry| &mut entry.place.file));
         for line in &mut self.lines {
             files.push(&mut line.place.file);
+            files.extend(line.in_loop.as_mut().map(|place| &mut place.file));
             files.extend(
                 line.waiters.iter_mut().chain(&mut line.waits_for).map(|wait| &mut wait.place.file),
             );

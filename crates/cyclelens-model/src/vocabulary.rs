@@ -168,3 +168,31 @@ pub enum LoopKind {
     /// It left no loop in the compiled code.
     Unrolled,
 }
+
+/// What a cost is shown in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    Cycles,
+    Time,
+    Share,
+    PerIteration,
+}
+
+impl Measure {
+    pub const ALL: [Measure; 4] =
+        [Measure::Cycles, Measure::Time, Measure::Share, Measure::PerIteration];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Measure::Cycles => "cycles",
+            Measure::Time => "time",
+            Measure::Share => "share",
+            Measure::PerIteration => "per-iteration",
+        }
+    }
+
+    /// The one after it, round and round.
+    pub fn next(self) -> Measure {
+        Measure::ALL[(self as usize + 1) % Measure::ALL.len()]
+    }
+}

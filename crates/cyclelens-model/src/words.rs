@@ -54,10 +54,7 @@ pub fn iterations(entry: &LoopReport) -> Option<String> {
     } else {
         ("iteration", "iterations")
     };
-    let each = entry
-        .cycles
-        .filter(|_| count > 0)
-        .map(|cycles| (cycles as f64 / count as f64).round() as u64);
+    let each = entry.cycles_per_iteration.map(|each| each.round() as u64);
     Some(
         counted(count, one, many)
             + &each.map_or(String::new(), |each| format!(" of {} cycles", exact(each))),

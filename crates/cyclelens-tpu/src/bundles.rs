@@ -90,7 +90,7 @@ pub(crate) fn leading_number(text: &str) -> Option<u32> {
 pub(crate) fn parse(text: &str, sources: &mut Sources) -> Result<Program, String> {
     let (_, body) = text.split_once(HEADER_END).ok_or("its header is missing")?;
     let mut parser = Parser { rest: body, sources, last_file: None, program: Program::default() };
-    let mut open_regions = 0_i64;
+    let mut is_open = false;
     while !parser.skip_space().is_empty() {
         let address = parser.program.bundles.len();
         parser.bundle().map_err(|reason| format!("{reason} at bundle {address:#x}"))?;
@@ -101,20 +101,18 @@ pub(crate) fn parse(text: &str, sources: &mut Sources) -> Result<Program, String
                 if let Some(number) = number().filter(|_| note.starts_with("Start")) {
                     parser.program.region_starts.insert(number, address);
                 }
-                if note.starts_with("Start region") || note.starts_with("entry bundle") {
-                    open_regions += 1;
-                } else if note.starts_with("End region") || note.starts_with("exit bundle") {
-                    open_regions -= 1;
+                if note.starts_with("End region") {
                     parser.program.region_ends.push(address);
                 }
+                // Versions differ in how they mark the program's two ends.
+                is_open |= note == "Start region 0" || note.starts_with("entry bundle");
+                is_open &= !(note == "End region 0" || note.starts_with("exit bundle"));
             }
         }
     }
     match parser.program.bundles.len() {
         0 => Err("it has no bundles".to_owned()),
-        count if open_regions > 0 => {
-            Err(format!("it stops after {count} bundles, inside a region"))
-        }
+        count if is_open => Err(format!("it stops after {count} bundles, before the program ends")),
         _ => Ok(parser.program),
     }
 }
@@ -198,13 +196,15 @@ impl<'a> Parser<'a> {
                     depth += 1;
                     2
                 }
+                // libtpu cuts a long comment short, wherever that falls.
                 [b'*', b'/', ..] => {
-                    depth -= 1;
+                    depth = if bytes[..at].ends_with(b"... ") { 0 } else { depth - 1 };
                     2
                 }
                 // A path may hold anything but a bare quote.
                 [b'"', path @ ..] if bytes[..at].ends_with(b"loc(") => {
-                    memchr::memchr(b'"', path)? + 2
+                    let end = memchr::memchr2(b'"', b'\n', path);
+                    end.filter(|&end| path[end..].starts_with(b"\":")).map_or(1, |end| end + 2)
                 }
                 _ => 1,
             };
@@ -260,7 +260,7 @@ fn push_code(text: &mut String, code: &str) {
 }
 
 /// MLIR writes a backslash as `\\`, and any byte outside printable ASCII as `\XX`.
-fn unescape(path: &str) -> String {
+pub(crate) fn unescape(path: &str) -> String {
     let mut bytes = Vec::with_capacity(path.len());
     let mut rest = path.as_bytes();
     while let [first, tail @ ..] = rest {

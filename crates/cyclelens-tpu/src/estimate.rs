@@ -80,12 +80,13 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
     let costs = Costs { program: &program, flow: &flow, stacks: &stacks, branches, occupancy, run };
     let stalled = costs.share(&mut kernel.instructions);
     add_waits(kernel, launch, run, bookkeeping);
-    add_loops(kernel, &program, &plan, run, &stalled, bookkeeping);
+    add_loops(kernel, &program, &plan, &runs, &stalled, bookkeeping);
     if let Some(chip) = chip {
         add_useful_flops(kernel, &launch.matmuls, chip);
     }
 
     kernel.cycles = Some(run.cycles);
+    kernel.bundles = program.bundles.len() as u32;
     kernel.cores = runs.len() as u32;
     kernel.target = chip.map(|chip| chip.name.to_owned());
     kernel.clock_ghz = chip.map(|chip| chip.clock_ghz);
@@ -193,10 +194,11 @@ fn add_loops(
     kernel: &mut Kernel,
     program: &Program,
     plan: &Plan,
-    run: &Run,
+    runs: &[Run],
     stalled: &[f64],
     bookkeeping: Option<StackId>,
 ) {
+    let run = &runs[0];
     for branch in &plan.branches {
         let stack =
             kernel.instructions[branch.instruction].stack.filter(|&id| Some(id) != bookkeeping);
@@ -210,7 +212,7 @@ fn add_loops(
             .sum();
         kernel.loops.push(model::Loop {
             span: kernel.sources.stack(stack)[0],
-            iterations: run.issued[branch.bundle],
+            iterations: runs.iter().map(|run| run.issued[branch.bundle]).sum(),
             cycles: run.bundle_cycles[bundles.clone()].iter().sum::<f64>() + waited,
             stall_cycles: stalled[bundles.clone()].iter().sum::<f64>() + waited,
             bundles: bundles.start as u32..bundles.end as u32,

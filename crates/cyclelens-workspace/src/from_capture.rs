@@ -37,6 +37,7 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
             .try_fold(1_u64, |steps, bound| steps.checked_mul((*bound)?))
             .filter(|_| !grid.is_empty()),
         sources,
+        record: Some(record.number),
         ..Kernel::default()
     };
     if let Some(failure) = &record.error {

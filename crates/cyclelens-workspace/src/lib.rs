@@ -5,6 +5,7 @@
 
 mod compile_error;
 mod from_capture;
+mod listing;
 mod load;
 mod locate;
 mod root;
@@ -12,5 +13,5 @@ pub mod settings;
 
 pub use load::{LoadError, Profile, age, load};
 pub use locate::read_source;
-pub use root::{canonical, find_root, portable};
+pub use root::{canonical, find_root, is_root, portable};
 pub use settings::Settings;

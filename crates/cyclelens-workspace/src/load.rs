@@ -23,6 +23,8 @@ pub struct Profile {
     pub capture: Option<Capture>,
     /// The instructions behind each of the report's kernels. Empty for a JSON report.
     pub kernels: Vec<Kernel>,
+    /// The path on this machine of each file, by its path in the data.
+    pub(crate) local_paths: BTreeMap<String, String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -156,7 +158,14 @@ fn of_report(
     for kernel in &mut report.kernels {
         kernel.rename_files(|file| local.get(file).cloned());
     }
-    Ok(Profile { path: path.to_owned(), report, texts, capture: None, kernels: Vec::new() })
+    Ok(Profile {
+        path: path.to_owned(),
+        report,
+        texts,
+        capture: None,
+        kernels: Vec::new(),
+        local_paths: local,
+    })
 }
 
 /// A kernel that cannot be read becomes a warning, unless none can.
@@ -210,7 +219,7 @@ fn finish(
     pairs.sort_by(|a, b| b.0.weight().total_cmp(&a.0.weight()));
     let (reports, kernels) = pairs.into_iter().unzip();
     let report = Report { schema: SCHEMA, kernels: reports, ..report };
-    Ok(Profile { path: path.to_owned(), report, texts, capture, kernels })
+    Ok(Profile { path: path.to_owned(), report, texts, capture, kernels, local_paths: local })
 }
 
 /// For each recorded path, the lines and columns that the profile names in it.

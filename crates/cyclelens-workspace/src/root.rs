@@ -12,6 +12,11 @@ pub fn find_root(start: &Path) -> PathBuf {
     root.unwrap_or(&start).to_owned()
 }
 
+/// Whether `folder` is marked as a project's root, or has captures.
+pub fn is_root(folder: &Path) -> bool {
+    MARKERS.iter().chain(&[".cyclelens"]).any(|marker| folder.join(marker).exists())
+}
+
 /// Absolute, with symbolic links resolved as far as the path exists.
 pub fn canonical(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());

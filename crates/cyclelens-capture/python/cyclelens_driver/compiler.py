@@ -46,6 +46,7 @@ class Compiler:
                 return
         folder = Path(self._request.output, str(number))
         self._collect_dump(folder)
+        (folder / "mlir.txt").write_text(seen.mlir, encoding="utf-8")
         (folder / "hlo.txt").write_text(_without_frames(hlo), encoding="utf-8")
         files = sorted({f.file for tags in seen.tags.values() for s in tags for f in s})
         self._events.emit("compiled", number=number, matmuls=seen.matmuls, files=files)

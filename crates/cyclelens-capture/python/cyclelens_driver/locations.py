@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from jax._src import source_info_util
+from jax._src import source_info_util, tpu_custom_call
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 from jax._src.pallas import core as pallas_core
@@ -49,6 +49,8 @@ class Lowering:
     # The equation whose lowering raised, if one did.
     failed_at: Stack = ()
     matmuls: list[dict[str, object]] = field(default_factory=list)
+    # The Mosaic module as text, with its locations.
+    mlir: str = ""
     # For each innermost frame, a number for each stack that ends in it.
     tags: dict[Frame, dict[Stack, int]] = field(default_factory=dict)
 
@@ -80,6 +82,7 @@ def install() -> None:
     _keep_real_tracebacks()
     _join_nested_stacks()
     _record_matmuls()
+    _record_module()
 
 
 @contextlib.contextmanager
@@ -210,3 +213,13 @@ def _record_matmuls() -> None:
     for rules in lowering.lowering_rules.values():
         if lax.dot_general_p in rules:
             rules[lax.dot_general_p] = record(rules[lax.dot_general_p])
+
+
+def _record_module() -> None:
+    @around(tpu_custom_call, "_lower_mosaic_module_to_asm")
+    def _(original: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
+        if _current.lowering is not None:
+            _current.lowering.mlir = module.operation.get_asm(
+                enable_debug_info=True, large_elements_limit=16
+            )
+        return original(module, *args, **kwargs)

@@ -80,11 +80,30 @@ pub(super) struct Route {
 pub(super) fn operation(index: usize, instruction: &Instruction) -> Option<Operation> {
     let result = register(instruction.name());
     let kind = kind(instruction, result.is_some())?;
+    if let Some(arguments) = conditional_move(instruction) {
+        return Some(Operation {
+            instruction: index,
+            guard: None,
+            result,
+            kind: Kind::Select,
+            arguments,
+        });
+    }
     let (guard, rest) = split_guard(instruction.operands());
     let arguments = match kind {
         Kind::Operand { .. } | Kind::Branch | Kind::Data | Kind::Unsupported => Vec::new(),
         _ => rest.into_iter().flat_map(arguments).collect(),
     };
+    // A form that is not known must not pass for one that is.
+    let is_understood = match kind {
+        _ if rest.iter().any(|text| text.contains('(')) => false,
+        Kind::Move | Kind::Not | Kind::Load => arguments.len() == 1,
+        Kind::Binary(_) => arguments.len() == 2 || instruction.mnemonic().starts_with("sclz"),
+        Kind::Compare(_) | Kind::Or { .. } => arguments.len() == 2,
+        Kind::Select => arguments.len() == 3,
+        _ => true,
+    };
+    let kind = if is_understood || result.is_none() { kind } else { Kind::Unsupported };
     let operation = Operation { instruction: index, guard, result, kind, arguments };
     // A cast that stays in its register shares a bundle with the instruction that it casts.
     let stays = matches!(operation.arguments[..], [[Source::Register(r), _]] if Some(r) == result);
@@ -93,6 +112,18 @@ pub(super) fn operation(index: usize, instruction: &Instruction) -> Option<Opera
 
 pub(super) fn guard(instruction: &Instruction) -> Option<Guard> {
     split_guard(instruction.operands()).0
+}
+
+/// `smov (%p, old), new` moves only if the predicate holds. Returns the arguments of a select.
+fn conditional_move(instruction: &Instruction) -> Option<Vec<Argument>> {
+    let operands = instruction
+        .operands()
+        .strip_prefix(" (")
+        .filter(|_| instruction.mnemonic().starts_with("smov"))?;
+    let (condition, new) = operands.split_once(')')?;
+    let (predicate, old) = condition.split_once(',')?;
+    let order = if predicate.starts_with('!') { [old, new] } else { [new, old] };
+    Some([predicate.trim_start_matches('!')].into_iter().chain(order).flat_map(arguments).collect())
 }
 
 fn kind(instruction: &Instruction, has_result: bool) -> Option<Kind> {

@@ -192,7 +192,7 @@ impl Machine<'_> {
                 }
             }
             Kind::SemaphoreWait => {
-                drop(self.guesses.insert((operation.instruction, Guess::ForeignWait)))
+                self.guesses.insert((operation.instruction, Guess::ForeignWait));
             }
             _ => self.scalar.execute(operation),
         }
@@ -236,9 +236,6 @@ impl Machine<'_> {
         let to_smem = route.to_smem;
         let start = Start { semaphore, granules: size.get(), direction, shape, operand, to_smem };
         if let Some(transfers) = &mut self.transfers {
-            if *BLOCK {
-                self.clock.drain();
-            }
             transfers.start(self.clock.now(), start);
         }
     }
@@ -251,5 +248,3 @@ impl Machine<'_> {
         }
     }
 }
-static BLOCK: std::sync::LazyLock<bool> =
-    std::sync::LazyLock::new(|| std::env::var("X_BLOCK").is_ok());

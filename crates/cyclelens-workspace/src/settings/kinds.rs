@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cyclelens_model::Measure;
 use cyclelens_tpu::{CHIPS, Chip};
 use serde_json::{Value, json};
 
@@ -65,6 +66,21 @@ impl Kind for Target {
 
     fn to_json(&self) -> Value {
         json!(self.chip().name)
+    }
+}
+
+impl Kind for Measure {
+    fn parse(value: &Value) -> Result<Self, String> {
+        let measure = Measure::ALL.into_iter().find(|measure| value == measure.name());
+        expected(measure, &format!("one of {}", Measure::ALL.map(Measure::name).join(", ")), value)
+    }
+
+    fn schema() -> Value {
+        json!({ "type": "string", "enum": Measure::ALL.map(Measure::name) })
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self.name())
     }
 }
 

@@ -8,7 +8,7 @@ mod layers;
 
 use std::collections::BTreeMap;
 
-use cyclelens_model::Thresholds;
+use cyclelens_model::{Measure, Thresholds};
 use serde_json::Value;
 
 pub use self::kinds::{Fraction, Kind, Target};
@@ -76,6 +76,9 @@ settings! {
     Project "scripts" => scripts: BTreeMap<String, Vec<String>> = BTreeMap::new(),
     /// Estimate again whenever a file of an estimated kernel is saved. This runs your program.
     User "estimateOnSave" => estimate_on_save: bool = false,
+    /// What hints show: cycles, time, the share of the kernel, or cycles per iteration of the loop
+    /// around the line.
+    Project "hints.unit" => hint_unit: Measure = Measure::Cycles,
     /// Lines that cost less than this share of their kernel get no hint.
     Project "hints.floor" => hint_floor: Fraction = Fraction(0.01),
     /// `stall` is reported on a line whose waits for results reach this share of the kernel.

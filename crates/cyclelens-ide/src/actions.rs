@@ -1,0 +1,70 @@
+//! What can be done on a line. Actions stand on a kernel's `def` and its launch, so that editors
+//! do not put a light bulb on every line.
+
+use cyclelens_model::{ListingKind, Place};
+
+use crate::File;
+
+/// A kernel's `def` or launch.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Site {
+    /// The kernel function's qualified name, where it can be told.
+    pub function: Option<String>,
+    /// The index of the kernel among the file's, if it has figures or an error.
+    pub shown: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Run the whole program.
+    Estimate,
+    /// Stop the program at this kernel.
+    EstimateOnly(String),
+    EstimateForOtherTargets,
+    /// Choose among the captures and shapes of the kernel with this id.
+    Choose(String),
+    Clear(String),
+    ShowCode(ListingKind),
+    SwitchMeasure,
+}
+
+pub fn site(file: &File, line: u32) -> Option<Site> {
+    let syntax = file.text.syntax();
+    let function = syntax.function_at(line);
+    let lines = [Some(line), function.map(|function| function.line)];
+    let shown = file.kernels.iter().position(|shown| {
+        let is_here = |place: &Place| {
+            place.file == file.path
+                && shown.moved(place).is_some_and(|now| lines.contains(&Some(now.line)))
+        };
+        shown.kernel.definition.iter().chain(shown.kernel.launch.first()).any(is_here)
+    });
+    let launch = syntax.launches.iter().find(|launch| launch.line == line);
+    let launched = launch.and_then(|launch| syntax.functions.get(launch.kernel?));
+    let written = launched.or(function.filter(|function| function.is_kernel));
+    let recorded = shown
+        .and_then(|index| file.kernels[index].kernel.id.rsplit_once("::"))
+        .map(|(_, name)| name);
+    let function =
+        written.map(|function| function.qualified_name.as_str()).or(recorded).map(str::to_owned);
+    (shown.is_some() || launch.is_some() || written.is_some()).then_some(Site { function, shown })
+}
+
+/// With `is_asked`, the user has opened the menu, and a line with figures offers its code too.
+pub fn actions(file: &File, line: u32, is_asked: bool) -> Vec<Action> {
+    let site = site(file, line);
+    let mut actions = Vec::new();
+    if let Some(site) = &site {
+        actions.push(Action::Estimate);
+        actions.extend(site.function.clone().map(Action::EstimateOnly));
+        actions.push(Action::EstimateForOtherTargets);
+        if let Some(id) = site.shown.map(|index| &file.kernels[index].kernel.id) {
+            actions.extend([Action::Choose(id.clone()), Action::Clear(id.clone())]);
+        }
+    }
+    if (is_asked || site.is_some()) && file.kernels_on(line).next().is_some() {
+        actions.extend(ListingKind::ALL.map(Action::ShowCode));
+        actions.push(Action::SwitchMeasure);
+    }
+    actions
+}

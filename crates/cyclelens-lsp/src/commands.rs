@@ -1,0 +1,220 @@
+//! The server's commands. Their names, arguments and results are part of the public contract.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use cyclelens_ide::{Hot, Shown, hints, hottest, site};
+use cyclelens_model::{ListingKind, Measure, Place};
+use cyclelens_tpu::{CHIPS, Chip};
+use cyclelens_workspace::settings::Kind;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tower_lsp_server::ls_types::{MessageType, Uri};
+
+use crate::catalog::Entry;
+use crate::runs::{self, Invocation, Job};
+use crate::state::{State, lock};
+use crate::{actions, loader, views};
+
+pub(crate) const ESTIMATE: &str = "cyclelens.estimate";
+pub(crate) const SHOW: &str = "cyclelens.show";
+pub(crate) const CLEAR: &str = "cyclelens.clear";
+pub(crate) const SHOW_CODE: &str = "cyclelens.showCode";
+pub(crate) const SET_UNIT: &str = "cyclelens.setUnit";
+
+type Handler = fn(&Arc<State>, Arguments) -> Result<Value, String>;
+
+/// A handler may block: each runs on a thread of its own.
+pub(crate) const ALL: [(&str, Handler); 11] = [
+    (ESTIMATE, estimate),
+    ("cyclelens.cancel", cancel),
+    (SHOW, show),
+    (CLEAR, clear),
+    ("cyclelens.open", open),
+    (SET_UNIT, set_unit),
+    (SHOW_CODE, views::show_code),
+    ("cyclelens.code", views::code),
+    ("cyclelens.timeline", views::timeline),
+    ("cyclelens.hotLines", hot_lines),
+    ("cyclelens.status", status),
+];
+
+/// Every command takes one object, and reads the fields that it needs.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Arguments {
+    uri: Option<Uri>,
+    /// Counts from 1.
+    pub(crate) line: Option<u32>,
+    target: Option<String>,
+    kernel: Option<String>,
+    script: Option<Uri>,
+    python: Option<String>,
+    setup: bool,
+    capture: Option<String>,
+    variant: Option<String>,
+    profile: Option<Uri>,
+    unit: Option<Value>,
+    pub(crate) kind: Option<ListingKind>,
+}
+
+impl Arguments {
+    pub(crate) fn path(&self, state: &State) -> Result<String, String> {
+        local_path(state, self.uri.as_ref(), "uri")
+    }
+
+    fn names(&self, entry: &Entry) -> bool {
+        let kernel = entry.kernel();
+        self.kernel.as_ref().is_none_or(|name| *name == kernel.id || *name == kernel.name)
+    }
+}
+
+fn local_path(state: &State, uri: Option<&Uri>, field: &str) -> Result<String, String> {
+    let uri = uri.ok_or_else(|| format!("the command needs `{field}`"))?;
+    state
+        .documents
+        .path(uri)
+        .ok_or_else(|| format!("{} is not a file on disk. Save it first", uri.as_str()))
+}
+
+fn estimate(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let path = arguments.path(state)?;
+    let chip = arguments.target.as_deref().map(Chip::named).transpose()?;
+    let function = arguments
+        .line
+        .and_then(|line| state.with_file(&path, |file, _| site(file, line))??.function);
+    let invocation = match &arguments.script {
+        Some(script) => Invocation::of_script(state, &local_path(state, Some(script), "script")?),
+        None => {
+            Invocation::for_file(state, &path, arguments.kernel.as_deref().or(function.as_deref()))
+        }
+    };
+    if let (Some(now), Some(saved)) = (state.documents.current(&path), state.documents.saved(&path))
+        && now.text.as_str().trim_end() != saved.text.as_str().trim_end()
+    {
+        state.tell(
+            MessageType::WARNING,
+            "this file has unsaved changes. The saved text is estimated",
+        );
+    }
+    let chip = chip.unwrap_or_else(|| state.read_settings(&invocation.root).0.target.chip());
+    let Arguments { kernel, python, setup, .. } = arguments;
+    runs::start(state, Job { invocation, chip, kernel, python, must_set_up: setup });
+    Ok(Value::Null)
+}
+
+fn cancel(state: &Arc<State>, _: Arguments) -> Result<Value, String> {
+    state.runs.cancel(None);
+    Ok(Value::Null)
+}
+
+fn show(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let path = arguments.path(state)?;
+    let fits = |entry: &Entry| {
+        let kernel = entry.kernel();
+        arguments.names(entry)
+            && entry.touches(&path)
+            && kernel.cycles.is_some()
+            && arguments
+                .capture
+                .as_ref()
+                .is_none_or(|capture| entry.profile_path() == Path::new(capture))
+            && arguments.variant.as_ref().is_none_or(|variant| kernel.variant == *variant)
+            && arguments.target.as_ref().is_none_or(|target| kernel.target.as_ref() == Some(target))
+    };
+    let mut catalog = lock(&state.catalog);
+    let entry = catalog
+        .entries()
+        .find(fits)
+        .ok_or("there is no such capture of that kernel; it may have been pruned")?;
+    catalog.choose(&entry, true);
+    state.changed.notify_one();
+    Ok(Value::Null)
+}
+
+/// Hides figures until the next capture. Nothing stored is removed.
+fn clear(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let path = arguments.uri.is_some().then(|| arguments.path(state)).transpose()?;
+    let mut catalog = lock(&state.catalog);
+    for entry in catalog.shown() {
+        if arguments.names(&entry) && path.as_ref().is_none_or(|path| entry.touches(path)) {
+            catalog.choose(&entry, false);
+        }
+    }
+    state.changed.notify_one();
+    Ok(Value::Null)
+}
+
+fn open(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let profile = local_path(state, arguments.profile.as_ref(), "profile")?;
+    let folder = lock(&state.editor).folders.first().cloned();
+    let root = arguments.path(state).ok().map(|path| state.root_for(&path)).or(folder);
+    loader::open(state, Path::new(&profile), &root.unwrap_or_else(|| state.root_for(&profile)))?;
+    Ok(Value::Null)
+}
+
+/// Without `unit`, goes on to the next one.
+fn set_unit(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let measure = match &arguments.unit {
+        Some(unit) => Measure::parse(unit)?,
+        None => state.hint_options(&arguments.path(state)?).measure.next(),
+    };
+    lock(&state.editor).measure = Some(measure);
+    state.changed.notify_one();
+    Ok(json!(measure.name()))
+}
+
+pub(crate) fn hot(state: &State) -> Vec<Hot> {
+    let entries = lock(&state.catalog).shown();
+    let kernels: Vec<Shown> = entries.iter().map(|entry| state.carry_over(entry)).collect();
+    let floor = entries
+        .first()
+        .map_or(0.0, |entry| state.settings_for(&entry.loaded.root.to_string_lossy()).hint_floor.0);
+    let text_at = |place: &Place| {
+        state.documents.current(&place.file)?.text.line(place.line).map(str::to_owned)
+    };
+    hottest(&kernels, floor, text_at)
+}
+
+fn hot_lines(state: &Arc<State>, _: Arguments) -> Result<Value, String> {
+    Ok(json!(hot(state)))
+}
+
+/// All that a plugin draws for one file.
+fn status(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let path = arguments.path(state)?;
+    let options = state.hint_options(&path);
+    let describe = |(shown, entry): (&Shown, &Entry)| {
+        let choice = |other: &Entry| json!({ "label": actions::describe(other), "shown": other.is(entry), "argument": actions::choice(other) });
+        let kernel = shown.kernel;
+        json!({
+            "id": kernel.id,
+            "name": kernel.name,
+            "variant": kernel.variant,
+            "target": kernel.target,
+            "basis": kernel.basis,
+            "cycles": kernel.cycles,
+            "age": shown.age.map(cyclelens_model::format::age),
+            "outOfDate": shown.is_out_of_date,
+            "choices": lock(&state.catalog).alternatives(entry).iter().map(choice).collect::<Vec<_>>(),
+        })
+    };
+    let found = state.with_file(&path, |file, entries| {
+        let kernels: Vec<Value> = file.kernels.iter().zip(entries).map(describe).collect();
+        let syntax = file.text.syntax();
+        let has_kernels = !kernels.is_empty()
+            || !syntax.launches.is_empty()
+            || syntax.functions.iter().any(|f| f.is_kernel);
+        (hints(file, options), kernels, has_kernels)
+    });
+    let (hints, kernels, has_kernels) = found.unwrap_or_default();
+    Ok(json!({
+        "hints": hints,
+        "kernels": kernels,
+        "hasKernels": has_kernels,
+        "running": state.runs.is_busy(),
+        "unit": options.measure.name(),
+        "target": state.settings_for(&path).target.chip().name,
+        "targets": CHIPS.iter().map(|chip| chip.name).collect::<Vec<_>>(),
+    }))
+}

@@ -1,0 +1,40 @@
+//! Reads the code behind a kernel of a loaded profile, when it is asked for.
+
+use cyclelens_model::{Listing, ListingKind};
+use cyclelens_tpu::{hlo_listing, mlir_listing};
+
+use crate::Profile;
+
+impl Profile {
+    /// Of the report's kernel at `index`. The error says why there is none.
+    pub fn listing(&self, index: usize, kind: ListingKind) -> Result<Listing, String> {
+        let absent = || {
+            format!("this profile has no {} for the kernel. Estimate it to get one", kind.label())
+        };
+        let kernel = self
+            .kernels
+            .get(index)
+            .filter(|kernel| !kernel.instructions.is_empty())
+            .ok_or_else(absent)?;
+        let read = |name: &str| {
+            let folder = self.capture.as_ref()?.kernel_folder(kernel.record?);
+            std::fs::read_to_string(folder.join(name)).ok()
+        };
+        let mlir = || read("mlir.txt").ok_or_else(absent);
+        let mut listing = match kind {
+            ListingKind::Llo => return Ok(Listing::of_schedule(kernel)),
+            ListingKind::Mlir => mlir_listing(&mlir()?),
+            ListingKind::Hlo => hlo_listing(
+                &read("hlo.txt").ok_or_else(absent)?,
+                &mlir()?,
+                &self.report.kernels[index].launch,
+            ),
+        };
+        for place in listing.rows.iter_mut().flat_map(|row| &mut row.stack) {
+            if let Some(local) = self.local_paths.get(&place.file) {
+                place.file.clone_from(local);
+            }
+        }
+        Ok(listing)
+    }
+}
