@@ -154,7 +154,7 @@ impl Finder<'_> {
         if operands.is_empty() {
             return "transfers".to_owned();
         }
-        format!("transfers of {}", operands.into_iter().collect::<Vec<_>>().join(" and "))
+        format!("transfers of {}", operands.into_iter().collect::<Vec<_>>().join(", "))
     }
 
     fn spills(&mut self, cycles: f64, threshold: f64) {

@@ -163,7 +163,7 @@ impl Costs<'_> {
         (waiter, StallReason::Dependency, cause.filter(is_recent))
     }
 
-    /// An MXU pop has its matmul's location, but the data flow only knows the MXU's latest matmul.
+    /// An MXU pop has its matmul's location, but the data flow can only guess which matmul that is.
     fn push_of(&self, pop: usize) -> usize {
         let pushes = self.flow.producers(pop).iter().copied();
         let mut pushes = pushes.filter(|&push| self.program.instructions[push].class.is_vector());

@@ -1,13 +1,17 @@
 //! Which instruction feeds which.
 //!
-//! Besides the operands that a listing names, a fill is fed by its spill, a matmul by the
-//! instruction that staged its operand, and a pop with no operand by its unit's last push.
+//! Besides the operands that a listing names, a fill is fed by its spill, a matmul by its
+//! weights and the instruction that staged its operand, and a pop with no operand by the latest push
+//! whose result can be ready.
 
 use cyclelens_model::Unit;
 use rustc_hash::FxHashMap;
 
 use crate::bundles::{MAX_LANES, Program};
 use crate::opcode::Class;
+
+/// No MXU takes longer to give its first result.
+const LONGEST_LATENCY: usize = 256;
 
 /// Indexed as the program's instructions are.
 pub(crate) struct Dataflow {
@@ -28,7 +32,10 @@ impl Dataflow {
         let mut edges: Vec<(usize, usize)> = Vec::with_capacity(instructions.len() * 2);
         let mut last_spill: FxHashMap<u32, usize> = FxHashMap::default();
         let mut staged: [Vec<usize>; MAX_LANES] = Default::default();
-        let mut last_matmul = [None; MAX_LANES];
+        let mut weights: [Vec<usize>; MAX_LANES] = Default::default();
+        let mut matmuls: [Vec<usize>; MAX_LANES] = Default::default();
+        // An MXU's first pop comes as soon as it can, which tells its latency.
+        let mut latency = [None; MAX_LANES];
         let mut last_xlu_push = [None; MAX_LANES];
         let mut checks = Vec::new();
         for (index, instruction) in instructions.iter().enumerate() {
@@ -52,11 +59,21 @@ impl Dataflow {
                 Class::Matmul | Class::MatPush => {
                     staged[lane()].drain(..).for_each(|prep| fed_by(Some(prep)));
                     if instruction.class == Class::Matmul {
-                        last_matmul[lane()] = Some(index);
+                        weights[lane()].drain(..).for_each(|push| fed_by(Some(push)));
+                        matmuls[lane()].push(index);
+                    } else {
+                        weights[lane()].push(index);
                     }
                 }
                 Class::XluPush => last_xlu_push[lane()] = Some(index),
-                Class::Pop(Unit::Mxu) => fed_by(last_matmul[lane()]),
+                Class::Pop(Unit::Mxu) => {
+                    let issued = &matmuls[lane()];
+                    let age = |&matmul: &usize| instruction.bundle - instructions[matmul].bundle;
+                    let least = &mut latency[lane()];
+                    *least = least.or(issued.first().map(|first| age(first).min(LONGEST_LATENCY)));
+                    let ready = issued.partition_point(|matmul| Some(age(matmul)) >= *least);
+                    fed_by(issued.get(ready.saturating_sub(1)).copied());
+                }
                 Class::Pop(Unit::Xlu) if !names_push => fed_by(last_xlu_push[lane()]),
                 // Bounds checks exist for the sake of the transfer that follows them.
                 Class::DmaStart => checks.drain(..).for_each(|check| fed_by(Some(check))),

@@ -62,8 +62,7 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
 
     let bookkeeping =
         kernel.launch.first().copied().and_then(|span| kernel.sources.stack_id(&[span]));
-    let stacks =
-        locate::locate(&program, &flow, &module.locations, bookkeeping, &mut kernel.sources);
+    let locate::Located { stacks, has_guessed_matmuls } = locate::locate(&program, &flow, &module.locations, bookkeeping, &mut kernel.sources);
     kernel.instructions = (program.instructions.iter().enumerate())
         .map(|(index, instruction)| model::Instruction {
             id: instruction.ordinal,
@@ -100,6 +99,9 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
     let limits = limits(is_schedule, occupancy.is_some(), chip, run);
     let guesses = describe_guesses(kernel, &program, run);
     kernel.assumptions.splice(0..0, limits.into_iter().chain(guesses));
+    kernel.assumptions.extend(has_guessed_matmuls.then(|| {
+        "This libtpu drops the lines of some matmuls, and they are assumed to follow the order of the source. A newer JAX keeps them.".to_owned()
+    }));
     kernel.assumptions.extend(timed.and_then(|chip| chip.borrowed).map(str::to_owned));
     for (instruction, parsed) in kernel.instructions.iter_mut().zip(&mut program.instructions) {
         instruction.text = std::mem::take(&mut parsed.text);

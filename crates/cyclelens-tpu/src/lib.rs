@@ -12,6 +12,7 @@ mod dump;
 mod estimate;
 mod layout;
 mod locate;
+mod lost_matmuls;
 mod mlir;
 mod module;
 mod occupancy;

@@ -3,11 +3,14 @@
 //! The listing has innermost frames only. The proto has whole stacks, but not for instructions
 //! that late passes made. What has neither takes its stack from the data flow.
 
+use std::collections::BTreeMap;
+
 use cyclelens_model::{Sources, Span, StackId};
 use rustc_hash::FxHashMap;
 
 use crate::bundles::{Instruction, Program};
 use crate::dataflow::Dataflow;
+use crate::lost_matmuls::{self, Origin};
 use crate::module::Location;
 use crate::opcode::Class;
 
@@ -17,22 +20,36 @@ const STACK_TAG: u32 = 1 << 16;
 /// How many data-flow steps away a neighbour may be, to choose among stacks.
 const NEIGHBOURHOOD: usize = 4;
 
-/// One stack for each instruction. `bookkeeping` is where the pipeline's own code goes.
+pub(crate) struct Located {
+    /// One for each instruction.
+    pub(crate) stacks: Vec<Option<StackId>>,
+    pub(crate) has_guessed_matmuls: bool,
+}
+
+/// `bookkeeping` is where the pipeline's own code goes.
 pub(crate) fn locate(
     program: &Program,
     flow: &Dataflow,
     locations: &[Location],
     bookkeeping: Option<StackId>,
     sources: &mut Sources,
-) -> Vec<Option<StackId>> {
+) -> Located {
     let mut stacks = from_locations(program, flow, locations, sources);
+    let mut origins = BTreeMap::new();
+    if program.instructions.iter().zip(&stacks).any(|(i, stack)| i.class == Class::Matmul && stack.is_none()) {
+        for location in locations {
+            let Some(stack) = intern(&location.frames, sources) else { continue };
+            origins.extend(location.ordinals.iter().map(|&n| (n, Origin { stack, is_dot: location.is_dot })));
+        }
+    }
+    let has_guessed_matmuls = lost_matmuls::restore(program, flow, &origins, &mut stacks);
     from_dataflow(program, flow, &mut stacks);
     for (stack, instruction) in stacks.iter_mut().zip(&program.instructions) {
         if stack.is_none() && !instruction.class.handles_data() {
             *stack = bookkeeping;
         }
     }
-    stacks
+    Located { stacks, has_guessed_matmuls }
 }
 
 fn from_locations(

@@ -23,6 +23,7 @@ pub(crate) struct Location {
     /// Innermost first, and never empty.
     pub(crate) frames: Vec<Span>,
     pub(crate) ordinals: Vec<u32>,
+    pub(crate) is_dot: bool,
 }
 
 impl Module {
@@ -47,6 +48,8 @@ impl Module {
         };
         let locations = map.locations.iter().map(|location| Location {
             frames: location.frames.iter().rev().filter_map(&mut span).collect(),
+            is_dot: (location.primitive.and_then(|index| map.strings.get(usize::try_from(index).ok()?)))
+                .is_some_and(|primitive| primitive == "dot_general"),
             ordinals: location.ordinals.iter().filter_map(|&n| n.try_into().ok()).collect(),
         });
         Ok(Module {

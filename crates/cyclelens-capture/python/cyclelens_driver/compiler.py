@@ -14,7 +14,7 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from . import locations
+from . import frames, locations
 from .events import Events
 from .kernel import Kernel
 from .request import Request
@@ -37,11 +37,13 @@ class Compiler:
                 hlo = _lower(kernel, devices).compile().as_text()
             except Exception as error:
                 self._collect_dump(None)
+                # JAX gives an error of Mosaic's the traceback of the op that failed.
+                stack = seen.failed_at or frames.of_exception(error)
                 self._events.emit(
                     "failed",
                     number=number,
                     message=f"{type(error).__name__}: {error}",
-                    stack=[frame._asdict() for frame in seen.failed_at],
+                    stack=[frame._asdict() for frame in stack],
                 )
                 return
         folder = Path(self._request.output, str(number))

@@ -17,6 +17,8 @@ def set_root(root: str) -> None:
 @functools.cache
 def portable(path: str) -> str:
     """Relative to the workspace for a file inside it, and absolute otherwise."""
+    if os.path.exists(os.path.join(_root, path)):
+        path = os.path.join(_root, path)
     return os.path.realpath(path).removeprefix(_root)
 
 

@@ -91,8 +91,8 @@ pub(crate) fn replay(program: &Program, plan: &Plan, inputs: &Inputs, core: u32)
         for guarded in &step.guards {
             let test = machine.scalar.test(Some(guarded.guard));
             skips[guarded.counter] += u64::from(test.get() == Some(0));
-            if let (None, Some(worker)) = (test.get(), guarded.worker) {
-                machine.guess(worker, Guess::BodyRuns, test);
+            if let (None, Some(decider)) = (test.get(), guarded.decider) {
+                machine.guess(decider, Guess::BodyRuns, test);
             }
         }
         step.operations.iter().for_each(|operation| machine.execute(operation));

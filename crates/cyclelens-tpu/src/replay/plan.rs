@@ -32,8 +32,8 @@ pub(super) struct Step {
 pub(super) struct Guarded {
     pub(super) guard: Guard,
     pub(super) counter: usize,
-    /// One of them that works on the kernel's data, if any does.
-    pub(super) worker: Option<usize>,
+    /// If any of them works on the kernel's data, the instruction that computes the guard.
+    pub(super) decider: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -90,7 +90,7 @@ impl Plan {
             step_of: Vec::with_capacity(count + 1),
         };
         for end in (1..=count).filter(|&end| starts_step[end]) {
-            plan.add_step(program, plan.step_of.len()..end);
+            plan.add_step(program, flow, plan.step_of.len()..end);
         }
         plan.step_of.push(plan.steps.len());
         for (index, branch) in plan.branches.iter().enumerate() {
@@ -99,7 +99,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn add_step(&mut self, program: &Program, bundles: Range<usize>) {
+    fn add_step(&mut self, program: &Program, flow: &Dataflow, bundles: Range<usize>) {
         let indices = program.bundles[bundles.start].start..program.bundles[bundles.end - 1].end;
         let mut guards: Vec<Guarded> = Vec::new();
         let mut operations = Vec::new();
@@ -116,12 +116,14 @@ impl Plan {
             }
             let position =
                 guards.iter().position(|other| other.guard == guard).unwrap_or_else(|| {
-                    guards.push(Guarded { guard, counter: self.counters, worker: None });
+                    guards.push(Guarded { guard, counter: self.counters, decider: None });
                     self.counters += 1;
                     guards.len() - 1
                 });
             let shared = &mut guards[position];
-            shared.worker = shared.worker.or(works.then_some(index));
+            let mut inputs = flow.producers(index).iter().copied();
+            let decider = inputs.find(|&input| program.instructions[input].name().starts_with("%p"));
+            shared.decider = shared.decider.or(decider.filter(|_| works));
             self.counter_of[index] = Some(shared.counter);
         }
         self.step_of.resize(bundles.end, self.steps.len());

@@ -1,0 +1,52 @@
+"""End-to-end tests: the real binary, the real compilers and real editors.
+
+Run them with `scripts/test`, which installs what they need into `.tools`.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+from support import KERNELS, PYTHONS, Workspace
+
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"a test may not be skipped in CI: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Profiles and timings that other people recorded."""
+    folder = os.environ.get("CYCLELENS_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("CYCLELENS_DATA does not name the folder of recorded data")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def estimated(tmp_path_factory):
+    """Estimates one of `fixtures/kernels`, once for all the tests that ask."""
+    known = {}
+
+    def estimate(name, *args, jax="newest", target="v6e"):
+        key = (name, args, jax, target)
+        if key not in known:
+            place = Workspace(tmp_path_factory.mktemp("estimated"))
+            place.copy(KERNELS / name)
+            flags = ["--python", PYTHONS[jax], "--target", target]
+            known[key] = place.estimate(name, *flags, "--", *args, status=None)
+        return known[key]
+
+    return estimate

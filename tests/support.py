@@ -1,0 +1,168 @@
+"""A scratch workspace to run the binary in, and helpers to read its reports."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parent.parent
+BINARY = REPO / "target/debug/cyclelens"
+TOOLS = REPO / ".tools"
+KERNELS = REPO / "fixtures/kernels"
+ATTENTION = REPO / "examples/attention.py"
+CAPTURE = REPO / "fixtures/captures/format-1"
+PYTHONS = {
+    "newest": TOOLS / "jax/bin/python",
+    "oldest": TOOLS / "jax-oldest/bin/python",
+    "measured": TOOLS / "jax-measured/bin/python",
+    "bare": TOOLS / "conda/bin/python",
+}
+TARGETS = ["v4", "v5e", "v5p", "v6e", "tpu7x"]
+
+SMALL = """\
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+
+
+def kernel(x_ref, o_ref):
+    o_ref[...] = jnp.exp(x_ref[...])  # body
+
+
+def run(rows=256):
+    x = jnp.ones((rows, 512))
+    return pl.pallas_call(kernel, x)(x)  # launch
+"""
+
+
+class Workspace:
+    def __init__(self, root):
+        self.root = root.resolve()
+        self.root.mkdir(exist_ok=True)
+        self.write("cyclelens.toml", "")
+        hidden = ("VIRTUAL_ENV", "CONDA_PREFIX")
+        self.env = {k: v for k, v in os.environ.items() if k not in hidden}
+        self.env["CYCLELENS_CACHE"] = str(self.root / ".cache")
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+        return path
+
+    def copy(self, source):
+        return Path(shutil.copy(source, self.root))
+
+    def add_recorded_capture(self):
+        """The bundled attention kernel, with its capture. Needs no compile."""
+        shutil.copytree(CAPTURE, self.root / ".cyclelens/captures/0-recorded")
+        return self.write("examples/attention.py", ATTENTION.read_text())
+
+    def captures(self):
+        return sorted(self.root.glob(".cyclelens/captures/*"))
+
+    def run(self, *args, status=0, binary=BINARY):
+        done = subprocess.run(
+            [binary, *args],
+            cwd=self.root,
+            env=self.env,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert status in (None, done.returncode), done.stderr
+        assert "panicked" not in done.stderr
+        return done
+
+    def estimate(self, *args, status=0):
+        python = [] if "--python" in args else ["--python", PYTHONS["newest"]]
+        return Report(self.run("estimate", "--format", "json", *python, *args, status=status))
+
+    def report(self, *args, status=0):
+        return Report(self.run("report", "--format", "json", *args, status=status))
+
+    def refuse(self, *args):
+        """The message of a command that has nothing to report."""
+        done = self.run(*args, status=2)
+        assert done.stdout == ""
+        return done.stderr
+
+
+class Report(dict):
+    def __init__(self, done):
+        assert done.stdout, done.stderr
+        super().__init__(json.loads(done.stdout))
+        self.status, self.stderr = done.returncode, done.stderr
+        self.kernels = [Kernel(kernel) for kernel in self["kernels"]]
+
+    def kernel(self, name=None):
+        (found,) = (k for k in self.kernels if name in (None, k["name"]))
+        return found
+
+
+class Kernel(dict):
+    """Every kernel that a test sees must conserve its cycles."""
+
+    def __init__(self, fields):
+        super().__init__(fields)
+        if self["cycles"] is not None:
+            own = sum(line["cycles"] for line in self["lines"])
+            assert own + self["unattributed_cycles"] == self["cycles"]
+            places = [(line["file"], line["line"]) for line in self["lines"]]
+            assert len(set(places)) == len(places)
+
+    def tagged(self, entries, tag):
+        (found,) = (e for e in self[entries] if source(e).endswith(f"# {tag}"))
+        return found
+
+    def line(self, tag):
+        return self.tagged("lines", tag)
+
+    def loop(self, tag):
+        return self.tagged("loops", tag)
+
+    def codes(self, severity):
+        return [f["code"] for f in self["findings"] if f["severity"] == severity]
+
+
+def source(place):
+    return Path(place["file"]).read_text().split("\n")[place["line"] - 1]
+
+
+def line_of(text, fragment):
+    """The number, from 1, of the one line that holds `fragment`."""
+    (number,) = (n for n, line in enumerate(text.split("\n"), 1) if fragment in line)
+    return number
+
+
+def wait_for(look, seconds=120):
+    """Polls until `look` gives something true, and returns that."""
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+# Starts a grandchild in a session of its own, writes both ids, and never ends.
+LINGERING = """\
+import os, pathlib, subprocess, time
+child = subprocess.Popen(["sleep", "600"], start_new_session=DETACHED)
+pathlib.Path("pids.tmp").write_text(f"{os.getpid()} {child.pid}")
+os.rename("pids.tmp", "pids")
+time.sleep(600)
+"""
+
+
+def lingering_pids(workspace):
+    wait_for((workspace.root / "pids").exists)
+    return [int(pid) for pid in (workspace.root / "pids").read_text().split()]

@@ -1,0 +1,259 @@
+"""`cyclelens estimate` on programs as people write them, and on bad input."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import overhead
+import pytest
+from support import (
+    ATTENTION,
+    BINARY,
+    LINGERING,
+    PYTHONS,
+    SMALL,
+    is_alive,
+    lingering_pids,
+    source,
+    wait_for,
+)
+
+PYTHON = ("--python", PYTHONS["newest"])
+
+
+@pytest.mark.parametrize(
+    ("jax", "target", "answers"),
+    [("newest", "v5p", "TPU v5 5"), ("oldest", "v6e", "TPU v6 lite 6")],
+)
+def test_programs_see_a_tpu_and_launch_as_they_like(estimated, jax, target, answers):
+    report = estimated("styles.py", jax=jax, target=target)
+    assert (report.status, report["warnings"]) == (0, [])
+    assert f"tpu tpu {answers} 1\n" in report.stderr
+    names = sorted(kernel["name"] for kernel in report.kernels)
+    assert names == ["batched", "dynamic", "interpreted", "manual", "scaled", "scaled", "sharded"]
+    assert report.kernel("interpreted")["launches"] == 3
+    assert report.kernel("sharded")["launches"] == 1
+    assert report.kernel("batched")["variant"] == "f32[5,32,128] grid 5"
+    assert report.kernel("dynamic")["loops"][0]["iterations"] == 3
+    assert report.kernel("manual").line("copy in")["stalls"]["dma-fill"] > 400
+    assert len({(k["id"], k["variant"]) for k in report.kernels}) == 7
+
+
+def test_the_report_keeps_the_contract(workspace):
+    script = workspace.write("my ops/kérnel 🙂.py", SMALL + "run()\nprint('said')\n")
+    report = workspace.estimate(script)
+    kernel = report.kernel()
+    assert "said" in report.stderr
+    assert report["schema"] == 1
+    assert kernel["id"] == "my ops/kérnel 🙂.py::kernel"
+    assert (kernel["target"], kernel["basis"]) == ("v6e", "estimated")
+    assert kernel["time_us"] == pytest.approx(kernel["cycles"] / 1750, rel=0.001)
+    line = kernel.line("body")
+    assert line["file"] == str(script)
+    assert line["share"] == line["cycles"] / kernel["cycles"]
+    assert {"time_us", "instructions", "spills", "stall_cycles", "stalls"} < set(line)
+    assert line["recorded"] is None
+    assert workspace.report() == report
+    assert (workspace.root / ".cyclelens/.gitignore").read_text() == "*\n"
+
+
+def test_a_pytest_case_runs_as_a_module(workspace):
+    workspace.write("ops.py", SMALL)
+    workspace.write(
+        "test_ops.py",
+        "import ops\ndef test_a(): assert ops.run(8).all()\ndef test_b(): ops.run(16)\n",
+    )
+    report = workspace.estimate("-m", "pytest", "--", "test_ops.py::test_a", "-q")
+    assert (report.kernel()["id"], report.kernel()["variant"]) == ("ops.py::kernel", "f32[8,512]")
+    assert "SystemExit: 1" in report["warnings"][0]
+
+
+def test_one_kernel_can_be_picked_and_the_program_stops_there(workspace):
+    other = "x = jnp.ones((8, 128))\npl.pallas_call(lambda x, o: None, x, name='other')(x)\n"
+    workspace.write("k.py", SMALL + other + "while True:\n    run()\n")
+    for name in ("kernel", "k.py::kernel"):
+        assert workspace.estimate("k.py", "--kernel", name).kernel()["name"] == "kernel"
+    workspace.write("k.py", SMALL + other + "run()\n")
+    message = workspace.refuse("estimate", "k.py", "--kernel", "kernal", *PYTHON)
+    assert "no kernel named `kernal`. It launched: kernel, other" in message
+
+
+@pytest.mark.parametrize("jax", ["newest", "oldest"])
+def test_compile_errors_sit_on_their_lines_and_other_kernels_report(estimated, jax):
+    report = estimated("broken.py", jax=jax)
+    assert report.status == 1
+    assert report.kernel("fine")["cycles"] > 0
+    for name, tag, reason in [
+        ("unsupported", "unsupported op", "Unimplemented primitive"),
+        ("unaligned", "unaligned load", "multiple of 128"),
+        ("oversized", "too large", "vmem"),
+    ]:
+        kernel = report.kernel(name)
+        (finding,) = kernel["findings"]
+        assert (kernel["cycles"], finding["code"]) == (None, "compile-error")
+        assert source(finding).endswith(tag)
+        assert reason in finding["message"]
+
+
+def test_a_crash_of_the_compiler_costs_only_that_kernel(workspace):
+    crash = """\
+import os
+from jax._src.pallas.mosaic import lowering
+for rules in lowering.lowering_rules.values():
+    rules[jax.lax.sin_p] = lambda *args, **params: os.abort()
+def fatal(x_ref, o_ref):
+    o_ref[...] = jnp.sin(x_ref[...])
+x = run(8)
+pl.pallas_call(fatal, x)(x)
+run(16)
+"""
+    workspace.write("k.py", SMALL + crash)
+    report = workspace.estimate("k.py", status=1)
+    assert "crashed" in report.kernel("fatal")["findings"][0]["message"]
+    assert sum(kernel["cycles"] is not None for kernel in report.kernels) == 2
+
+
+def test_a_program_that_raises_keeps_its_kernels(workspace):
+    workspace.write("k.py", SMALL + "assert run().all(), 'wrong result'\n")
+    report = workspace.estimate("k.py")
+    assert report.kernel()["cycles"] > 0
+    assert "AssertionError: wrong result (k.py:13)" in report["warnings"][0]
+    assert "warning: The program stopped early" in report.stderr
+
+
+def test_failures_leave_the_last_good_capture(workspace):
+    workspace.write("cyclelens.toml", "captures.keep = 1")
+    workspace.write("k.py", SMALL + "run()\n")
+    good = workspace.estimate("k.py").kernel()
+    for ending, message in [
+        ("", "launched no Pallas kernel"),
+        ("1 / 0", "ZeroDivisionError: division by zero (k.py:13)"),
+        ("def (", "SyntaxError"),
+        ("import os; os._exit(9)", "ended unexpectedly"),
+    ]:
+        workspace.write("k.py", SMALL + ending)
+        assert message in workspace.refuse("estimate", "k.py", *PYTHON)
+    workspace.write("k.py", SMALL.replace("jnp.exp", "jnp.sort") + "run()\n")
+    for _ in range(2):
+        workspace.estimate("k.py", status=1)
+    report = workspace.report()
+    assert report.kernel() == good
+    assert "last good capture" in report["warnings"][0]
+    assert len(workspace.captures()) == 2
+
+
+def test_captures_are_pruned_by_count_unless_pinned(workspace):
+    workspace.write("cyclelens.toml", "captures.keep = 1")
+    workspace.write("k.py", SMALL + "run(8)\n")
+    workspace.estimate("k.py")
+    (workspace.captures()[0] / "pinned").touch()
+    for target in ("v4", "v5e"):
+        workspace.estimate("k.py", "--target", target)
+    assert [path.name.split("-")[-1] for path in workspace.captures()] == ["v6e", "v5e"]
+
+
+def test_a_gpu_kernel_is_not_supported_yet(workspace):
+    launch = """\
+from jax.experimental.pallas import triton
+x = jnp.ones((8, 128))
+pl.pallas_call(kernel, x, compiler_params=triton.CompilerParams())(x)
+"""
+    workspace.write("k.py", SMALL + launch)
+    assert "Pallas kernel for a GPU" in workspace.refuse("estimate", "k.py", *PYTHON)
+
+
+def test_missing_tools_are_named_with_their_cure(workspace):
+    workspace.write("k.py", SMALL + "run()\n")
+    assert "no script at" in workspace.refuse("estimate", "none.py", *PYTHON)
+    assert "no Python at" in workspace.refuse("estimate", "k.py", "--python", "nope")
+    assert "v5e, v5p" in workspace.refuse("estimate", "k.py", "--target", "v9")
+    bare = ("estimate", "k.py", "--python", PYTHONS["bare"])
+    message = workspace.refuse(*bare)
+    assert "JAX is not installed" in message
+    assert "--setup" in message
+
+    # The real JAX, without libtpu beside it.
+    (packages,) = PYTHONS["newest"].parent.parent.glob("lib/*/site-packages")
+    (workspace.root / "packages").mkdir()
+    for package in packages.iterdir():
+        if not package.name.startswith("libtpu"):
+            (workspace.root / "packages" / package.name).symlink_to(package)
+    workspace.env["PYTHONPATH"] = str(workspace.root / "packages")
+    assert "libtpu, the TPU compiler, is not installed" in workspace.refuse(*bare)
+
+    workspace.env["LIBTPU_INIT_ARGS"] = "--no_such_flag"
+    assert "no_such_flag" in workspace.refuse("estimate", "k.py", *PYTHON).splitlines()[-1]
+    assert not (workspace.root / ".cache").exists()
+
+
+def test_a_jax_that_cannot_be_hooked_is_named(workspace):
+    future = "from jax._src.pallas import pallas_call\ndel pallas_call._trace_kernel_to_jaxpr\n"
+    workspace.write("site/sitecustomize.py", future)
+    workspace.env["PYTHONPATH"] = str(workspace.root / "site")
+    workspace.write("k.py", SMALL + "run()\n")
+    message = workspace.refuse("estimate", "k.py", *PYTHON)
+    assert "cannot hook this version of JAX (jax 0.12.1" in message
+    assert "_trace_kernel_to_jaxpr" in message
+
+
+def test_the_interpreter_is_found_in_the_expected_order(workspace):
+    def chosen():
+        lines = workspace.run("doctor", status=None).stdout.splitlines()
+        return next(line.split(maxsplit=1)[1] for line in lines if line.startswith("python"))
+
+    workspace.env["PATH"] = str(PYTHONS["bare"].parent)
+    assert chosen() == f"{PYTHONS['bare']}3 (from PATH)"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", workspace.root / ".venv"], check=True)
+    assert chosen().startswith(str(workspace.root / ".venv/bin/python"))
+    workspace.env["VIRTUAL_ENV"] = str(PYTHONS["oldest"].parent.parent)
+    assert chosen().startswith(str(PYTHONS["oldest"]))
+    workspace.write("cyclelens.toml", f"python = {json.dumps(str(PYTHONS['newest']))}")
+    out = workspace.run("doctor").stdout
+    assert "jax 0.12.1" in out
+    assert "works: a test kernel takes" in out
+    assert workspace.captures() == []
+
+
+def test_setup_installs_a_private_environment_that_later_runs_use(workspace):
+    workspace.env["PATH"] = str(PYTHONS["bare"].parent)
+    workspace.write("k.py", SMALL + "run()\nimport sys\nprint(sys.prefix)\n")
+    assert "installing" in workspace.run("estimate", "k.py", "--setup").stderr
+    for flags in (["--setup"], []):
+        said = workspace.run("estimate", "k.py", *flags).stderr
+        assert "installing" not in said
+        assert str(workspace.root / ".cache/tpu") in said
+    subprocess.run(["/bin/rm", "-rf", workspace.root / ".cache"], check=True)
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_cancelling_ends_the_whole_process_tree(workspace, sent):
+    # Once cyclelens itself is killed, only the program's process group can be reached.
+    workspace.write("k.py", f"DETACHED = {sent != signal.SIGKILL}\n{LINGERING}")
+    (scratch := workspace.root / "tmp").mkdir()
+    environment = {**workspace.env, "TMPDIR": str(scratch)}
+    process = subprocess.Popen([BINARY, "estimate", "k.py", *PYTHON], cwd=workspace.root, env=environment)
+    pids = lingering_pids(workspace)
+    process.send_signal(sent)
+    assert process.wait(30) == (-sent if sent == signal.SIGKILL else 130)
+    wait_for(lambda: not any(map(is_alive, pids)), 30)
+    assert workspace.captures() == []
+    assert sent == signal.SIGKILL or list(scratch.iterdir()) == []
+
+
+def test_the_repairs_change_no_instruction(workspace):
+    """The same kernel, compiled by plain JAX with the same flags, as the oracle."""
+    ours = workspace.estimate(ATTENTION).kernel()
+    dump = workspace.root / "dump"
+    overhead.compile_bare(PYTHONS["newest"], "attention", dump, passes=".*")
+    theirs = workspace.report(dump).kernel()
+    assert (theirs["cycles"], theirs["target"]) == (ours["cycles"], "v6e")
+    assert theirs["utilization"]["mxu"] == ours["utilization"]["mxu"]
+    assert theirs["lines"][0]["file"] == str(ATTENTION)
+
+    for path in dump.glob("*post-ra.txt"):
+        path.unlink()
+    bound = workspace.report(dump).kernel()
+    assert bound["lower_bound"]
+    assert 0.5 * ours["cycles"] < bound["cycles"] < ours["cycles"]
+    assert bound["loops"][0]["iterations"] == 64
