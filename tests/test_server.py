@@ -59,7 +59,7 @@ def test_a_code_action_brings_hints_diagnostics_and_hovers(workspace, connect):
     assert hints[DEF].endswith("v5e estimated")
     assert "MXU" in hints[LOOP]
     assert max(len(label) for line, label in hints.items() if line != DEF) <= 22
-    assert wait_for(lambda: client.found(path, "stall"))[0]["severity"] == 2
+    assert wait_for(lambda: client.found(path, "spill"))[0]["severity"] == 2
     assert "64 iterations" in client.hover(path, LOOP)
     assert "8 grid steps" in client.hover(path, LAUNCH)
     assert "`jnp.exp(s - new_top)`" in client.hover(path, EXP)

@@ -242,7 +242,13 @@ impl Outcome {
             None if self.is_loading => Error::NoTarget {
                 target,
                 versions,
-                detail: ended.tail.last().cloned().unwrap_or_default(),
+                detail: (ended
+                    .tail
+                    .iter()
+                    .rfind(|line| line.starts_with("ERROR"))
+                    .or(ended.tail.last()))
+                .cloned()
+                .unwrap_or_default(),
             },
             None => return Ok(()),
         })

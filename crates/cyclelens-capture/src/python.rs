@@ -25,10 +25,11 @@ pub struct Interpreter {
     pub is_explicit: bool,
 }
 
-/// In order: `named` (a path, an environment's folder, or a command), the active environment, a
-/// `.venv` or `venv` from `near` up to `root`, `PATH`, and the private environment.
+/// In order: `named` (a path, an environment's folder, or a command), `in_editor`, the active
+/// environment, a `.venv` or `venv` from `near` up to `root`, `PATH`, and the private environment.
 pub fn find_interpreter(
     named: Option<&str>,
+    in_editor: Option<&str>,
     near: &Path,
     root: &Path,
 ) -> Result<Interpreter, Error> {
@@ -37,7 +38,7 @@ pub fn find_interpreter(
             named.strip_prefix("~/").zip(dirs::home_dir()).map(|(rest, home)| home.join(rest));
         let path = home.unwrap_or_else(|| root.join(named));
         let on_path = || which::which(named).ok().filter(|_| !named.contains('/'));
-        let path = in_environment(&path).or(path.is_file().then_some(path)).or_else(on_path);
+        let path = at(path).or_else(on_path);
         let path =
             path.ok_or_else(|| Error::NoPython(format!("there is no Python at `{named}`")))?;
         return Ok(Interpreter { path, origin: "the `python` option", is_explicit: true });
@@ -48,8 +49,10 @@ pub fn find_interpreter(
     // conda activates `base` in every shell, so it says less than a project's own environment.
     let conda_is_chosen = env::var("CONDA_DEFAULT_ENV").is_ok_and(|name| name != "base");
     let found = |origin| move |path| Interpreter { path, origin, is_explicit: false };
-    (active("VIRTUAL_ENV").or_else(|| active("CONDA_PREFIX").filter(|_| conda_is_chosen)))
-        .map(found("the active environment"))
+    let activated =
+        || active("VIRTUAL_ENV").or_else(|| active("CONDA_PREFIX").filter(|_| conda_is_chosen));
+    (in_editor.and_then(|path| at(path.into())).map(found("the editor")))
+        .or_else(|| activated().map(found("the active environment")))
         .or_else(|| {
             local.find_map(|folder| in_environment(&folder)).map(found("the project's environment"))
         })
@@ -105,6 +108,11 @@ pub fn set_up(base: Option<&Path>, observer: &dyn Observer) -> Result<Interprete
 fn private_folder() -> Option<PathBuf> {
     let named = env::var_os("CYCLELENS_CACHE").and_then(|path| std::path::absolute(path).ok());
     Some(named.or_else(|| Some(dirs::cache_dir()?.join("cyclelens")))?.join("tpu"))
+}
+
+/// `path` is an interpreter, or an environment's folder.
+fn at(path: PathBuf) -> Option<PathBuf> {
+    in_environment(&path).or(path.is_file().then_some(path))
 }
 
 fn in_environment(folder: &Path) -> Option<PathBuf> {

@@ -208,9 +208,12 @@ fn execute(state: &State, job: &Job, observer: &Relay) -> Result<(), Error> {
     let near = job.invocation.script().unwrap_or_else(|| root.clone());
     let python = match job.must_set_up {
         true => set_up(None, observer)?,
-        false => {
-            find_interpreter(job.python.as_deref().or(settings.python.as_deref()), &near, &root)?
-        }
+        false => find_interpreter(
+            job.python.as_deref().or(settings.python.as_deref()),
+            settings.editor_python.as_deref(),
+            &near,
+            &root,
+        )?,
     };
     // A project that is known announces its new captures' warnings.
     lock(&state.catalog).projects.entry(root.clone()).or_insert_with(|| settings.clone());

@@ -73,7 +73,7 @@ impl Fate {
 
 /// Pairs each line of a replaced block with the new line that is most like it.
 fn rewritten(old: &[&str], new: &[&str], block: Range<usize>) -> Vec<Fate> {
-    if old.len() == block.len() {
+    if (old.len(), block.len()) == (1, 1) {
         return block.map(|index| Fate::Changed(index as u32 + 1)).collect();
     }
     let mut free: Vec<usize> = block.collect();

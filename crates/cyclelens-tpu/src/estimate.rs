@@ -62,7 +62,8 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
 
     let bookkeeping =
         kernel.launch.first().copied().and_then(|span| kernel.sources.stack_id(&[span]));
-    let locate::Located { stacks, has_guessed_matmuls } = locate::locate(&program, &flow, &module.locations, bookkeeping, &mut kernel.sources);
+    let locate::Located { stacks, has_guessed_matmuls } =
+        locate::locate(&program, &flow, &module.locations, bookkeeping, &mut kernel.sources);
     kernel.instructions = (program.instructions.iter().enumerate())
         .map(|(index, instruction)| model::Instruction {
             id: instruction.ordinal,

@@ -36,10 +36,17 @@ pub(crate) fn locate(
 ) -> Located {
     let mut stacks = from_locations(program, flow, locations, sources);
     let mut origins = BTreeMap::new();
-    if program.instructions.iter().zip(&stacks).any(|(i, stack)| i.class == Class::Matmul && stack.is_none()) {
+    if program
+        .instructions
+        .iter()
+        .zip(&stacks)
+        .any(|(i, stack)| i.class == Class::Matmul && stack.is_none())
+    {
         for location in locations {
             let Some(stack) = intern(&location.frames, sources) else { continue };
-            origins.extend(location.ordinals.iter().map(|&n| (n, Origin { stack, is_dot: location.is_dot })));
+            origins.extend(
+                location.ordinals.iter().map(|&n| (n, Origin { stack, is_dot: location.is_dot })),
+            );
         }
     }
     let has_guessed_matmuls = lost_matmuls::restore(program, flow, &origins, &mut stacks);

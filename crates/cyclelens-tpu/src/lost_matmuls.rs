@@ -43,7 +43,11 @@ pub(crate) fn restore(
         let (mut ring, mut found) = (group.to_vec(), Vec::new());
         for _ in 0..REACH {
             ring = ring.into_iter().flat_map(step).collect();
-            ring.retain(|&other| !uses_mxu(program.instructions[other].class));
+            // Addresses are shared by loads and stores from anywhere, so only data tells the order.
+            ring.retain(|&other| {
+                let class = program.instructions[other].class;
+                class.handles_data() && !uses_mxu(class)
+            });
             for &other in &ring {
                 let ordinal = program.instructions[other].ordinal;
                 let exact = origins.contains_key(&ordinal).then_some((ordinal, ordinal));
@@ -54,9 +58,15 @@ pub(crate) fn restore(
         found
     };
     let candidates = |group: &Vec<usize>| {
-        let after = neighbours(group, &|i| flow.producers(i).to_vec()).iter().map(|n| n.0).max().unwrap_or(0);
+        let after = neighbours(group, &|i| flow.producers(i).to_vec())
+            .iter()
+            .map(|n| n.0)
+            .max()
+            .unwrap_or(0);
         let before = neighbours(group, &|i| flow.consumers(i).to_vec()).iter().map(|n| n.1).min();
-        let between = origins.range(after..).take_while(|(ordinal, _)| before.is_none_or(|end| **ordinal <= end));
+        let between = origins
+            .range(after..)
+            .take_while(|(ordinal, _)| before.is_none_or(|end| **ordinal <= end));
         let mut dots: Vec<StackId> = Vec::new();
         for (_, origin) in between.filter(|(_, origin)| origin.is_dot) {
             if !dots.contains(&origin.stack) {
@@ -68,7 +78,8 @@ pub(crate) fn restore(
     let mut fits: Vec<Vec<StackId>> = groups.iter().map(candidates).collect();
 
     // A dot that is known to have its matmuls is no candidate for others.
-    let located = program.instructions.iter().zip(&*stacks).filter(|(i, _)| i.class == Class::Matmul);
+    let located =
+        program.instructions.iter().zip(&*stacks).filter(|(i, _)| i.class == Class::Matmul);
     let mut taken: Vec<StackId> = located.filter_map(|(_, stack)| *stack).collect();
     for _ in 0..REACH {
         taken.extend(fits.iter().filter(|dots| dots.len() == 1).map(|dots| dots[0]));
@@ -85,7 +96,9 @@ pub(crate) fn restore(
     }
     for (dots, groups) in &alike {
         for (position, group) in groups.iter().enumerate() {
-            group.iter().for_each(|&index| stacks[index] = Some(dots[position * dots.len() / groups.len()]));
+            group.iter().for_each(|&index| {
+                stacks[index] = Some(dots[position * dots.len() / groups.len()])
+            });
         }
     }
     alike.keys().any(|dots| dots.len() > 1)
@@ -98,10 +111,13 @@ fn uses_mxu(class: Class) -> bool {
 /// The unlocated instructions of each rewritten matmul: weight pushes, then matmuls and pops.
 fn groups(program: &Program, stacks: &[Option<StackId>]) -> Vec<Vec<usize>> {
     let class = |index: usize| program.instructions[index].class;
-    let is_lost = |&index: &usize| stacks[index].is_none() && uses_mxu(class(index)) && class(index) != Class::MatPrep;
+    let is_lost = |&index: &usize| {
+        stacks[index].is_none() && uses_mxu(class(index)) && class(index) != Class::MatPrep
+    };
     let mut lost: Vec<usize> = (0..stacks.len()).filter(is_lost).collect();
     lost.sort_by_key(|&index| program.instructions[index].ordinal);
-    let continues = |&a: &usize, &b: &usize| class(b) != Class::MatPush || class(a) == Class::MatPush;
+    let continues =
+        |&a: &usize, &b: &usize| class(b) != Class::MatPush || class(a) == Class::MatPush;
     let has_matmul = |group: &&[usize]| group.iter().any(|&index| class(index) == Class::Matmul);
     lost.chunk_by(continues).filter(has_matmul).map(<[usize]>::to_vec).collect()
 }

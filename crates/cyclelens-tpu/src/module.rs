@@ -48,8 +48,10 @@ impl Module {
         };
         let locations = map.locations.iter().map(|location| Location {
             frames: location.frames.iter().rev().filter_map(&mut span).collect(),
-            is_dot: (location.primitive.and_then(|index| map.strings.get(usize::try_from(index).ok()?)))
-                .is_some_and(|primitive| primitive == "dot_general"),
+            is_dot: (location
+                .primitive
+                .and_then(|index| map.strings.get(usize::try_from(index).ok()?)))
+            .is_some_and(|primitive| primitive == "dot_general"),
             ordinals: location.ordinals.iter().filter_map(|&n| n.try_into().ok()).collect(),
         });
         Ok(Module {

@@ -40,7 +40,10 @@ fn reason(message: &str) -> String {
         text = text.split(noise).next().unwrap_or(text);
     }
     // Mosaic's preamble names the kernel and the error's code, then comes the reason.
-    text = text.split_once("failed to compile TPU kernel").and_then(|(_, rest)| rest.split_once(": ")).map_or(text, |(_, reason)| reason);
+    text = text
+        .split_once("failed to compile TPU kernel")
+        .and_then(|(_, rest)| rest.split_once(": "))
+        .map_or(text, |(_, reason)| reason);
     let mut reason = text.split_whitespace().collect::<Vec<_>>().join(" ");
     for noise in [
         "JaxRuntimeError: ",

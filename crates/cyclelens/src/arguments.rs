@@ -28,6 +28,8 @@ pub(crate) enum Command {
     Report(Report),
     /// Check that an estimate can run here
     Doctor(Tools),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]

@@ -7,10 +7,10 @@ mod commands;
 mod progress;
 mod text_report;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::arguments::{Arguments, Command};
 
@@ -29,6 +29,7 @@ fn main() -> ExitCode {
         Command::Estimate(arguments) => commands::estimate::run(arguments),
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
+        Command::Completions { shell } => completions(shell),
     };
     result.unwrap_or_else(|error| {
         if error
@@ -42,4 +43,11 @@ fn main() -> ExitCode {
             matches!(error.downcast_ref(), Some(cyclelens_capture::Error::Cancelled));
         ExitCode::from(if is_cancelled { INTERRUPTED } else { NOTHING })
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "cyclelens", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

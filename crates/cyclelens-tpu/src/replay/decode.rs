@@ -54,11 +54,13 @@ pub(super) enum Kind {
     Load,
     Store,
     Divide,
-    /// The first pop after a division gives the quotient, the second the remainder.
+    /// The first pop after a division gives the remainder, the second the quotient.
     PopDivision(u32),
     Branch,
     DmaStart(Route),
     DmaWait,
+    /// Adds to a semaphore. The compiler makes up for a partial block with one.
+    Signal,
     /// A wait for a semaphore that another core or device signals.
     SemaphoreWait,
     /// Its result comes from the vector side, or from floating point.
@@ -144,6 +146,7 @@ fn kind(instruction: &Instruction, has_result: bool) -> Option<Kind> {
                 is_general: route.is_none(),
             })
         }
+        (_, "vsyncadd") if !mnemonic.contains(".remote") => Kind::Signal,
         (_, "vwait") => Kind::SemaphoreWait,
         (_, "sst") => Kind::Store,
         (_, "sdivrem") if !signed => Kind::Divide,

@@ -8,6 +8,8 @@ mod decode;
 mod dma;
 mod plan;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod transfers;
 mod value;
@@ -189,6 +191,15 @@ impl Machine<'_> {
                 let Some(transfers) = &mut self.transfers else { return };
                 if !transfers.wait(operation.instruction, semaphore, size.get(), &mut self.clock) {
                     self.guesses.insert((operation.instruction, Guess::ForeignWait));
+                }
+            }
+            Kind::Signal => {
+                let [semaphore, amount] =
+                    [0, 1].map(|index| self.scalar.argument(operation, index));
+                // A negative amount undoes what a wait has consumed already.
+                let amount = amount.get().filter(|amount| amount.cast_signed() > 0);
+                if let (Some(transfers), Some(amount)) = (&mut self.transfers, amount) {
+                    transfers.signal(semaphore, amount);
                 }
             }
             Kind::SemaphoreWait => {

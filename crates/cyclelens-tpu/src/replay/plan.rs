@@ -122,7 +122,8 @@ impl Plan {
                 });
             let shared = &mut guards[position];
             let mut inputs = flow.producers(index).iter().copied();
-            let decider = inputs.find(|&input| program.instructions[input].name().starts_with("%p"));
+            let decider =
+                inputs.find(|&input| program.instructions[input].name().starts_with("%p"));
             shared.decider = shared.decider.or(decider.filter(|_| works));
             self.counter_of[index] = Some(shared.counter);
         }

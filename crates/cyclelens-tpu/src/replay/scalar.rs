@@ -103,7 +103,7 @@ impl<'a> ScalarUnit<'a> {
                 let quotient = a.combine(b, |a, b| a.checked_div(b).unwrap_or(u32::MAX));
                 let remainder = a.combine(b, |a, b| a.checked_rem(b).unwrap_or(a));
                 let ordinal = self.program.instructions[operation.instruction].ordinal;
-                self.divisions.insert(ordinal, vec![remainder, quotient]);
+                self.divisions.insert(ordinal, vec![quotient, remainder]);
                 return;
             }
             Kind::PopDivision(ordinal) => {

@@ -17,6 +17,8 @@ pub(super) struct Transfers {
     engine: Engine,
     /// Operands can share a semaphore, so its transfers are awaited in order.
     semaphores: FxHashMap<(Base, u32), VecDeque<Pending>>,
+    /// What each semaphore holds from signals, rather than transfers.
+    signals: FxHashMap<(Base, u32), u32>,
     /// Whether the kernel has waited for a block yet.
     is_filled: bool,
     /// The instructions that have waited for a block that was requested before that.
@@ -49,6 +51,7 @@ impl Transfers {
         Transfers {
             engine: Engine::new(chip),
             semaphores: FxHashMap::default(),
+            signals: FxHashMap::default(),
             is_filled: false,
             has_filled: Vec::new(),
             trailing: Vec::new(),
@@ -64,6 +67,11 @@ impl Transfers {
         self.semaphores.entry(key(start.semaphore)).or_default().push_back(pending);
     }
 
+    pub(super) fn signal(&mut self, semaphore: Value, amount: u32) {
+        let held = self.signals.entry(key(semaphore)).or_default();
+        *held = held.saturating_add(amount);
+    }
+
     /// Returns false if this core has not started all that is waited for.
     pub(super) fn wait(
         &mut self,
@@ -76,6 +84,9 @@ impl Transfers {
         let queue = self.semaphores.entry(key(semaphore)).or_default();
         // Where a size is unknown, one wait stands for one transfer.
         let mut missing = granules.unwrap_or(1);
+        if let Some(held) = self.signals.get_mut(&key(semaphore)).filter(|_| granules.is_some()) {
+            (missing, *held) = (missing.saturating_sub(*held), held.saturating_sub(missing));
+        }
         while missing > 0 {
             let Some(mut pending) = queue.pop_front() else { return false };
             let waited = clock.block_until(self.engine.wait(clock.now(), pending.ticket));

@@ -51,8 +51,10 @@ impl Settings {
         {
             let key = format!("{prefix}{name}");
             match all.iter().find(|setting| plain(setting.key) == plain(&key)) {
-                Some(setting) if setting.scope == Scope::User && authority == Scope::Project => {
-                    problems.push(format!("`{key}` is ignored: it runs code unasked, so only your editor's own settings can set it"));
+                Some(setting) if setting.scope != Scope::Project && authority == Scope::Project => {
+                    problems.push(format!(
+                        "`{key}` is ignored: only your editor's own settings can set it"
+                    ));
                 }
                 Some(setting) => problems.extend(
                     self.set(setting.key, value)

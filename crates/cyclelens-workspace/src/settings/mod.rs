@@ -20,6 +20,8 @@ pub enum Scope {
     Project,
     /// It makes cyclelens run something unasked, so no file in the workspace can set it.
     User,
+    /// An editor's plugin sets it, not a person.
+    Plugin,
 }
 
 pub struct Description {
@@ -69,6 +71,8 @@ settings! {
     /// The Python that runs your program: a path, an environment's folder, or a command. Without it:
     /// the active environment, then `.venv`, then `PATH`.
     Project "python" => python: Option<String> = None,
+    /// The interpreter that is chosen in the editor, used where `python` is not set. A plugin sets it.
+    Plugin "editorPython" => editor_python: Option<String> = None,
     /// The chip to estimate for.
     Project "target" => target: Target = Target::default(),
     /// For a kernel in a library file, the program that launches it: the file's path in the

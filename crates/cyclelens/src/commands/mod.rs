@@ -36,8 +36,8 @@ impl Context {
         near: &Path,
     ) -> Result<Interpreter, cyclelens_capture::Error> {
         match &tools.python {
-            Some(flag) => find_interpreter(Some(flag), near, &self.directory),
-            None => find_interpreter(self.settings.python.as_deref(), near, &self.root),
+            Some(flag) => find_interpreter(Some(flag), None, near, &self.directory),
+            None => find_interpreter(self.settings.python.as_deref(), None, near, &self.root),
         }
     }
 }

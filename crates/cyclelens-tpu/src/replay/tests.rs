@@ -1,0 +1,109 @@
+//! The replay on listings assembled by hand, and on random ones.
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::bundles::tests::assemble;
+use crate::costs::Costs;
+use crate::dataflow::Dataflow;
+
+/// On v4, which has one delay slot.
+fn run(listing: &str) -> (Program, Dataflow, Plan, Run) {
+    let program = assemble(listing);
+    let flow = Dataflow::of(&program);
+    let plan = Plan::new(&program, &flow, Some(1)).unwrap();
+    let inputs =
+        Inputs { chip: Chip::named("v4").ok(), images: BTreeMap::new(), step_limit: 5_000 };
+    let run = replay(&program, &plan, &inputs, 0);
+    (program, flow, plan, run)
+}
+
+/// How often a loop runs whose length `setup` leaves in `s1`, and what was guessed.
+fn trips(setup: &str) -> (u64, Vec<Guess>) {
+    let head = setup.lines().count() + 1;
+    let (.., run) = run(&format!(
+        "{setup}\n%s90_s9 = smov 0\n%s91_s9 = sadd.s32 1, %s90_s9\n%p92_p0 = scmp.ge.s32.totalorder %s91_s9, %s1_s1\n\
+         %93 = sbr.rel (!%p92_p0) target bundleno = {head}\n\n"
+    ));
+    (run.issued[head], run.guesses.iter().map(|&(_, guess)| guess).collect())
+}
+
+#[test]
+fn a_bundle_reads_before_it_writes() {
+    let swap = "%s1_s1 = smov 3 ;; %s2_s2 = smov 5\n%s3_s1 = smov %s2_s2 ;; %s4_s2 = smov %s1_s1\n%s5_s1 = ssub.s32 %s3_s1, %s4_s2";
+    assert_eq!(trips(swap), (2, vec![]));
+}
+
+#[test]
+fn a_conditional_move_keeps_the_old_value() {
+    let setup = |guard| {
+        format!(
+            "%s1_s1 = smov 3 ;; %p2_p1 = scmp.eq.s32.totalorder 0, 0\n%s3_s1 = smov ({guard}%p2_p1, %s1_s1), 7"
+        )
+    };
+    assert_eq!([trips(&setup("")).0, trips(&setup("!")).0], [7, 3]);
+}
+
+#[test]
+fn an_unknown_mnemonic_or_form_is_never_silent() {
+    for setup in ["%s1_s1 = snew.s32 4, 4", "%s1_s1 = sadd.s32 4, 4, 4", "%s1_s1 = smov (4), 4"] {
+        assert_eq!(trips(setup), (1, vec![Guess::Unsupported, Guess::LoopRunsOnce]), "{setup}");
+    }
+}
+
+#[test]
+fn an_endless_loop_is_cut_short() {
+    assert!(run("%1 = sbr.rel target bundleno = 0\n\n").3.was_cut_short);
+}
+
+#[test]
+fn scalar_code_hides_behind_a_vector_wait() {
+    let wait =
+        format!("%1 = vadd.xlane.f32.xlu0 %v0_v0{}%v2_v1 = vpop.xlane.xlu0 %1\n", "\n".repeat(80));
+    let tail = "%s3_s1 = smov 0\n".repeat(30) + "%v4_v2 = vmov 0";
+    assert_eq!(run(&(wait + &tail)).3.cycles, 82.0);
+    assert_eq!(run(&("%v1_v1 = vmov 0\n".repeat(81) + &tail)).3.cycles, 112.0);
+}
+
+const PIECES: [&str; 14] = [
+    "",
+    "%v# = vadd.f32 %v@_v1, %v@_v2",
+    "%v# = vld [vmem:[#allocation3_spill]] (%p@_p0)",
+    "%# = vmatmul.bf16.mxu0 %v@_v1",
+    "%v# = vpop.f32.mrf.mxu0",
+    "%s#_s1 = sadd.s32 1, %s@_s1",
+    "%s#_s1 = smov @",
+    "%s#_s1 = spop %@",
+    "%p#_p0 = scmp.lt.s32.totalorder %s@_s1, @",
+    "%# = sbr.rel (%p@_p0) target bundleno = @",
+    "%# = dma.hbm_to_vmem (%p@_p0), 0, @, 0, [#allocation1]",
+    "%# = dma.vmem_to_hbm 0, %s@_s1, 0, [#allocation1]",
+    "%# = dma.done.wait [#allocation1], @",
+    "%# = vsyncadd [#allocation1], @",
+];
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_program_ends_and_its_cycles_are_all_shared_out(
+        pieces in vec((0..PIECES.len(), 0..100_usize, 1..30_usize), 1..30),
+    ) {
+        let count = |&(piece, _, repeats): &(usize, usize, usize)| if piece < 3 { repeats } else { 1 };
+        let total: usize = pieces.iter().map(count).sum();
+        let lines = pieces.iter().flat_map(|piece| std::iter::repeat_n(piece, count(piece))).enumerate();
+        let line = |(at, &(piece, number, _)): (usize, &(usize, usize, usize))| {
+            PIECES[piece].replacen("#", &at.to_string(), 1).replace('@', &(number % total).to_string()) + "\n"
+        };
+        let (program, flow, plan, run) = run(&(lines.map(line).collect::<String>() + "%999 = sfence"));
+
+        let stacks = vec![None; program.instructions.len()];
+        let mut instructions = vec![cyclelens_model::Instruction::default(); stacks.len()];
+        Costs { program: &program, flow: &flow, stacks: &stacks, branches: &plan.branches, occupancy: None, run: &run }.share(&mut instructions);
+        let shared: f64 = instructions.iter().map(|i| i.cycles + i.stalls.iter().map(|stall| stall.cycles).sum::<f64>()).sum();
+        let accounted = shared + run.waits.values().sum::<f64>();
+        prop_assert!((accounted - run.cycles).abs() < 0.01, "{accounted} of {}", run.cycles);
+    }
+}

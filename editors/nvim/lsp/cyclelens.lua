@@ -1,0 +1,36 @@
+-- The server's configuration, for `vim.lsp.enable("cyclelens")`.
+
+---@type vim.lsp.Config
+return {
+  cmd = { "cyclelens", "lsp" },
+  filetypes = { "python" },
+  root_markers = { "cyclelens.toml", "pyproject.toml", ".git" },
+  capabilities = { experimental = { cyclelensChanged = true } },
+  -- Neovim's own renderer breaks when two servers give hints, so the plugin draws ours itself.
+  on_init = function(client)
+    client.server_capabilities.inlayHintProvider = nil
+  end,
+  on_attach = function(_, buffer)
+    require("cyclelens.marks").refresh(buffer)
+  end,
+  on_exit = vim.schedule_wrap(function()
+    require("cyclelens.marks").refresh_all()
+  end),
+  handlers = {
+    ["cyclelens/changed"] = function()
+      require("cyclelens.marks").refresh_all()
+    end,
+    -- The default handler would make Neovim ask the other server for its hints again.
+    ["workspace/inlayHint/refresh"] = function()
+      return vim.NIL
+    end,
+  },
+  commands = {
+    ["cyclelens.estimate"] = function(command, context)
+      require("cyclelens.server").estimate(context.bufnr, command.arguments[1])
+    end,
+    ["cyclelens.showCode"] = function(command, context)
+      require("cyclelens.listing").show(context.bufnr, command.arguments[1])
+    end,
+  },
+}

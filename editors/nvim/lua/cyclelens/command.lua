@@ -1,0 +1,72 @@
+-- `:Cyclelens` and its completion.
+
+local cyclelens = require("cyclelens")
+local server = require("cyclelens.server")
+
+local M = {}
+
+---@type table<string, { run: fun(argument?: string), complete?: fun(lead: string): string[] }>
+local subcommands = {
+  estimate = {
+    run = cyclelens.estimate,
+    complete = function()
+      return vim.b.cyclelens and vim.b.cyclelens.targets or {}
+    end,
+  },
+  unit = {
+    run = cyclelens.unit,
+    complete = function()
+      return { "cycles", "time", "share", "per-iteration" }
+    end,
+  },
+  open = {
+    run = function(path)
+      if not path then
+        return server.complain("name a profile to open")
+      end
+      cyclelens.open(vim.fs.normalize(path))
+    end,
+    complete = function(lead)
+      return vim.fn.getcompletion(lead, "file")
+    end,
+  },
+  cancel = { run = cyclelens.cancel },
+  clear = { run = cyclelens.clear },
+  hot = { run = cyclelens.hot },
+  pick = { run = cyclelens.pick },
+}
+for _, kind in ipairs({ "llo", "mlir", "hlo" }) do
+  subcommands[kind] = {
+    run = function()
+      cyclelens.code(kind)
+    end,
+  }
+end
+
+---@return string[]
+local function names()
+  return vim.fn.sort(vim.tbl_keys(subcommands))
+end
+
+---@param words string[]
+function M.run(words)
+  local subcommand = subcommands[words[1] or "estimate"]
+  if not subcommand then
+    return server.complain(("there is no `%s`; choose one of %s"):format(words[1], table.concat(names(), ", ")))
+  end
+  subcommand.run(words[2] and table.concat(words, " ", 2))
+end
+
+---@param lead string
+---@param line string
+---@return string[]
+function M.complete(lead, line)
+  local name = line:match("^%s*%S+%s+(%S+)%s")
+  local complete = name and (subcommands[name] or {}).complete
+  local candidates = complete and complete(lead) or not name and names() or {}
+  return vim.tbl_filter(function(candidate)
+    return name == "open" or vim.startswith(candidate, lead)
+  end, candidates)
+end
+
+return M

@@ -1,0 +1,130 @@
+// Wires the server to VS Code. The extension is thin: every figure and label comes from the server.
+
+import * as vscode from "vscode";
+import { Heat } from "./heat";
+import { HotLines } from "./hotLines";
+import { Listings } from "./listings";
+import { type Argument, Server } from "./server";
+import { StatusBar, pick } from "./statusBar";
+import { showTimeline } from "./timelinePanel";
+
+/** The age in the status bar is in minutes. */
+const REDRAW_MS = 60_000;
+
+export async function activate(context: vscode.ExtensionContext): Promise<void> {
+  const server = new Server(context);
+  const [heat, statusBar, hotLines, listings] = [
+    new Heat(),
+    new StatusBar(),
+    new HotLines(),
+    new Listings(),
+  ];
+
+  const redraw = async (): Promise<void> => {
+    for (const editor of vscode.window.visibleTextEditors) {
+      heat.draw(editor, await server.status(editor.document));
+    }
+    const status = await server.status(sourceEditor()?.document);
+    statusBar.draw(status);
+    await vscode.commands.executeCommand("setContext", "cyclelens.hasKernels", status?.hasKernels);
+    await vscode.commands.executeCommand(
+      "setContext",
+      "cyclelens.hasFigures",
+      !!status?.hints.length,
+    );
+    await hotLines.refresh(server);
+  };
+  const estimate = async (argument: Argument): Promise<void> => {
+    // The program is run from disk.
+    const isUnsaved = (document: vscode.TextDocument): boolean =>
+      document.isDirty && !document.isUntitled && document.languageId === "python";
+    await Promise.all(
+      vscode.workspace.textDocuments.filter(isUnsaved).map((document) => document.save()),
+    );
+    await server.settingsChanged();
+    await server.run("estimate", argument);
+  };
+  server.overrides.set("cyclelens.estimate", (argument) => explained(() => estimate(argument)));
+  server.overrides.set("cyclelens.showCode", (argument) =>
+    explained(() => listings.show(server, argument)),
+  );
+
+  const commands: Record<string, () => Promise<unknown>> = {
+    estimate: () => estimate(cursor()),
+    pick: () => pick(server, requireEditor().document),
+    openProfile: () => openProfile(server),
+    showLlo: () => listings.show(server, { ...cursor(), kind: "llo" }),
+    showMlir: () => listings.show(server, { ...cursor(), kind: "mlir" }),
+    showHlo: () => listings.show(server, { ...cursor(), kind: "hlo" }),
+    showTimeline: () => showTimeline(context, server, cursor()),
+    switchUnit: () => server.run("setUnit", cursor()),
+    clear: () => server.run("clear", cursor()),
+    restart: () => server.restart(),
+  };
+  const timer = setInterval(() => void redraw(), REDRAW_MS);
+  context.subscriptions.push(
+    server,
+    heat,
+    statusBar,
+    listings,
+    new vscode.Disposable(() => clearInterval(timer)),
+    server.onDidChange(redraw),
+    vscode.window.onDidChangeActiveTextEditor(redraw),
+    vscode.window.registerTreeDataProvider("cyclelens.hotLines", hotLines),
+    vscode.workspace.onDidChangeConfiguration(async (change) => {
+      if (change.affectsConfiguration("cyclelens.server.path")) {
+        await explained(() => server.restart());
+      } else if (change.affectsConfiguration("cyclelens")) {
+        await server.settingsChanged();
+      }
+    }),
+    ...Object.entries(commands).map(([name, act]) =>
+      vscode.commands.registerCommand(`cyclelens.ui.${name}`, () => explained(act)),
+    ),
+  );
+  await explained(() => server.restart());
+}
+
+/** The Python editor that commands act on, also while a listing or a panel has the focus. */
+function sourceEditor(): vscode.TextEditor | undefined {
+  const { activeTextEditor, visibleTextEditors } = vscode.window;
+  return [activeTextEditor, ...visibleTextEditors].find(
+    (editor) => editor?.document.languageId === "python",
+  );
+}
+
+function requireEditor(): vscode.TextEditor {
+  const editor = sourceEditor();
+  if (editor === undefined) {
+    throw new Error("open a Python file with a kernel first.");
+  }
+  return editor;
+}
+
+function cursor(): Argument {
+  const { document, selection } = requireEditor();
+  return { uri: document.uri.toString(), line: selection.active.line + 1 };
+}
+
+async function openProfile(server: Server): Promise<void> {
+  const [chosen] =
+    (await vscode.window.showOpenDialog({
+      title: "Open a capture's manifest.json, a JSON report, or any file of an LLO dump",
+      openLabel: "Open profile",
+    })) ?? [];
+  if (chosen !== undefined) {
+    const profile = vscode.Uri.file(chosen.fsPath).toString();
+    await server.run("open", { uri: sourceEditor()?.document.uri.toString(), profile });
+  }
+}
+
+/** Shows an error as a message, without waiting for it to be closed. */
+async function explained(act: () => Promise<unknown>): Promise<void> {
+  try {
+    await act();
+  } catch (error) {
+    void vscode.window.showErrorMessage(
+      `cyclelens: ${error instanceof Error ? error.message : String(error)}`,
+    );
+  }
+}

@@ -1,0 +1,33 @@
+-- Uses cyclelens through Neovim's own client alone, and prints what it got as JSON.
+-- Arguments: the documented configuration, the kernel's file, its `def` line and its loop's line.
+
+local function wait_for(look)
+  assert(vim.wait(120000, look, 50), "waited in vain")
+  return look()
+end
+
+dofile(arg[1])
+vim.cmd.edit(arg[2])
+local client = wait_for(function()
+  return vim.lsp.get_clients({ name = "cyclelens", bufnr = 0 })[1]
+end)
+
+vim.api.nvim_win_set_cursor(0, { tonumber(arg[3]), 0 })
+vim.lsp.buf.code_action({
+  apply = true,
+  filter = function(action)
+    return vim.startswith(action.title, "Estimate cycles")
+  end,
+})
+wait_for(function()
+  return #vim.lsp.inlay_hint.get({ bufnr = 0 }) > 0 and #vim.diagnostic.get(0) > 0
+end)
+
+local hints = {}
+for _, found in ipairs(vim.lsp.inlay_hint.get({ bufnr = 0 })) do
+  hints[tostring(found.inlay_hint.position.line + 1)] = found.inlay_hint.label
+end
+vim.api.nvim_win_set_cursor(0, { tonumber(arg[4]), 8 })
+local position = vim.lsp.util.make_position_params(0, client.offset_encoding)
+local hover = client:request_sync("textDocument/hover", position, 10000, 0).result.contents.value
+io.write(vim.json.encode({ hints = hints, diagnostics = vim.diagnostic.get(0), hover = hover }))

@@ -1,0 +1,125 @@
+"""Real Neovim: its built-in client alone, and the plugin on a real screen."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from support import ATTENTION, BINARY, PYTHONS, REPO, TOOLS, line_of, wait_for
+
+TEXT = ATTENTION.read_text()
+DEF, DOT, EXP, LOOP = (
+    line_of(TEXT, text) for text in ("def flash", "s = jnp.dot", " p = jnp.exp", "fori_loop")
+)
+NVIM, TMUX = TOOLS / "conda/bin/nvim", TOOLS / "conda/bin/tmux"
+
+
+@pytest.fixture
+def environment(workspace):
+    homes = {f"XDG_{kind}_HOME": str(workspace.root / ".home") for kind in ("CONFIG", "DATA", "STATE", "CACHE")}
+    return workspace.env | homes | {
+        "PATH": f"{BINARY.parent}:{os.environ['PATH']}",
+        "VIRTUAL_ENV": str(PYTHONS["newest"].parent.parent),
+        "LC_ALL": "C.UTF-8",
+    }
+
+
+def test_the_built_in_client_works_from_the_documented_lines(workspace, environment):
+    page = (REPO / "docs/editors.md").read_text()
+    lines = next(block for block in re.findall(r"```lua\n(.*?)```", page, re.S) if "cmd =" in block)
+    arguments = [workspace.write("init.lua", lines), workspace.copy(ATTENTION), str(DEF), str(LOOP)]
+    command = [NVIM, "--clean", "--headless", "-l", REPO / "tests/builtin_client.lua", *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    got = json.loads(done.stdout)
+    assert re.match(r"\d+k cy \d+% █", got["hints"][str(DOT)])
+    assert ("stall", DOT - 1) in [(d["code"], d["lnum"]) for d in got["diagnostics"]]
+    assert "64 iterations" in got["hover"]
+    assert re.search(r"MXU +\d+%", got["hover"])
+
+
+class Screen:
+    def __init__(self, workspace, environment):
+        self.tmux = [TMUX, "-u", "-S", workspace.root / "tmux", "-f", "/dev/null"]
+        self.environment = environment
+
+    def do(self, *args):
+        done = subprocess.run([*self.tmux, *args], env=self.environment, capture_output=True, text=True, check=True)
+        return done.stdout
+
+    def type(self, text):
+        self.do("send-keys", "-l", text)
+
+    def see(self, pattern):
+        """Waits until a row of the screen matches, and returns the match."""
+        try:
+            return wait_for(lambda: re.search(pattern, self.do("capture-pane", "-p"), re.M), 60)
+        except AssertionError:
+            pytest.fail(f"no {pattern!r} on the screen:\n{self.do('capture-pane', '-p')}")
+
+
+@pytest.fixture
+def screen(workspace, environment):
+    other = json.dumps([sys.executable, str(REPO / "tests/hint_server.py")])[1:-1]
+    init = f"""
+vim.opt.runtimepath:prepend({json.dumps(str(REPO / "editors/nvim"))})
+vim.o.number = true
+vim.o.statusline = "%t %= %{{v:lua.require'cyclelens'.status()}} "
+vim.lsp.config("other", {{ cmd = {{ {other} }}, filetypes = {{ "python" }} }})
+vim.lsp.enable("other")
+vim.lsp.inlay_hint.enable()
+"""
+    screen = Screen(workspace, environment)
+    nvim = [NVIM, "--clean", "-u", workspace.write("init.lua", init), workspace.copy(ATTENTION)]
+    screen.do("new-session", "-d", "-x", "132", "-y", "44", "-c", workspace.root, *nvim)
+    screen.see(r"q: Array = q_ref")
+    yield screen
+    screen.do("kill-server")
+
+
+def test_hints_stay_right_beside_another_servers(screen):
+    screen.type(":Cyclelens estimate\r")
+    dot = screen.see(rf"{DOT} +s = jnp\.dot.*0\.5 +(\d+k cy \d+% █+)")[1]
+    screen.see(rf"^▍ +{EXP} +p = jnp\.exp\(s - new_top\) +[\d.]+k cy")
+    screen.see(r"q: Array = q_ref\[\.\.\.\] +\d+ cy")
+    screen.see(r"attention\.py +v6e estimated")
+
+    screen.type(f"{EXP}GA * 2\x1b{DEF}Go    q = 0\r# new\x1b")
+    screen.see(rf"{DEF + 1} +q: Array = 0$")
+    screen.see(rf"{DEF + 2} +# new$")
+    screen.see(rf"{DEF + 3} +q: Array = q_ref\[\.\.\.\] +\d+ cy")
+    assert screen.see(rf"{DOT + 2} +s = jnp\.dot.*0\.5 +(\d+k cy \d+% █+)")[1] == dot
+    screen.see(rf"^ +{EXP + 2} +p = jnp\.exp\(s - new_top\) \* 2 +stale$")
+    screen.see(r"v6e estimated · out of date")
+    screen.type(":messages\r")
+    assert "Error" not in screen.do("capture-pane", "-p")
+
+
+def test_the_commands_show_hot_lines_listings_and_health(screen):
+    screen.type(":Cyclelens hot\r")
+    screen.see("no figures yet")
+    screen.type(":Cyclelens\r")
+    screen.see(r"\d+k cy")
+    screen.type(":Cyclelens unit time\r")
+    screen.see(r"s = jnp\.dot.*µs \d+%")
+    screen.type(":Cyclelens hot\r")
+    screen.see(rf"attention\.py\|{DOT}\| \d+% \d+k cy +s = jnp\.dot")
+
+    for kind, op in [("llo", r"vmul\.f32|vsub\.f32"), ("mlir", r"math\.exp")]:
+        screen.type(f":only\r" if kind == "mlir" else ":cclose\r")
+        screen.type(f"{EXP}G:Cyclelens {kind}\r")
+        screen.see(rf"> .*({op})")
+        screen.type("\r:echo 'at' line('.') expand('%:t')\r")
+        screen.see(rf"^at {EXP} attention\.py")
+
+    screen.type(":only\r:checkhealth cyclelens\r")
+    screen.see("estimates work")
+
+
+def test_the_help_page_has_its_tags(workspace, environment):
+    page = workspace.write("doc/cyclelens.txt", (REPO / "editors/nvim/doc/cyclelens.txt").read_text())
+    command = [NVIM, "--clean", "--headless", "-c", f"helptags {page.parent}", "-c", "quit"]
+    subprocess.run(command, env=environment, check=True, timeout=60)
+    assert ":Cyclelens\t" in (page.parent / "tags").read_text()

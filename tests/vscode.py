@@ -1,0 +1,133 @@
+"""A real VS Code (code-server, on loopback) with the packaged extension, in Chromium."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+
+from playwright.sync_api import expect, sync_playwright
+from support import BINARY, PYTHONS, REPO, TOOLS, wait_for
+
+CODE_SERVER = TOOLS / "conda/bin/code-server"
+PACKAGE = REPO / "editors/vscode/cyclelens.vsix"
+SERVER_FLAGS = (
+    "--auth none --disable-telemetry --disable-update-check "
+    "--disable-getting-started-override --disable-proxy"
+)
+BROWSER_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+SETTINGS = {
+    "workbench.startupEditor": "none",
+    "workbench.secondarySideBar.defaultVisibility": "hidden",
+    "workbench.welcomePage.walkthroughs.openOnInstall": False,
+    "chat.disableAIFeatures": True,
+    "editor.minimap.enabled": False,
+    "editor.stickyScroll.enabled": False,
+    "editor.fontSize": 13,
+    "files.autoSave": "off",
+}
+expect.set_options(timeout=60_000)
+
+
+def python_extension(folder):
+    """Stands in for the Python extension, which is on no registry that tests reach."""
+    manifest = {
+        "name": "python",
+        "publisher": "ms-python",
+        "version": "1.0.0",
+        "engines": {"vscode": "^1.95.0"},
+        "main": "main.js",
+        "activationEvents": [],
+    }
+    chosen = json.dumps({"path": str(PYTHONS["newest"])})
+    api = f"{{ environments: {{ getActiveEnvironmentPath: () => ({chosen}) }} }}"
+    extension = folder / "ms-python.python-1.0.0"
+    extension.mkdir(parents=True)
+    (extension / "package.json").write_text(json.dumps(manifest))
+    (extension / "main.js").write_text(f"exports.activate = () => ({api});")
+
+
+@contextlib.contextmanager
+def editor(workspace, settings=None, trusted=True, has_binary=True):
+    home = workspace.root.parent / "home"
+    (home / "data/User").mkdir(parents=True)
+    (home / "data/User/settings.json").write_text(json.dumps(SETTINGS | (settings or {})))
+    python_extension(home / "extensions")
+    folders = [CODE_SERVER.parent, *([BINARY.parent] if has_binary else []), "/usr/bin", "/bin"]
+    environment = workspace.env | {
+        "HOME": str(home),
+        "XDG_CONFIG_HOME": str(home / "config"),
+        "EXTENSIONS_GALLERY": "{}",
+        "PATH": ":".join(map(str, folders)),
+    }
+    base = [CODE_SERVER, "--user-data-dir", home / "data", "--extensions-dir", home / "extensions"]
+    subprocess.run([*base, "--install-extension", PACKAGE], env=environment, check=True, timeout=120)
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = [*SERVER_FLAGS.split(), "--bind-addr", f"127.0.0.1:{port}"]
+    flags += ["--disable-workspace-trust"] if trusted else []
+    server = subprocess.Popen([*base, *flags], env=environment, start_new_session=True)
+    try:
+        wait_for(lambda: is_listening(port), 60)
+        with sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
+            page = browser.new_page(viewport={"width": 1400, "height": 820})
+            page.set_default_timeout(60_000)
+            page.goto(f"http://127.0.0.1:{port}/?folder={workspace.root}")
+            try:
+                yield Editor(page)
+            finally:
+                page.screenshot(path=home / "last.png")
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def is_listening(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Editor:
+    def __init__(self, page):
+        self.page = page
+
+    def open(self, name):
+        self.page.locator(".explorer-folders-view").get_by_text(name, exact=True).dblclick()
+        expect(self.page.locator(".view-line").first).to_be_visible()
+
+    def line(self, text):
+        """The row that shows `text`. Its spaces are no-break spaces, which match too."""
+        return self.page.locator(".view-line", has_text=text).first
+
+    def click(self, text):
+        self.line(text).click(position={"x": 70, "y": 8})
+
+    def choose(self, label):
+        """From the open quick pick."""
+        self.page.locator(".quick-input-list .monaco-list-row", has_text=label).first.click()
+
+    def command(self, title):
+        self.page.keyboard.press("F1")
+        self.page.locator(".quick-input-box input").fill(f">{title}")
+        self.choose(title)
+
+    def hover(self, text, word):
+        self.page.keyboard.press("Escape")
+        self.line(text).get_by_text(word).first.click()
+        self.command("Show or Focus Hover")
+        return self.page.locator(".monaco-hover:not(.hidden)").first
+
+    @property
+    def status(self):
+        return self.page.locator('[id="cyclelens.cyclelens.status"]')
