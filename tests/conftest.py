@@ -21,6 +21,13 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "data" in item.fixturenames:
+            item.add_marker("data")
+
+
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(tmp_path / "project")

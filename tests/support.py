@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 REPO = Path(__file__).resolve().parent.parent
-BINARY = REPO / "target/debug/cyclelens"
+BINARY = Path(os.environ.get("CYCLELENS_TEST_BINARY", REPO / "target/debug/cyclelens"))
 TOOLS = REPO / ".tools"
 KERNELS = REPO / "fixtures/kernels"
 ATTENTION = REPO / "examples/attention.py"

@@ -36,7 +36,7 @@ def test_a_kernel_is_estimated_and_explored(workspace):
         page.keyboard.press("Escape")
 
         code.click("p = jnp.exp")
-        page.keyboard.press("Control+Alt+b")
+        page.keyboard.press("Control+Alt+g")
         listing = page.locator(".editor-group-container").nth(1)
         expect(listing.locator(".tab")).to_contain_text(f"flash-{EXP}.llo")
         expect(listing.locator(".view-line", has_text=re.compile(r"^>.*vsub")).first).to_be_visible()

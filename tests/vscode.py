@@ -62,7 +62,11 @@ def editor(workspace, settings=None, trusted=True, has_binary=True):
     (home / "data/User").mkdir(parents=True)
     (home / "data/User/settings.json").write_text(json.dumps(SETTINGS | (settings or {})))
     python_extension(home / "extensions")
-    folders = [CODE_SERVER.parent, *([BINARY.parent] if has_binary else []), "/usr/bin", "/bin"]
+    if has_binary:
+        # Not on PATH, which code-server takes from a login shell.
+        (home / ".local/bin").mkdir(parents=True)
+        (home / ".local/bin/cyclelens").symlink_to(BINARY)
+    folders = [CODE_SERVER.parent, "/usr/bin", "/bin"]
     environment = workspace.env | {
         "HOME": str(home),
         "XDG_CONFIG_HOME": str(home / "config"),

@@ -39,6 +39,8 @@ pub(crate) struct Instruction {
     pub(crate) class: Class,
     /// Innermost frames only. Copies and merged instructions list several.
     pub(crate) locations: Vec<Span>,
+    /// A division that gives no quotient. Only its comment tells.
+    pub(crate) only_remainder: bool,
 }
 
 impl Instruction {
@@ -147,7 +149,7 @@ impl<'a> Parser<'a> {
     /// Reads up to `;;` or the bundle's end. Returns whether the bundle goes on.
     fn instruction(&mut self) -> Result<bool, &'static str> {
         let mut text = String::with_capacity(64);
-        let mut locations = Vec::new();
+        let (mut locations, mut only_remainder) = (Vec::new(), false);
         let goes_on = loop {
             let stop = memchr::memchr3(b'/', b';', b'}', self.rest.as_bytes()).ok_or("it ends")?;
             let (code, rest) = self.rest.split_at(stop);
@@ -158,6 +160,7 @@ impl<'a> Parser<'a> {
             if rest.starts_with("/*") {
                 let comment = self.comment().ok_or("it ends inside a comment")?;
                 self.locations(comment, &mut locations);
+                only_remainder |= text.contains("sdivrem") && comment.contains("kRem");
             } else if let Some(rest) = rest.strip_prefix(";;") {
                 self.rest = rest;
                 break true;
@@ -180,6 +183,7 @@ impl<'a> Parser<'a> {
                 mnemonic: start..end,
                 text,
                 locations,
+                only_remainder,
             });
         }
         Ok(goes_on)

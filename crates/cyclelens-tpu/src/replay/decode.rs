@@ -54,7 +54,7 @@ pub(super) enum Kind {
     Load,
     Store,
     Divide,
-    /// The first pop after a division gives the remainder, the second the quotient.
+    /// The pops after a division give its quotient, if it has one, and then its remainder.
     PopDivision(u32),
     Branch,
     DmaStart(Route),

@@ -102,8 +102,10 @@ impl<'a> ScalarUnit<'a> {
             Kind::Divide => {
                 let quotient = a.combine(b, |a, b| a.checked_div(b).unwrap_or(u32::MAX));
                 let remainder = a.combine(b, |a, b| a.checked_rem(b).unwrap_or(a));
-                let ordinal = self.program.instructions[operation.instruction].ordinal;
-                self.divisions.insert(ordinal, vec![quotient, remainder]);
+                let instruction = &self.program.instructions[operation.instruction];
+                let mut results = vec![remainder];
+                results.extend((!instruction.only_remainder).then_some(quotient));
+                self.divisions.insert(instruction.ordinal, results);
                 return;
             }
             Kind::PopDivision(ordinal) => {

@@ -128,8 +128,9 @@ mod tests {
         );
         assert_eq!(settings, Settings::default());
         assert!(problems[0].contains("only your editor's own settings"), "{problems:?}");
-        assert!(problems[1].contains("`hints.floor` is ignored: expected a share from 0 to 1"));
-        assert!(problems[2].contains("did you mean `target`?"));
+        let says = |text: &str| problems.iter().any(|problem| problem.contains(text));
+        assert!(says("`hints.floor` is ignored: expected a share from 0 to 1"));
+        assert!(says("did you mean `target`?"));
         assert!(project("cyclelens.toml", "\ntarget = v4").1[0].contains("line 2"));
     }
 }
