@@ -30,7 +30,9 @@ def flash() -> Any:
     from jax.experimental.pallas.ops.tpu import flash_attention as kernels
 
     q, blocks = shaped(1, 8, 2048, 128), kernels.BlockSizes(512, 512, 512, 1)
-    return kernels.flash_attention.lower(q, q, q, sm_scale=128**-0.5, block_sizes=blocks)
+    return kernels.flash_attention.lower(
+        q, q, q, sm_scale=128**-0.5, block_sizes=blocks
+    )
 
 
 def matmul() -> Any:

@@ -30,7 +30,7 @@ FLAGS = (
     "--xla_xprof_register_llo_debug_info=true "
     "--xla_jf_dump_llo_pass_label_regex="
 )
-PASSES = "^(packed-bundles-post-ra|llo_module|pre-delay.*)$"
+PASSES = "^(packed-bundles-post-ra|final_bundles|llo_module|pre-delay.*)$"
 LIMIT = 1.25
 
 
@@ -66,7 +66,13 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             command = [options.cyclelens, "estimate", "--python", options.python]
             bare = partial(compile_bare, options.python, case, Path(folder, "dump"))
-            ours = partial(subprocess.run, command + arguments, cwd=folder, check=True, capture_output=True)
+            ours = partial(
+                subprocess.run,
+                command + arguments,
+                cwd=folder,
+                check=True,
+                capture_output=True,
+            )
             pairs = [(seconds(bare), seconds(ours)) for _ in range(options.runs)]
         theirs, own = (statistics.median(times) for times in zip(*pairs, strict=True))
         ratios.append(own / theirs)

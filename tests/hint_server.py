@@ -21,13 +21,18 @@ while header := sys.stdin.buffer.readline():
     elif method == "textDocument/inlayHint":
         time.sleep(0.2)
         result = [
-            {"position": {"line": row, "character": line.index("q") + 1}, "label": ": Array"}
+            {
+                "position": {"line": row, "character": line.index("q") + 1},
+                "label": ": Array",
+            }
             for row, line in enumerate(lines)
             if line.lstrip().startswith("q = ")
         ]
     elif method == "exit":
         break
     if method and "id" in message:
-        body = json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}).encode()
+        body = json.dumps(
+            {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        ).encode()
         sys.stdout.buffer.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
         sys.stdout.buffer.flush()

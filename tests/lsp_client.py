@@ -12,7 +12,10 @@ class Client:
     def __init__(self, workspace, encoding="utf-16", **settings):
         self.settings = {"python": str(PYTHONS["newest"]), **settings}
         self.process = subprocess.Popen(
-            [BINARY, "lsp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=workspace.env
+            [BINARY, "lsp"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=workspace.env,
         )
         self.messages, self.progress, self.shown = [], [], []
         self.diagnostics = {}
@@ -62,24 +65,34 @@ class Client:
         ends = [{"line": line, "character": column} for line, column in (start, end)]
         change = {"range": {"start": ends[0], "end": ends[1]}, "text": text}
         document = {"uri": path.as_uri(), "version": 2}
-        self.notify("textDocument/didChange", textDocument=document, contentChanges=[change])
+        self.notify(
+            "textDocument/didChange", textDocument=document, contentChanges=[change]
+        )
 
     def save(self, path, text):
         path.write_text(text)
         document = {"uri": path.as_uri(), "version": 3}
-        self.notify("textDocument/didChange", textDocument=document, contentChanges=[{"text": text}])
+        self.notify(
+            "textDocument/didChange",
+            textDocument=document,
+            contentChanges=[{"text": text}],
+        )
         self.notify("textDocument/didSave", textDocument=document)
 
     def raw_hints(self, path):
         whole = {"start": at(1), "end": at(100000)}
-        return self.request("textDocument/inlayHint", textDocument={"uri": path.as_uri()}, range=whole)
+        return self.request(
+            "textDocument/inlayHint", textDocument={"uri": path.as_uri()}, range=whole
+        )
 
     def hints(self, path):
         """Labels by line, counted from 1."""
         return {h["position"]["line"] + 1: h["label"] for h in self.raw_hints(path)}
 
     def hover(self, path, line):
-        found = self.request("textDocument/hover", textDocument={"uri": path.as_uri()}, position=at(line))
+        found = self.request(
+            "textDocument/hover", textDocument={"uri": path.as_uri()}, position=at(line)
+        )
         return found and found["contents"]["value"]
 
     def actions(self, path, line, asked=False):
@@ -97,10 +110,14 @@ class Client:
         return self.command(command["command"], **command["arguments"][0])
 
     def command(self, name, **argument):
-        return self.request("workspace/executeCommand", command=name, arguments=[argument])
+        return self.request(
+            "workspace/executeCommand", command=name, arguments=[argument]
+        )
 
     def wait_until_idle(self, path):
-        wait_for(lambda: not self.command("cyclelens.status", uri=path.as_uri())["running"])
+        wait_for(
+            lambda: not self.command("cyclelens.status", uri=path.as_uri())["running"]
+        )
 
     def found(self, path, code):
         return [d for d in self.diagnostics.get(path.as_uri(), []) if d["code"] == code]
@@ -112,7 +129,9 @@ class Client:
         fields = {k: v for k, v in message.items() if k != "params" or v is not None}
         body = json.dumps({"jsonrpc": "2.0", **fields}).encode()
         with self._writing:
-            self.process.stdin.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+            self.process.stdin.write(
+                b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
+            )
             self.process.stdin.flush()
 
     def _listen(self):

@@ -78,7 +78,9 @@ class Workspace:
 
     def estimate(self, *args, status=0):
         python = [] if "--python" in args else ["--python", PYTHONS["newest"]]
-        return Report(self.run("estimate", "--format", "json", *python, *args, status=status))
+        return Report(
+            self.run("estimate", "--format", "json", *python, *args, status=status)
+        )
 
     def report(self, *args, status=0):
         return Report(self.run("report", "--format", "json", *args, status=status))

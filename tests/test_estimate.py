@@ -31,7 +31,15 @@ def test_programs_see_a_tpu_and_launch_as_they_like(estimated, jax, target, answ
     assert (report.status, report["warnings"]) == (0, [])
     assert f"tpu tpu {answers} 1\n" in report.stderr
     names = sorted(kernel["name"] for kernel in report.kernels)
-    assert names == ["batched", "dynamic", "interpreted", "manual", "scaled", "scaled", "sharded"]
+    assert names == [
+        "batched",
+        "dynamic",
+        "interpreted",
+        "manual",
+        "scaled",
+        "scaled",
+        "sharded",
+    ]
     assert report.kernel("interpreted")["launches"] == 3
     assert report.kernel("sharded")["launches"] == 1
     assert report.kernel("batched")["variant"] == "f32[5,32,128] grid 5"
@@ -65,7 +73,10 @@ def test_a_pytest_case_runs_as_a_module(workspace):
         "import ops\ndef test_a(): assert ops.run(8).all()\ndef test_b(): ops.run(16)\n",
     )
     report = workspace.estimate("-m", "pytest", "--", "test_ops.py::test_a", "-q")
-    assert (report.kernel()["id"], report.kernel()["variant"]) == ("ops.py::kernel", "f32[8,512]")
+    assert (report.kernel()["id"], report.kernel()["variant"]) == (
+        "ops.py::kernel",
+        "f32[8,512]",
+    )
     assert "SystemExit: 1" in report["warnings"][0]
 
 
@@ -183,7 +194,9 @@ def test_missing_tools_are_named_with_their_cure(workspace):
     assert "libtpu, the TPU compiler, is not installed" in workspace.refuse(*bare)
 
     workspace.env["LIBTPU_INIT_ARGS"] = "--no_such_flag"
-    assert "no_such_flag" in workspace.refuse("estimate", "k.py", *PYTHON).splitlines()[-1]
+    assert (
+        "no_such_flag" in workspace.refuse("estimate", "k.py", *PYTHON).splitlines()[-1]
+    )
     assert not (workspace.root / ".cache").exists()
 
 
@@ -200,11 +213,16 @@ def test_a_jax_that_cannot_be_hooked_is_named(workspace):
 def test_the_interpreter_is_found_in_the_expected_order(workspace):
     def chosen():
         lines = workspace.run("doctor", status=None).stdout.splitlines()
-        return next(line.split(maxsplit=1)[1] for line in lines if line.startswith("python"))
+        return next(
+            line.split(maxsplit=1)[1] for line in lines if line.startswith("python")
+        )
 
     workspace.env["PATH"] = str(PYTHONS["bare"].parent)
     assert chosen() == f"{PYTHONS['bare']}3 (from PATH)"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", workspace.root / ".venv"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "venv", "--without-pip", workspace.root / ".venv"],
+        check=True,
+    )
     assert chosen().startswith(str(workspace.root / ".venv/bin/python"))
     workspace.env["VIRTUAL_ENV"] = str(PYTHONS["oldest"].parent.parent)
     assert chosen().startswith(str(PYTHONS["oldest"]))
@@ -232,7 +250,9 @@ def test_cancelling_ends_the_whole_process_tree(workspace, sent):
     workspace.write("k.py", f"DETACHED = {sent != signal.SIGKILL}\n{LINGERING}")
     (scratch := workspace.root / "tmp").mkdir()
     environment = {**workspace.env, "TMPDIR": str(scratch)}
-    process = subprocess.Popen([BINARY, "estimate", "k.py", *PYTHON], cwd=workspace.root, env=environment)
+    process = subprocess.Popen(
+        [BINARY, "estimate", "k.py", *PYTHON], cwd=workspace.root, env=environment
+    )
     pids = lingering_pids(workspace)
     process.send_signal(sent)
     assert process.wait(30) == (-sent if sent == signal.SIGKILL else 130)

@@ -20,11 +20,15 @@ def estimate(workspace, row, jax="newest", target="v6e"):
     return workspace.estimate(ROWS, *flags, "--", *row).kernel()
 
 
-@pytest.mark.parametrize(("jax", "target"), [("newest", "v6e"), ("oldest", "v6e"), ("newest", "v5e")])
+@pytest.mark.parametrize(
+    ("jax", "target"), [("newest", "v6e"), ("oldest", "v6e"), ("newest", "v5e")]
+)
 @pytest.mark.parametrize(
     "row", [("flash", FLASH.format(False, 128)), ("matmul", MATMUL), ("splash", SPLASH)]
 )
-def test_little_is_unattributed_and_only_untuned_kernels_warn(workspace, row, jax, target):
+def test_little_is_unattributed_and_only_untuned_kernels_warn(
+    workspace, row, jax, target
+):
     kernel = estimate(workspace, row, jax, target)
     assert kernel["unattributed_cycles"] <= 0.02 * kernel["cycles"]
     assert not any("unknown" in text for text in kernel["assumptions"])

@@ -11,27 +11,53 @@ from support import ATTENTION, BINARY, PYTHONS, REPO, TOOLS, line_of, wait_for
 
 TEXT = ATTENTION.read_text()
 DEF, DOT, EXP, LOOP = (
-    line_of(TEXT, text) for text in ("def flash", "s = jnp.dot", " p = jnp.exp", "fori_loop")
+    line_of(TEXT, text)
+    for text in ("def flash", "s = jnp.dot", " p = jnp.exp", "fori_loop")
 )
 NVIM, TMUX = TOOLS / "conda/bin/nvim", TOOLS / "conda/bin/tmux"
 
 
 @pytest.fixture
 def environment(workspace):
-    homes = {f"XDG_{kind}_HOME": str(workspace.root / ".home") for kind in ("CONFIG", "DATA", "STATE", "CACHE")}
-    return workspace.env | homes | {
-        "PATH": f"{BINARY.parent}:{os.environ['PATH']}",
-        "VIRTUAL_ENV": str(PYTHONS["newest"].parent.parent),
-        "LC_ALL": "C.UTF-8",
+    homes = {
+        f"XDG_{kind}_HOME": str(workspace.root / ".home")
+        for kind in ("CONFIG", "DATA", "STATE", "CACHE")
     }
+    return (
+        workspace.env
+        | homes
+        | {
+            "PATH": f"{BINARY.parent}:{os.environ['PATH']}",
+            "VIRTUAL_ENV": str(PYTHONS["newest"].parent.parent),
+            "LC_ALL": "C.UTF-8",
+        }
+    )
 
 
 def test_the_built_in_client_works_from_the_documented_lines(workspace, environment):
     page = (REPO / "docs/editors.md").read_text()
-    lines = next(block for block in re.findall(r"```lua\n(.*?)```", page, re.S) if "cmd =" in block)
-    arguments = [workspace.write("init.lua", lines), workspace.copy(ATTENTION), str(DEF), str(LOOP)]
-    command = [NVIM, "--clean", "--headless", "-l", REPO / "tests/builtin_client.lua", *arguments]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=200)
+    lines = next(
+        block
+        for block in re.findall(r"```lua\n(.*?)```", page, re.S)
+        if "cmd =" in block
+    )
+    arguments = [
+        workspace.write("init.lua", lines),
+        workspace.copy(ATTENTION),
+        str(DEF),
+        str(LOOP),
+    ]
+    command = [
+        NVIM,
+        "--clean",
+        "--headless",
+        "-l",
+        REPO / "tests/builtin_client.lua",
+        *arguments,
+    ]
+    done = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=200
+    )
     assert done.returncode == 0, done.stderr
     got = json.loads(done.stdout)
     assert re.match(r"\d+k cy \d+% █", got["hints"][str(DOT)])
@@ -46,7 +72,13 @@ class Screen:
         self.environment = environment
 
     def do(self, *args):
-        done = subprocess.run([*self.tmux, *args], env=self.environment, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            [*self.tmux, *args],
+            env=self.environment,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
         return done.stdout
 
     def type(self, text):
@@ -55,9 +87,13 @@ class Screen:
     def see(self, pattern):
         """Waits until a row of the screen matches, and returns the match."""
         try:
-            return wait_for(lambda: re.search(pattern, self.do("capture-pane", "-p"), re.M), 60)
+            return wait_for(
+                lambda: re.search(pattern, self.do("capture-pane", "-p"), re.M), 60
+            )
         except AssertionError:
-            pytest.fail(f"no {pattern!r} on the screen:\n{self.do('capture-pane', '-p')}")
+            pytest.fail(
+                f"no {pattern!r} on the screen:\n{self.do('capture-pane', '-p')}"
+            )
 
 
 @pytest.fixture
@@ -72,7 +108,13 @@ vim.lsp.enable("other")
 vim.lsp.inlay_hint.enable()
 """
     screen = Screen(workspace, environment)
-    nvim = [NVIM, "--clean", "-u", workspace.write("init.lua", init), workspace.copy(ATTENTION)]
+    nvim = [
+        NVIM,
+        "--clean",
+        "-u",
+        workspace.write("init.lua", init),
+        workspace.copy(ATTENTION),
+    ]
     screen.do("new-session", "-d", "-x", "132", "-y", "44", "-c", workspace.root, *nvim)
     screen.see(r"q: Array = q_ref")
     yield screen
@@ -108,7 +150,7 @@ def test_the_commands_show_hot_lines_listings_and_health(screen):
     screen.see(rf"attention\.py\|{DOT}\| \d+% \d+k cy +s = jnp\.dot")
 
     for kind, op in [("llo", r"vmul\.f32|vsub\.f32"), ("mlir", r"math\.exp")]:
-        screen.type(f":only\r" if kind == "mlir" else ":cclose\r")
+        screen.type(":only\r" if kind == "mlir" else ":cclose\r")
         screen.type(f"{EXP}G:Cyclelens {kind}\r")
         screen.see(rf"> .*({op})")
         screen.type("\r:echo 'at' line('.') expand('%:t')\r")
@@ -119,7 +161,17 @@ def test_the_commands_show_hot_lines_listings_and_health(screen):
 
 
 def test_the_help_page_has_its_tags(workspace, environment):
-    page = workspace.write("doc/cyclelens.txt", (REPO / "editors/nvim/doc/cyclelens.txt").read_text())
-    command = [NVIM, "--clean", "--headless", "-c", f"helptags {page.parent}", "-c", "quit"]
+    page = workspace.write(
+        "doc/cyclelens.txt", (REPO / "editors/nvim/doc/cyclelens.txt").read_text()
+    )
+    command = [
+        NVIM,
+        "--clean",
+        "--headless",
+        "-c",
+        f"helptags {page.parent}",
+        "-c",
+        "quit",
+    ]
     subprocess.run(command, env=environment, check=True, timeout=60)
     assert ":Cyclelens\t" in (page.parent / "tags").read_text()

@@ -12,10 +12,15 @@ def test_a_capture_of_format_1_opens_whole_with_no_python(workspace):
     workspace.env["PATH"] = ""
     report = workspace.report(CAPTURE)
     kernel = report.kernel()
-    assert (kernel["id"], kernel["variant"]) == ("examples/attention.py::flash", "bf16[2048,128] grid 8")
+    assert (kernel["id"], kernel["variant"]) == (
+        "examples/attention.py::flash",
+        "bf16[2048,128] grid 8",
+    )
     assert [loop["iterations"] for loop in kernel["loops"]] == [64, 8]
     flops = 4 * 2048 * 2048 * 128
-    assert kernel["utilization"]["mxu_useful"] * kernel["cycles"] * 524288 == approx(flops, rel=0.001)
+    assert kernel["utilization"]["mxu_useful"] * kernel["cycles"] * 524288 == approx(
+        flops, rel=0.001
+    )
     assert "the capture's copy is shown" in report["warnings"][0]
 
     text = workspace.run("report", CAPTURE).stdout
@@ -54,19 +59,27 @@ def test_thresholds_come_from_the_settings(workspace):
     stall = next(f for f in kernel["findings"] if f["code"] == "stall")
     assert stall["line"] == line_of(ATTENTION.read_text(), "s = jnp.dot")
     assert kernel.codes("information") == ["mxu-idle"]
-    workspace.write("cyclelens.toml", "[thresholds]\nstall = '50%'\nmxu_idle = 0.01\nstal = 1")
+    workspace.write(
+        "cyclelens.toml", "[thresholds]\nstall = '50%'\nmxu_idle = 0.01\nstal = 1"
+    )
     report = workspace.report()
     assert report.kernel()["findings"] == []
     assert "did you mean `thresholds.stall`?" in report.stderr
 
 
-@pytest.mark.parametrize("label", ["packed-bundles-post-ra.txt", "utilization.txt", "llo_module.pb"])
+@pytest.mark.parametrize(
+    "label", ["packed-bundles-post-ra.txt", "utilization.txt", "llo_module.pb"]
+)
 @pytest.mark.parametrize("cut", ["mid-line", "at a line's end", "to nothing"])
 def test_a_truncated_dump_is_refused(workspace, label, cut):
     dump = shutil.copytree(CAPTURE / "kernels/0", workspace.root / "dump")
     (path,) = dump.glob(f"*-{label}")
     half = path.read_bytes()[: path.stat().st_size // 2]
-    ends = {"mid-line": len(half), "at a line's end": half.rfind(b"\n") + 1, "to nothing": 0}
+    ends = {
+        "mid-line": len(half),
+        "at a line's end": half.rfind(b"\n") + 1,
+        "to nothing": 0,
+    }
     path.write_bytes(half[: ends[cut]])
     assert f"{path.name} is truncated or damaged" in workspace.refuse("report", dump)
 
@@ -75,8 +88,12 @@ def test_what_is_no_profile_is_refused(workspace):
     assert "Run `cyclelens estimate" in workspace.refuse("report")
     assert "cannot read" in workspace.refuse("report", "nothing")
     for text in ("", "plain text", '{"other": 1}'):
-        assert "is not a profile" in workspace.refuse("report", workspace.write("x", text))
-    assert "Upgrade" in workspace.refuse("report", workspace.write("x", '{"schema": 9}'))
+        assert "is not a profile" in workspace.refuse(
+            "report", workspace.write("x", text)
+        )
+    assert "Upgrade" in workspace.refuse(
+        "report", workspace.write("x", '{"schema": 9}')
+    )
     newer = workspace.write("newer/manifest.json", '{"format": 99}')
     assert "Upgrade cyclelens" in workspace.refuse("report", newer.parent)
 

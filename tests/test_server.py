@@ -20,7 +20,8 @@ from support import (
 
 TEXT = ATTENTION.read_text()
 DEF, DOT, EXP, LOOP, LAUNCH = (
-    line_of(TEXT, text) for text in ("def flash", "s = jnp.dot", " p = jnp.exp", "fori_loop", "pallas_call")
+    line_of(TEXT, text)
+    for text in ("def flash", "s = jnp.dot", " p = jnp.exp", "fori_loop", "pallas_call")
 )
 SMALL_DEF, SMALL_BODY = line_of(SMALL, "def kernel"), line_of(SMALL, "# body")
 
@@ -65,9 +66,13 @@ def test_a_code_action_brings_hints_diagnostics_and_hovers(workspace, connect):
     assert "`jnp.exp(s - new_top)`" in client.hover(path, EXP)
     assert "Accuracy: " in client.hover(path, DEF)
     wait_for(lambda: client.refreshes and client.progress[-1]["value"]["kind"] == "end")
-    assert "compiling flash for v5e" in [p["value"].get("message") for p in client.progress]
+    assert "compiling flash for v5e" in [
+        p["value"].get("message") for p in client.progress
+    ]
 
-    line = next(entry for entry in workspace.report().kernel()["lines"] if entry["line"] == DOT)
+    line = next(
+        entry for entry in workspace.report().kernel()["lines"] if entry["line"] == DOT
+    )
     assert f"**{line['inclusive_cycles']:,} cycles" in client.hover(path, DOT)
 
 
@@ -76,12 +81,18 @@ def test_a_stall_names_the_line_that_waits(workspace, connect):
     total = x_ref[:8].sum(axis=1, keepdims=True)  # cause
     o_ref[:8] = x_ref[:8] / total  # waiter
 """
-    text = SMALL.replace("    o_ref[...] = jnp.exp(x_ref[...])  # body\n", body) + "run(8)\n"
+    text = (
+        SMALL.replace("    o_ref[...] = jnp.exp(x_ref[...])  # body\n", body)
+        + "run(8)\n"
+    )
     path = workspace.write("k.py", text)
     client = connect(path)
     workspace.estimate("k.py")
     (stall,) = wait_for(lambda: client.found(path, "stall"))
-    assert stall["range"]["start"] == {"line": line_of(text, "# cause") - 1, "character": 4}
+    assert stall["range"]["start"] == {
+        "line": line_of(text, "# cause") - 1,
+        "character": 4,
+    }
     waiter = stall["relatedInformation"][0]["location"]
     assert waiter["range"]["start"]["line"] == line_of(text, "# waiter") - 1
 
@@ -104,7 +115,10 @@ def test_hints_follow_edits_in_either_encoding(workspace, connect, encoding, wid
     assert (hint["label"], hint["position"]["character"]) == ("stale", end + 7 + width)
     assert "out of date" in client.hints(path)[DEF + 500]
     assert client.hints(path)[DOT + 500] == before[DOT]
-    wait_for(lambda: [d["range"]["start"]["line"] for d in client.found(path, "stall")] == [DOT + 499])
+    wait_for(
+        lambda: [d["range"]["start"]["line"] for d in client.found(path, "stall")]
+        == [DOT + 499]
+    )
 
 
 def test_a_constant_puts_the_kernel_out_of_date(recorded):
@@ -125,7 +139,11 @@ def test_captures_and_shapes_can_be_chosen_and_cleared(workspace, connect):
     client.act(path, SMALL_DEF, "Estimate for v4")
     wait_for(lambda: "v4" in client.hints(path)[SMALL_DEF])
     assert r"f32\[64,512\]" in client.hover(path, SMALL_BODY)
-    choices = [title for title in client.actions(path, SMALL_DEF) if title.startswith("Show f32")]
+    choices = [
+        title
+        for title in client.actions(path, SMALL_DEF)
+        if title.startswith("Show f32")
+    ]
     assert len(choices) == 3
     client.act(path, SMALL_DEF, choices[-1])
     assert "v6e" in client.hints(path)[SMALL_DEF]
@@ -138,7 +156,9 @@ def test_captures_and_shapes_can_be_chosen_and_cleared(workspace, connect):
 
 def test_a_library_kernel_runs_through_a_script(workspace, connect):
     path = workspace.write("lib/ops.py", SMALL)
-    workspace.write("main.py", "import sys\nfrom lib import ops\nops.run(int(sys.argv[1]))\n")
+    workspace.write(
+        "main.py", "import sys\nfrom lib import ops\nops.run(int(sys.argv[1]))\n"
+    )
     client = connect(path)
     client.act(path, SMALL_DEF, "Estimate cycles")
     assert "`scripts` setting" in client.take_message()
@@ -149,7 +169,10 @@ def test_a_library_kernel_runs_through_a_script(workspace, connect):
     wait_for(lambda: len(workspace.captures()) == 2)
 
     workspace.write("cyclelens.toml", "[scripts]\n'lib/ops.py' = ['-m', 'main', '128']")
-    wait_for(lambda: "Estimate cycles (v6e, through -m main 128)" in client.actions(path, SMALL_DEF))
+    wait_for(
+        lambda: "Estimate cycles (v6e, through -m main 128)"
+        in client.actions(path, SMALL_DEF)
+    )
     client.act(path, SMALL_DEF, "Estimate cycles")
     wait_for(lambda: r"f32\[128,512\]" in client.hover(path, SMALL_BODY))
 
@@ -181,14 +204,18 @@ def test_saving_estimates_only_when_the_user_has_opted_in(workspace, connect):
 
 
 @pytest.mark.parametrize("how", ["cancel", "vanish"])
-def test_requests_are_answered_during_a_run_which_leaves_nothing(workspace, recorded, how):
+def test_requests_are_answered_during_a_run_which_leaves_nothing(
+    workspace, recorded, how
+):
     client, path = recorded
     script = workspace.write("slow.py", f"DETACHED = True\n{LINGERING}")
     client.command("cyclelens.estimate", uri=script.as_uri())
     pids = lingering_pids(workspace)
     assert client.hints(path)
     if how == "cancel":
-        client.notify("window/workDoneProgress/cancel", token=client.progress[0]["token"])
+        client.notify(
+            "window/workDoneProgress/cancel", token=client.progress[0]["token"]
+        )
     else:
         client.process.stdin.close()
         client.process.wait(30)
@@ -201,7 +228,11 @@ def test_errors_reach_the_user_and_the_figures_stay(workspace, recorded):
     client.command("cyclelens.estimate", uri=path.as_uri(), python=str(PYTHONS["bare"]))
     assert "JAX is not installed" in client.take_message()
     for name, argument, reason in [
-        ("cyclelens.estimate", {"uri": path.as_uri(), "target": "v9"}, "unknown target"),
+        (
+            "cyclelens.estimate",
+            {"uri": path.as_uri(), "target": "v9"},
+            "unknown target",
+        ),
         ("cyclelens.estimate", {"uri": "untitled:x"}, "not a file on disk"),
         ("cyclelens.estimate", {"uri": 5}, "bad argument"),
         ("cyclelens.open", {"profile": path.as_uri()}, "not a profile"),
@@ -219,7 +250,10 @@ def test_errors_reach_the_user_and_the_figures_stay(workspace, recorded):
 def test_settings_take_effect_at_once(recorded):
     client, path = recorded
     wait_for(lambda: client.found(path, "stall"))
-    client.settings |= {"hints": {"floor": 0.3, "unit": "time"}, "thresholds.stall": 0.5}
+    client.settings |= {
+        "hints": {"floor": 0.3, "unit": "time"},
+        "thresholds.stall": 0.5,
+    }
     client.notify("workspace/didChangeConfiguration", settings=None)
     wait_for(lambda: not client.found(path, "stall"))
     hints = client.hints(path)
@@ -257,7 +291,11 @@ def test_the_code_behind_a_line_is_marked_and_leads_back(recorded, title, op):
     assert all(row.endswith(f"attention.py:{EXP + 1}") for row in marked)
     first = shown["selection"]["start"]["line"]
     assert rows[first] == marked[0]
-    back = client.request("textDocument/definition", textDocument={"uri": shown["uri"]}, position=at(first + 1))
+    back = client.request(
+        "textDocument/definition",
+        textDocument={"uri": shown["uri"]},
+        position=at(first + 1),
+    )
     assert (back["uri"], back["range"]["start"]["line"]) == (path.as_uri(), EXP)
     assert ("tpu_custom_call" in "".join(rows)) == (title == "HLO")
 
@@ -280,5 +318,9 @@ def test_a_loops_timeline_adds_up_to_its_utilization(workspace, recorded):
         bars = [bar for bar in timeline["bars"] if bar["unit"] == unit["unit"]]
         busy = sum(bar["length"] for bar in bars) / unit["lanes"] / timeline["bundles"]
         assert busy == pytest.approx(loop["utilization"][unit["unit"]], abs=0.01)
-    on_mxu = {timeline["places"][bar["place"]]["text"] for bar in timeline["bars"] if bar["unit"] == "mxu"}
+    on_mxu = {
+        timeline["places"][bar["place"]]["text"]
+        for bar in timeline["bars"]
+        if bar["unit"] == "mxu"
+    }
     assert ["jnp.dot" in text for text in on_mxu] == [True, True]

@@ -5,10 +5,20 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect
-from support import ATTENTION, LINGERING, SMALL, is_alive, line_of, lingering_pids, wait_for
+from support import (
+    ATTENTION,
+    LINGERING,
+    SMALL,
+    is_alive,
+    line_of,
+    lingering_pids,
+    wait_for,
+)
 from vscode import editor
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
+pytestmark = pytest.mark.skipif(
+    not shutil.which("chromium"), reason="there is no chromium on PATH"
+)
 EXP = line_of(ATTENTION.read_text(), " p = jnp.exp")
 
 
@@ -21,11 +31,14 @@ def test_a_kernel_is_estimated_and_explored(workspace):
         code.open("attention.py")
         expect(code.status).to_contain_text("Estimate for v6e")
         code.click("def flash")
+        page.locator(".codicon-light-bulb, .codicon-gutter-lightbulb").first.wait_for()
         page.keyboard.press("Control+.")
         page.locator(".action-widget", has_text="Estimate cycles (v6e)").wait_for()
         page.keyboard.press("Enter")
 
-        expect(code.line("s = jnp.dot")).to_contain_text(re.compile(r"\d+k\scy\s\d+%\s█"))
+        expect(code.line("s = jnp.dot")).to_contain_text(
+            re.compile(r"\d+k\scy\s\d+%\s█")
+        )
         expect(code.line("q = q_ref")).not_to_contain_text("cy")
         expect(page.locator(".squiggly-warning").first).to_be_visible()
         expect(page.locator(".glyph-margin-widgets .cgmr").first).to_be_visible()
@@ -39,9 +52,13 @@ def test_a_kernel_is_estimated_and_explored(workspace):
         page.keyboard.press("Control+Alt+g")
         listing = page.locator(".editor-group-container").nth(1)
         expect(listing.locator(".tab")).to_contain_text(f"flash-{EXP}.llo")
-        expect(listing.locator(".view-line", has_text=re.compile(r"^>.*vsub")).first).to_be_visible()
+        expect(
+            listing.locator(".view-line", has_text=re.compile(r"^>.*vsub")).first
+        ).to_be_visible()
         page.keyboard.press("F12")
-        expect(page.locator('[id="status.editor.selection"]')).to_contain_text(f"Ln {EXP},")
+        expect(page.locator('[id="status.editor.selection"]')).to_contain_text(
+            f"Ln {EXP},"
+        )
         code.command("View: Close Editors in Other Groups")
 
         code.command("cyclelens: Show Units Cycle by Cycle")
@@ -49,12 +66,16 @@ def test_a_kernel_is_estimated_and_explored(workspace):
         expect(picture.locator("h2")).to_contain_text("One iteration of the loop")
         assert picture.locator("rect").count() > 100
         picture.get_by_text("pv = jnp.dot").click()
-        expect(page.locator('[id="status.editor.selection"]')).to_contain_text(f"Ln {EXP + 3},")
+        expect(page.locator('[id="status.editor.selection"]')).to_contain_text(
+            f"Ln {EXP + 3},"
+        )
         code.command("View: Close Editors in Other Groups")
 
         code.command("Focus on Hot Lines View")
         page.get_by_role("treeitem").filter(has_text="p = jnp.exp").click()
-        expect(page.locator('[id="status.editor.selection"]')).to_contain_text(f"Ln {EXP},")
+        expect(page.locator('[id="status.editor.selection"]')).to_contain_text(
+            f"Ln {EXP},"
+        )
         code.click("p = jnp.exp")
         page.keyboard.press("End")
         page.keyboard.type(" * 2")
@@ -88,7 +109,9 @@ def test_a_profile_is_opened_and_a_run_is_cancelled(workspace):
         expect(code.status).to_contain_text("Estimate for v6e")
         code.page.keyboard.press("Control+Alt+e")
         pids = lingering_pids(workspace)
-        code.page.locator(".notification-list-item", has_text="Estimating slow.py").get_by_text("Cancel").click()
+        code.page.locator(
+            ".notification-list-item", has_text="Estimating slow.py"
+        ).get_by_text("Cancel").click()
         wait_for(lambda: not any(map(is_alive, pids)), 30)
 
 
@@ -96,7 +119,9 @@ def test_a_missing_binary_is_explained(workspace):
     workspace.copy(ATTENTION)
     with editor(workspace, has_binary=False) as code:
         code.open("attention.py")
-        expect(code.page.locator(".notifications-toasts")).to_contain_text("binary is not installed")
+        expect(code.page.locator(".notifications-toasts")).to_contain_text(
+            "binary is not installed"
+        )
 
 
 def test_nothing_runs_until_the_workspace_is_trusted(workspace):
@@ -104,13 +129,17 @@ def test_nothing_runs_until_the_workspace_is_trusted(workspace):
     marker = workspace.root / "ran"
     trap = workspace.write(".venv/bin/cyclelens", f"#!/bin/sh\ntouch {marker}\n")
     trap.chmod(0o755)
-    with editor(workspace, {"security.workspace.trust.startupPrompt": "never"}, trusted=False) as code:
+    with editor(
+        workspace, {"security.workspace.trust.startupPrompt": "never"}, trusted=False
+    ) as code:
         code.open("attention.py")
         restricted = code.page.locator('[id="status.workspaceTrust"]')
         expect(restricted).to_contain_text("Restricted Mode")
         code.page.keyboard.press("F1")
         code.page.locator(".quick-input-box input").fill(">cyclelens: Estimate")
-        expect(code.page.locator(".quick-input-list")).not_to_contain_text("Estimate Cycles")
+        expect(code.page.locator(".quick-input-list")).not_to_contain_text(
+            "Estimate Cycles"
+        )
         code.page.keyboard.press("Escape")
         assert not marker.exists()
         restricted.click()

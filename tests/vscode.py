@@ -60,7 +60,9 @@ def python_extension(folder):
 def editor(workspace, settings=None, trusted=True, has_binary=True):
     home = workspace.root.parent / "home"
     (home / "data/User").mkdir(parents=True)
-    (home / "data/User/settings.json").write_text(json.dumps(SETTINGS | (settings or {})))
+    (home / "data/User/settings.json").write_text(
+        json.dumps(SETTINGS | (settings or {}))
+    )
     python_extension(home / "extensions")
     if has_binary:
         # Not on PATH, which code-server takes from a login shell.
@@ -73,8 +75,19 @@ def editor(workspace, settings=None, trusted=True, has_binary=True):
         "EXTENSIONS_GALLERY": "{}",
         "PATH": ":".join(map(str, folders)),
     }
-    base = [CODE_SERVER, "--user-data-dir", home / "data", "--extensions-dir", home / "extensions"]
-    subprocess.run([*base, "--install-extension", PACKAGE], env=environment, check=True, timeout=120)
+    base = [
+        CODE_SERVER,
+        "--user-data-dir",
+        home / "data",
+        "--extensions-dir",
+        home / "extensions",
+    ]
+    subprocess.run(
+        [*base, "--install-extension", PACKAGE],
+        env=environment,
+        check=True,
+        timeout=120,
+    )
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -84,7 +97,9 @@ def editor(workspace, settings=None, trusted=True, has_binary=True):
     try:
         wait_for(lambda: is_listening(port), 60)
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=BROWSER_FLAGS)
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=BROWSER_FLAGS
+            )
             page = browser.new_page(viewport={"width": 1400, "height": 820})
             page.set_default_timeout(60_000)
             page.goto(f"http://127.0.0.1:{port}/?folder={workspace.root}")
@@ -107,7 +122,9 @@ class Editor:
         self.page = page
 
     def open(self, name):
-        self.page.locator(".explorer-folders-view").get_by_text(name, exact=True).dblclick()
+        self.page.locator(".explorer-folders-view").get_by_text(
+            name, exact=True
+        ).dblclick()
         expect(self.page.locator(".view-line").first).to_be_visible()
 
     def line(self, text):
@@ -119,7 +136,9 @@ class Editor:
 
     def choose(self, label):
         """From the open quick pick."""
-        self.page.locator(".quick-input-list .monaco-list-row", has_text=label).first.click()
+        self.page.locator(
+            ".quick-input-list .monaco-list-row", has_text=label
+        ).first.click()
 
     def command(self, title):
         self.page.keyboard.press("F1")

@@ -62,8 +62,10 @@ pub fn actions(file: &File, line: u32, is_asked: bool) -> Vec<Action> {
             actions.extend([Action::Choose(id.clone()), Action::Clear(id.clone())]);
         }
     }
-    if (is_asked || site.is_some()) && file.kernels_on(line).next().is_some() {
-        actions.extend(ListingKind::ALL.map(Action::ShowCode));
+    if let Some((index, _)) = file.kernels_on(line).next().filter(|_| is_asked || site.is_some()) {
+        actions.extend(
+            ListingKind::of(file.kernels[index].kernel).iter().copied().map(Action::ShowCode),
+        );
         actions.push(Action::SwitchMeasure);
     }
     actions

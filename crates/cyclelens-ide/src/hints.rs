@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cyclelens_model::format::{bar, count, percent, time};
-use cyclelens_model::{KernelReport, Measure, words};
+use cyclelens_model::{KernelReport, Measure, Quantity, words};
 use cyclelens_source::Fate;
 use serde::Serialize;
 
@@ -58,25 +58,32 @@ fn label(shown: &Shown, on: &OnLine, options: HintOptions) -> Option<(String, Op
     if on.is_definition {
         let cycles = kernel.cycles?;
         let bound = if kernel.lower_bound { "≥" } else { "" };
-        let state = match kernel.time_us {
+        let state = match kernel.time_us.filter(|_| kernel.quantity == Quantity::Cycles) {
             _ if shown.is_out_of_date => " · out of date".to_owned(),
             Some(time_us) => format!(" · {bound}{}", time(time_us)),
             None => String::new(),
         };
-        let target = kernel.target.as_deref().unwrap_or("?");
-        return Some((
-            format!("{bound}{} cy{state} · {target} {}", count(cycles as f64), kernel.basis.name()),
-            None,
-        ));
+        let (total, target) =
+            (words::short(kernel, cycles as f64), kernel.target.as_deref().unwrap_or("?"));
+        return Some((format!("{total}{state} · {target} {}", kernel.basis.name()), None));
     }
     if let Some(entry) = on.loops.first() {
         let cycles = entry.cycles.filter(is_notable)?;
         let figure = figure(kernel, cycles, entry.cycles_per_iteration, options.measure);
         let unit =
-            words::main_unit(&entry.utilization).map_or(String::new(), |unit| format!(" · {unit}"));
+            words::main_unit(kernel, entry).map_or(String::new(), |unit| format!(" · {unit}"));
         return Some((figure + &unit, None));
     }
     let entry = on.line?;
+    if kernel.quantity == Quantity::Instructions {
+        // Code size is no cost, so it gets neither a bar nor heat. A load matters however short it is.
+        let code = words::code(entry);
+        let cycles =
+            entry.inclusive_cycles.filter(|cycles| is_notable(cycles) || !code.is_empty())?;
+        let parts =
+            [words::short(kernel, cycles as f64)].into_iter().chain(code.into_iter().take(2));
+        return Some((parts.collect::<Vec<_>>().join(" · "), None));
+    }
     let cycles = entry.inclusive_cycles.filter(is_notable)?;
     let share = kernel.share_of(cycles);
     let mut label = figure(kernel, cycles, entry.cycles_per_iteration, options.measure);
@@ -100,6 +107,6 @@ fn figure(
         (Measure::Time, Some(time_us), _) => format!("{bound}{}", time(time_us)),
         (Measure::PerIteration, _, Some(each)) if each < 0.5 => "<1 cy/it".to_owned(),
         (Measure::PerIteration, _, Some(each)) => format!("{bound}{} cy/it", count(each)),
-        _ => format!("{bound}{} cy", count(cycles as f64)),
+        _ => words::short(kernel, cycles as f64),
     }
 }

@@ -1,6 +1,6 @@
 //! The hottest kernels and their hottest lines, to jump through.
 
-use cyclelens_model::format::{count, percent};
+use cyclelens_model::format::percent;
 use cyclelens_model::{LineReport, Place, words};
 use cyclelens_source::Fate;
 use serde::Serialize;
@@ -38,12 +38,11 @@ pub fn hottest(
                 return None;
             };
             let place = Place { file: entry.place.file.clone(), line };
-            let bound = if kernel.lower_bound { "≥" } else { "" };
             Some(Hot {
                 label: format!(
-                    "{} {bound}{} cy",
+                    "{} {}",
                     percent(kernel.share_of(cycles)),
-                    count(cycles as f64)
+                    words::short(kernel, cycles as f64)
                 ),
                 text: text_at(&place).unwrap_or_default().trim().to_owned(),
                 place: Some(place),

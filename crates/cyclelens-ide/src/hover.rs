@@ -1,8 +1,11 @@
 //! Hovers on lines, loops and kernels, in Markdown.
 
-use cyclelens_model::format::{bar, count, counted, file_name, percent};
+use std::collections::BTreeMap;
+
+use cyclelens_model::format::{bar, counted, exact, file_name, percent, time};
 use cyclelens_model::{
-    Expression, LineReport, LoopKind, LoopReport, Unit, Utilization, Wait, words,
+    Counters, Detail, Expression, KernelReport, LineReport, LoopKind, LoopReport, StallReason,
+    Unit, Utilization, Wait, words,
 };
 use cyclelens_source::Fate;
 
@@ -12,6 +15,7 @@ use crate::{File, Shown};
 /// Of a line that several kernels share, this many are described.
 const MOST_KERNELS: usize = 3;
 const MOST_EXPRESSIONS: usize = 5;
+const MOST_SCOPES: usize = 8;
 const LONGEST_EXPRESSION: usize = 48;
 
 pub fn hover(file: &File, line: u32) -> Option<String> {
@@ -45,6 +49,9 @@ fn describe(file: &File, shown: &Shown, line: u32, origin: u32) -> Option<String
     if shown.is_out_of_date {
         origin += " · **out of date**";
     }
+    if let Some(method) = kernel.method.as_ref().filter(|_| !on.is_definition) {
+        blocks.push(message(method));
+    }
     if !on.is_definition && !kernel.assumptions.is_empty() {
         let assumptions = counted(kernel.assumptions.len() as u64, "assumption", "assumptions");
         origin += &match kernel.definition {
@@ -60,18 +67,49 @@ fn describe(file: &File, shown: &Shown, line: u32, origin: u32) -> Option<String
 
 fn about_kernel(shown: &Shown) -> Vec<String> {
     let kernel = shown.kernel;
+    let each = if kernel.time_us.is_some() { " a launch" } else { "" };
     let mut blocks =
-        vec![format!("**Kernel: {}** a launch", words::amount(kernel, kernel.cycles.unwrap_or(0)))];
-    blocks.extend(utilization(&kernel.utilization));
+        vec![format!("**Kernel: {}**{each}", words::amount(kernel, kernel.cycles.unwrap_or(0)))];
+    blocks.extend(utilization(kernel, &kernel.utilization));
+    let mut facts = whole_kernel(kernel);
     let stalls = words::stalls(&kernel.stalls, kernel.cycles).filter(|_| !kernel.lower_bound);
-    let mut facts: Vec<String> =
-        stalls.map(|stalls| format!("Stalled: {stalls}")).into_iter().collect();
+    facts.extend(stalls.map(|stalls| format!("Stalled: {stalls}")));
     let rest = kernel.unattributed_cycles.filter(|&rest| rest > 0);
     facts.extend(rest.map(|rest| format!("On no line: {}", percent(kernel.share_of(rest)))));
+    facts.extend(kernel.method.as_deref().map(message));
     facts.extend(kernel.assumptions.iter().map(|text| format!("Assumed: {}", message(text))));
     facts.extend(kernel.validation.iter().map(|text| format!("Accuracy: {}", message(text))));
     blocks.extend(bullets(&facts));
     blocks
+}
+
+/// What is known of the kernel as a whole, and of no line.
+fn whole_kernel(kernel: &KernelReport) -> Vec<String> {
+    let mut facts: Vec<String> = kernel.facts.iter().map(|fact| message(fact)).collect();
+    facts.extend(words::spread(kernel).map(|spread| format!("The {}", escape(&spread))));
+    facts.extend(counted_by_hardware(kernel.counters.as_ref()));
+    for scope in kernel.scopes.iter().take(MOST_SCOPES) {
+        let length = scope
+            .time_us
+            .map(time)
+            .or(scope.cycles.map(|cycles| counted(cycles, "cycle", "cycles")));
+        let counters = scope.counters.as_ref().and_then(words::counters);
+        let counters = counters.map_or(String::new(), |text| format!(" ({})", escape(&text)));
+        facts.extend(
+            length.map(|length| format!("Scope {}: {length}{counters}", code(&scope.name))),
+        );
+    }
+    facts
+}
+
+fn counted_by_hardware(counters: Option<&Counters>) -> Option<String> {
+    Some(format!("Hardware counters: {}", escape(&words::counters(counters?)?)))
+}
+
+/// What a GPU's main reason for stalling means.
+fn advice(stalls: &BTreeMap<StallReason, u64>) -> Option<String> {
+    let (reason, _) = stalls.iter().max_by_key(|(_, cycles)| **cycles)?;
+    reason.meaning().map(message)
 }
 
 fn about_loop(shown: &Shown, entry: &LoopReport) -> Vec<String> {
@@ -82,35 +120,57 @@ fn about_loop(shown: &Shown, entry: &LoopReport) -> Vec<String> {
         LoopKind::Unrolled => "Unrolled loop",
     };
     let share = percent(shown.kernel.share_of(cycles));
+    let kernel = shown.kernel;
     let mut facts =
         vec![words::iterations(entry).unwrap_or_else(|| "Summed over its lines".to_owned())];
     facts.extend(entry.bound.iter().map(|bound| format!("Bound by {}", escape(bound))));
     let stalled = entry.stall_cycles.filter(|&stalled| stalled > 0 && cycles > 0);
+    let reasons = words::stalls(&entry.stalls, entry.cycles)
+        .map_or(String::new(), |list| format!(": {list}"));
     facts.extend(stalled.map(|stalled| {
-        format!("Stalled in {} of its cycles", percent(stalled as f64 / cycles as f64))
+        format!("Stalled in {} of it{reasons}", percent(stalled as f64 / cycles as f64))
     }));
-    let head =
-        format!("**{title}: {}** · {share} of the kernel", words::amount(shown.kernel, cycles));
-    [Some(head), bullets(&facts), utilization(&entry.utilization)].into_iter().flatten().collect()
+    facts.extend(advice(&entry.stalls));
+    facts.extend(counted_by_hardware(entry.counters.as_ref()));
+    if entry.kind == LoopKind::Grid {
+        facts.extend(whole_kernel(kernel));
+    }
+    facts.extend(entry.derived.then(|| "Tensor-core use is derived: the kernel's, by this loop's part of the matmuls and of the samples".to_owned()));
+    let head = format!(
+        "**{title}: {}** · {share} of {}",
+        words::amount(kernel, cycles),
+        words::whole(kernel)
+    );
+    [Some(head), bullets(&facts), utilization(kernel, &entry.utilization)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn about_line(file: &File, shown: &Shown, entry: &LineReport, line: u32) -> Vec<String> {
     let kernel = shown.kernel;
     let (own, inclusive) = (entry.cycles.unwrap_or(0), entry.inclusive_cycles.unwrap_or(0));
-    let head = format!(
-        "**{}** · {} of the kernel",
-        words::amount(kernel, inclusive),
-        percent(kernel.share_of(inclusive))
-    );
-    let mut facts = Vec::new();
+    let share = percent(kernel.share_of(inclusive));
+    let head =
+        format!("**{}** · {share} of {}", words::amount(kernel, inclusive), words::whole(kernel));
+    let mut facts: Vec<String> = entry.ops.iter().map(|op| message(op)).collect();
+    if kernel.detail == Detail::Program {
+        facts.extend(whole_kernel(kernel));
+        return [Some(head), bullets(&facts)].into_iter().flatten().collect();
+    }
     if inclusive > own {
-        facts.push(format!("In what it calls: {} cycles", count((inclusive - own) as f64)));
+        facts.push(format!(
+            "In what it calls: {}",
+            words::rounded(kernel, (inclusive - own) as f64)
+        ));
     }
     let mut units: Vec<_> = entry.units.iter().collect();
     units.sort_by_key(|(_, cycles)| std::cmp::Reverse(**cycles));
     let units: Vec<String> = units
         .iter()
-        .map(|(unit, cycles)| format!("{} {}", unit.label(), count(**cycles as f64)))
+        .map(|(unit, cycles)| {
+            format!("{} {}", unit.label(kernel.gpu), words::bare(kernel, **cycles as f64))
+        })
         .collect();
     if !units.is_empty() {
         facts.push(format!("By unit: {}", units.join(", ")));
@@ -119,6 +179,7 @@ fn about_line(file: &File, shown: &Shown, entry: &LineReport, line: u32) -> Vec<
         words::stalls(&entry.stalls, Some(inclusive)).filter(|_| !kernel.lower_bound)
     {
         facts.push(format!("Stalled: {stalls} of this line"));
+        facts.extend(advice(&entry.stalls));
     }
     let describe = |wait: &Wait| {
         let place = shown.moved(&wait.place)?;
@@ -131,7 +192,7 @@ fn about_line(file: &File, shown: &Shown, entry: &LineReport, line: u32) -> Vec<
             "{name}{} ({}, {})",
             place.line,
             wait.reason.label(),
-            count(wait.cycles as f64)
+            words::bare(kernel, wait.cycles as f64)
         ))
     };
     for (lead, waits) in [("Holds up", &entry.waiters), ("Waits for", &entry.waits_for)] {
@@ -147,11 +208,31 @@ fn about_line(file: &File, shown: &Shown, entry: &LineReport, line: u32) -> Vec<
         };
         facts.push(counted(entry.instructions, "instruction", "instructions") + &spills);
     }
+    if kernel.gpu {
+        facts.extend((entry.matrix_instructions > 0).then(|| {
+            counted(
+                entry.matrix_instructions,
+                "tensor-core instruction",
+                "tensor-core instructions",
+            )
+        }));
+        let accesses = entry.access_bytes.iter().rev();
+        facts.extend(accesses.map(|(bytes, &count)| {
+            format!(
+                "{} of {bytes} bytes a thread",
+                counted(count, "global access", "global accesses")
+            )
+        }));
+        facts.extend(entry.registers.map(|live| format!("Up to {live} registers live")));
+    }
+    facts.extend(entry.recorded.map(|raw| {
+        format!("The profiler recorded {} here, before blame", exact(raw.round() as u64))
+    }));
     let source = file.text.line(line).unwrap_or_default();
     let expression = |expression: &Expression| {
         Some(format!(
             "{} {}",
-            count(expression.cycles as f64),
+            words::bare(kernel, expression.cycles as f64),
             code(&excerpt(source, expression, entry.place.line)?)
         ))
     };
@@ -185,14 +266,14 @@ fn excerpt(source: &str, expression: &Expression, line: u32) -> Option<String> {
 }
 
 /// As a block of fixed width, which every editor aligns. The MXU is listed even when idle.
-fn utilization(utilization: &Utilization) -> Option<String> {
+fn utilization(kernel: &KernelReport, utilization: &Utilization) -> Option<String> {
     let row = |(unit, busy): (Unit, f64)| {
         let useful = utilization
             .mxu_useful
             .filter(|&useful| unit == Unit::Mxu && percent(useful) != percent(busy));
         let useful =
             useful.map_or(String::new(), |useful| format!("  ({} useful FLOPs)", percent(useful)));
-        format!("{:<6} {:>4} {}{useful}", unit.label(), percent(busy), bar(busy, 20))
+        format!("{:<6} {:>4} {}{useful}", unit.label(kernel.gpu), percent(busy), bar(busy, 20))
             .trim_end()
             .to_owned()
     };

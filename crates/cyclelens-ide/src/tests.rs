@@ -55,6 +55,7 @@ fn report() -> KernelReport {
             line: Some(3),
             message: "stalled".to_owned(),
             related: vec![Related { place: at(4), message: "waits".to_owned() }],
+            buffers: None,
         }],
         ..KernelReport::default()
     }

@@ -1,7 +1,7 @@
 //! Code actions, each carrying one of the server's commands.
 
 use cyclelens_ide::{Action, File, actions, site};
-use cyclelens_model::{format, words};
+use cyclelens_model::words;
 use cyclelens_tpu::CHIPS;
 use cyclelens_workspace::age;
 use serde_json::{Value, json};
@@ -109,9 +109,8 @@ pub(crate) fn at(
 /// `bf16[2048,128] grid 8: 54k cy, estimated for v6e · 3 min ago`.
 pub(crate) fn describe(entry: &Entry) -> String {
     let kernel = entry.kernel();
-    let cycles = kernel
-        .cycles
-        .map_or(String::new(), |cycles| format!("{} cy, ", format::count(cycles as f64)));
+    let cycles =
+        kernel.cycles.map_or(String::new(), |cycles| words::short(kernel, cycles as f64) + ", ");
     format!(
         "{}: {cycles}{}",
         kernel.variant,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cyclelens_capture::Manifest;
-use cyclelens_model::{Finding, KernelReport};
+use cyclelens_model::{Detail, Finding, KernelReport};
 use cyclelens_source::Dependencies;
 use cyclelens_workspace::{Profile, Settings};
 
@@ -53,6 +53,10 @@ impl Loaded {
         opened: Option<jiff::Timestamp>,
     ) -> Loaded {
         profile.kernels = Vec::new();
+        // From here on the overview is one more kernel, and stands for the ops that have no lines.
+        let report = &mut profile.report;
+        report.kernels.retain(|kernel| kernel.detail == Detail::Lines);
+        report.kernels.extend(report.overview.take());
         let dependencies = |kernel: &KernelReport| {
             let findings: Vec<_> = kernel.findings.iter().filter_map(Finding::place).collect();
             let lines =

@@ -96,7 +96,7 @@ pub(crate) fn timeline(state: &Arc<State>, arguments: Arguments) -> Result<Value
         let text = state.documents.current(&now.file)?.text.line(now.line)?.trim().to_owned();
         Some(json!({ "file": now.file, "line": now.line, "text": text }))
     };
-    let unit = |&(unit, lanes): &(cyclelens_model::Unit, u32)| json!({ "unit": unit, "label": unit.label(), "lanes": lanes });
+    let unit = |&(unit, lanes): &(cyclelens_model::Unit, u32)| json!({ "unit": unit, "label": unit.label(false), "lanes": lanes });
     let title = match chosen {
         Some(entry) => format!(
             "One iteration of the loop on line {}",
@@ -105,7 +105,7 @@ pub(crate) fn timeline(state: &Arc<State>, arguments: Arguments) -> Result<Value
         None => "The whole schedule, each bundle once".to_owned(),
     };
     let summary =
-        chosen.map_or(String::new(), |entry| format!(" · {}", words::loop_summary(entry)));
+        chosen.map_or(String::new(), |entry| format!(" · {}", words::loop_summary(report, entry)));
     let state = if shown.is_out_of_date { " · out of date" } else { "" };
     Ok(json!({
         "title": title,
@@ -120,7 +120,17 @@ pub(crate) fn timeline(state: &Arc<State>, arguments: Arguments) -> Result<Value
 fn view(state: &State, arguments: &Arguments) -> Result<(CodeView, Entry), String> {
     let (entry, origin) = kernel_at(state, arguments)?;
     let (profile, index) = instructions(state, &entry)?;
-    let kind = arguments.kind.unwrap_or(ListingKind::Llo);
+    let kinds = ListingKind::of(entry.kernel());
+    let kind = match arguments.kind.or(kinds.first().copied()) {
+        Some(kind) if kinds.contains(&kind) => kind,
+        _ if kinds.is_empty() => {
+            return Err("this profile has the times of ops, and no code".to_owned());
+        }
+        _ => {
+            let names: Vec<&str> = kinds.iter().map(|kind| kind.label()).collect();
+            return Err(format!("this kernel has no such listing. It has: {}", names.join(", ")));
+        }
+    };
     let view = code_view(&state.carry_over(&entry), kind, &profile.listing(index, kind)?, &origin);
     Ok((view, entry))
 }

@@ -4,11 +4,12 @@
 //! as whole numbers. A stall counts on the line that causes it.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Expression, FileId, Instruction, Kernel, KernelReport, LineReport, PerUnit, Place, SourceLoop,
-    Span, StackId, StallReason, Thresholds, Unit, Utilization, Wait, findings, loops,
+    Basis, Detail, Expression, FileId, Instruction, Kernel, KernelReport, LineReport, PerUnit,
+    Place, SourceLoop, Span, StackId, StallReason, Thresholds, Unit, Utilization, Wait, findings,
+    format, loops,
 };
 
 /// `source_loops` are the loops written in the kernel's files; none where the source is absent.
@@ -24,7 +25,15 @@ pub fn attribute(
         name: kernel.name.clone(),
         target: kernel.target.clone(),
         basis: kernel.basis,
+        quantity: kernel.quantity,
+        detail: kernel.detail,
+        gpu: kernel.is_gpu,
+        method: kernel.method.clone(),
+        facts: kernel.facts.clone(),
         launches: kernel.launches,
+        devices: kernel.devices.clone(),
+        counters: kernel.counters.clone(),
+        scopes: kernel.scopes.clone(),
         cores: kernel.cores.max(1),
         lower_bound: kernel.is_lower_bound,
         dma_busy: kernel.dma_busy,
@@ -56,6 +65,11 @@ pub(crate) type Line = (FileId, u32);
 pub(crate) struct Tally {
     pub(crate) instructions: u64,
     pub(crate) spills: u64,
+    executions: f64,
+    matrix_instructions: u64,
+    access_bytes: BTreeMap<u32, u64>,
+    registers: Option<u32>,
+    recorded: Option<f64>,
     pub(crate) spill_bound_cycles: f64,
     /// Working cycles that no unit is named for.
     other_work: f64,
@@ -85,6 +99,15 @@ impl Tally {
         self.stalls.iter().filter(|(reason, _)| counts(**reason)).map(|(_, cycles)| cycles).sum()
     }
 
+    /// The reason with most cycles among those that count.
+    pub(crate) fn main_stall(
+        &self,
+        counts: impl Fn(StallReason) -> bool,
+    ) -> Option<(StallReason, f64)> {
+        let counted = self.stalls.iter().filter(|(reason, _)| counts(**reason));
+        counted.map(|(&reason, &cycles)| (reason, cycles)).max_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
     pub(crate) fn add_work(&mut self, instruction: &Instruction) {
         match instruction.unit {
             Some(unit) => {
@@ -94,6 +117,13 @@ impl Tally {
             None => self.other_work += instruction.cycles,
         }
         self.spills += u64::from(instruction.is_spill);
+        self.executions += instruction.executions;
+        self.matrix_instructions += u64::from(instruction.unit == Some(Unit::Mxu));
+        if let Some(bytes) = instruction.access_bytes {
+            *self.access_bytes.entry(bytes).or_default() += 1;
+        }
+        self.registers = self.registers.max(instruction.live_registers);
+        self.recorded = sum(self.recorded, instruction.recorded);
         self.spill_bound_cycles += instruction.spill_bound_cycles;
         self.busy.add(&instruction.busy);
         self.mxu_useful += instruction.mxu_useful.unwrap_or(0.0);
@@ -108,6 +138,13 @@ impl Tally {
     pub(crate) fn add(&mut self, other: &Tally) {
         self.instructions += other.instructions;
         self.spills += other.spills;
+        self.executions += other.executions;
+        self.matrix_instructions += other.matrix_instructions;
+        for (&bytes, count) in &other.access_bytes {
+            *self.access_bytes.entry(bytes).or_default() += count;
+        }
+        self.registers = self.registers.max(other.registers);
+        self.recorded = sum(self.recorded, other.recorded);
         self.spill_bound_cycles += other.spill_bound_cycles;
         self.other_work += other.other_work;
         self.work.add(&other.work);
@@ -159,6 +196,10 @@ impl Tallies {
     }
 }
 
+fn sum(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+    a.into_iter().chain(b).reduce(|a, b| a + b)
+}
+
 pub(crate) fn line_of(span: &Span) -> Line {
     (span.file, span.line)
 }
@@ -172,7 +213,9 @@ pub(crate) fn round(cycles: f64) -> u64 {
 }
 
 pub(crate) fn stall_cycles(kernel: &Kernel, tally: &Tally) -> Option<u64> {
-    (!kernel.is_lower_bound).then(|| round(tally.stalled(|_| true)))
+    let is_known =
+        !kernel.is_lower_bound && kernel.detail == Detail::Lines && kernel.basis != Basis::Static;
+    is_known.then(|| round(tally.stalled(|_| true)))
 }
 
 /// Busy unit-cycles over capacity times `elapsed` cycles.
@@ -215,6 +258,7 @@ fn add_lines(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies) {
         }
     }
 
+    let mut ops = costliest_ops(kernel);
     for ((&line, tally), cycles) in tallies.by_line.iter().zip(own) {
         let inclusive = cycles + round(called.get(&line).copied().unwrap_or(0.0));
         let waits = |other_end: &dyn Fn(Line, Line) -> Option<Line>| {
@@ -238,7 +282,13 @@ fn add_lines(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies) {
             inclusive_cycles: Some(inclusive.min(report.cycles.unwrap_or(0))),
             stall_cycles: stall_cycles(kernel, tally).map(|stalled| stalled.min(cycles)),
             stalls: rounded(&tally.stalls),
-            recorded: None,
+            recorded: tally.recorded,
+            executions: round(tally.executions),
+            matrix_instructions: tally.matrix_instructions,
+            access_bytes: tally.access_bytes.clone(),
+            registers: tally.registers,
+            ops: ops.remove(&line).unwrap_or_default(),
+            source: None,
             in_loop: None,
             cycles_per_iteration: None,
             units: rounded(&Unit::ALL.into_iter().map(|unit| (unit, tally.work[unit])).collect()),
@@ -248,6 +298,26 @@ fn add_lines(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies) {
         });
     }
     report.lines.sort_by(|a, b| a.place.cmp(&b.place));
+}
+
+/// For each line of an overview, the ops that it calls, in words.
+fn costliest_ops(kernel: &Kernel) -> BTreeMap<Line, Vec<String>> {
+    const LISTED: usize = 5;
+    let mut ops: Vec<&Instruction> =
+        kernel.instructions.iter().filter(|_| kernel.detail == Detail::Program).collect();
+    ops.sort_by(|a, b| b.cycles.total_cmp(&a.cycles));
+    let mut lines: BTreeMap<Line, Vec<String>> = BTreeMap::new();
+    for op in ops {
+        for line in kernel.frames(op).iter().map(line_of).collect::<BTreeSet<Line>>() {
+            let listed = lines.entry(line).or_default();
+            if listed.len() < LISTED {
+                let time = format::time(kernel.time_us(op.cycles).unwrap_or(0.0));
+                let runs = format::counted(round(op.executions), "run", "runs");
+                listed.push(format!("{time} in {runs} of `{}`", op.text));
+            }
+        }
+    }
+    lines
 }
 
 fn ranked(spans: BTreeMap<Span, f64>) -> Vec<Expression> {
@@ -264,7 +334,7 @@ fn ranked(spans: BTreeMap<Span, f64>) -> Vec<Expression> {
     expressions
 }
 
-fn rounded<K: Copy + Ord>(cycles: &BTreeMap<K, f64>) -> BTreeMap<K, u64> {
+pub(crate) fn rounded<K: Copy + Ord>(cycles: &BTreeMap<K, f64>) -> BTreeMap<K, u64> {
     cycles.iter().map(|(&key, &value)| (key, round(value))).filter(|(_, n)| *n > 0).collect()
 }
 

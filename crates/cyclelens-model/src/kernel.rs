@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Basis, PerUnit, StallReason, Unit};
+use crate::{Basis, Counters, Detail, DeviceTime, PerUnit, Quantity, Scope, StallReason, Unit};
 
 #[derive(Clone, Debug, Default)]
 pub struct Kernel {
@@ -13,7 +13,19 @@ pub struct Kernel {
     pub variant: String,
     pub target: Option<String>,
     pub basis: Basis,
+    pub quantity: Quantity,
+    pub detail: Detail,
+    pub is_gpu: bool,
+    /// Which of its figures are measured, and how the others follow from those.
+    pub method: Option<String>,
+    /// What else is known of it, each as a phrase: `96 registers a thread`.
+    pub facts: Vec<String>,
+    /// On each device.
     pub launches: Option<u64>,
+    /// Where it ran on several.
+    pub devices: Vec<DeviceTime>,
+    pub counters: Option<Counters>,
+    pub scopes: Vec<Scope>,
     /// The cores that share one launch. Costs are those of the slowest.
     pub cores: u32,
     /// Elapsed cycles of one launch.
@@ -32,6 +44,8 @@ pub struct Kernel {
     pub sources: Sources,
     pub instructions: Vec<Instruction>,
     pub loops: Vec<Loop>,
+    /// `loops` are all that the compiled code has, so any other loop of the source was unrolled.
+    pub knows_loops: bool,
     /// How many of each unit a core has. Zero where unknown.
     pub capacity: PerUnit,
     /// The share of the time in which a transfer moved data.
@@ -91,6 +105,21 @@ pub struct Instruction {
     pub spill_bound_cycles: f64,
     /// The cycles in which it waited.
     pub stalls: Vec<Stall>,
+    /// The profiler's own figure for it.
+    pub recorded: Option<f64>,
+    /// Sectors of global memory, and passes through shared memory.
+    pub global_traffic: Traffic,
+    pub shared_traffic: Traffic,
+    /// The bytes that each thread moves, for a GPU's access to global memory.
+    pub access_bytes: Option<u32>,
+    /// The registers that hold a value while it runs.
+    pub live_registers: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    pub actual: f64,
+    pub ideal: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +141,7 @@ pub struct Loop {
     pub iterations: u64,
     pub cycles: f64,
     pub stall_cycles: f64,
+    pub counters: Option<Counters>,
 }
 
 #[derive(Clone, Debug)]
@@ -134,6 +164,12 @@ impl Sources {
             self.files.len() - 1
         });
         FileId(index as u32)
+    }
+
+    /// The stack of one line, with no extent. None for line 0, which compilers use for no line.
+    pub fn line_id(&mut self, path: &str, line: u32) -> Option<StackId> {
+        let span = (line > 0).then(|| Span::at_line(self.file_id(path), line))?;
+        self.stack_id(&[span])
     }
 
     pub fn path(&self, file: FileId) -> &str {
@@ -171,6 +207,32 @@ impl Kernel {
     }
 
     pub fn time_us(&self, cycles: f64) -> Option<f64> {
-        self.clock_ghz.map(|ghz| cycles / ghz / 1000.0)
+        match self.quantity {
+            Quantity::Cycles => self.clock_ghz.map(|ghz| cycles / ghz / 1000.0),
+            Quantity::Picoseconds => Some(cycles / 1e6),
+            Quantity::Samples | Quantity::Instructions => None,
+        }
+    }
+
+    /// Sets its length from a measured time: in cycles if the clock is known.
+    pub fn set_time(&mut self, picoseconds: f64) {
+        (self.quantity, self.cycles) = match self.clock_ghz {
+            Some(ghz) => (Quantity::Cycles, Some(picoseconds * ghz / 1000.0)),
+            None => (Quantity::Picoseconds, Some(picoseconds)),
+        };
+    }
+
+    /// Gives every instruction's stack the frames that `change` leaves in it.
+    pub fn change_stacks(&mut self, mut change: impl FnMut(&Sources, &mut Vec<Span>)) {
+        let old = std::mem::take(&mut self.sources.stacks);
+        self.sources.stack_ids.clear();
+        let changed = old.into_iter().map(|mut frames| {
+            change(&self.sources, &mut frames);
+            self.sources.stack_id(&frames)
+        });
+        let ids: Vec<Option<StackId>> = changed.collect();
+        for instruction in &mut self.instructions {
+            instruction.stack = instruction.stack.and_then(|id| ids[id.0 as usize]);
+        }
     }
 }

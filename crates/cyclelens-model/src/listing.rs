@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attribution::{line_of, place};
 use crate::format::count;
-use crate::{Kernel, Place};
+use crate::{Basis, Detail, Instruction, Kernel, KernelReport, Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -12,6 +12,12 @@ pub enum ListingKind {
     Llo,
     Mlir,
     Hlo,
+    Ttir,
+    Ttgir,
+    Ptx,
+    /// A GPU's machine code: SASS or AMDGCN.
+    #[serde(alias = "sass", alias = "amdgcn")]
+    Asm,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -27,13 +33,32 @@ pub struct Row {
 }
 
 impl ListingKind {
-    pub const ALL: [ListingKind; 3] = [ListingKind::Llo, ListingKind::Mlir, ListingKind::Hlo];
+    /// What a kernel may have, its machine code first.
+    pub fn of(kernel: &KernelReport) -> &'static [ListingKind] {
+        use ListingKind::*;
+        match (kernel.detail, kernel.gpu, kernel.basis) {
+            (Detail::Op | Detail::Program, ..) => &[],
+            (_, false, Basis::Estimated) => &[Llo, Mlir, Hlo],
+            (_, false, _) => &[Llo],
+            (_, true, Basis::Static)
+                if kernel.target.as_ref().is_some_and(|t| t.starts_with("gfx")) =>
+            {
+                &[Asm, Ttir, Ttgir]
+            }
+            (_, true, Basis::Static) => &[Asm, Ttir, Ttgir, Ptx],
+            (_, true, _) => &[Asm],
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             ListingKind::Llo => "llo",
             ListingKind::Mlir => "mlir",
             ListingKind::Hlo => "hlo",
+            ListingKind::Ttir => "ttir",
+            ListingKind::Ttgir => "ttgir",
+            ListingKind::Ptx => "ptx",
+            ListingKind::Asm => "asm",
         }
     }
 
@@ -42,6 +67,10 @@ impl ListingKind {
             ListingKind::Llo => "LLO bundles",
             ListingKind::Mlir => "Mosaic MLIR",
             ListingKind::Hlo => "HLO",
+            ListingKind::Ttir => "TTIR",
+            ListingKind::Ttgir => "TTGIR",
+            ListingKind::Ptx => "PTX",
+            ListingKind::Asm => "machine code",
         }
     }
 }
@@ -76,13 +105,30 @@ impl Listing {
                     count(instruction.executions),
                     instruction.text
                 ),
-                stack: kernel
-                    .frames(instruction)
-                    .iter()
-                    .map(|span| place(kernel, line_of(span)))
-                    .collect(),
+                stack: places(kernel, instruction),
             });
         }
         Listing { rows }
     }
+
+    /// A GPU kernel's instructions, each with its offset and what the profiler recorded for it.
+    pub fn of_machine_code(kernel: &Kernel) -> Listing {
+        let heading = if kernel.basis == Basis::Static { "" } else { "recorded" };
+        let row = |instruction: &Instruction| Row {
+            text: format!(
+                "{:#07x} {:>8}  {}",
+                instruction.id,
+                instruction.recorded.filter(|&figure| figure > 0.0).map_or(String::new(), count),
+                instruction.text
+            ),
+            stack: places(kernel, instruction),
+        };
+        let rows = kernel.instructions.iter().filter(|i| i.unit.is_some()).map(row);
+        let head = Row::plain(format!("offset  {heading:>8}  instruction"));
+        Listing { rows: [head].into_iter().chain(rows).collect() }
+    }
+}
+
+fn places(kernel: &Kernel, instruction: &Instruction) -> Vec<Place> {
+    kernel.frames(instruction).iter().map(|span| place(kernel, line_of(span))).collect()
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::attribution::{Line, Tallies, Tally, line_of, place, round, stall_cycles, utilization};
+use crate::attribution::{
+    Line, Tallies, Tally, line_of, place, round, rounded, stall_cycles, utilization,
+};
 use crate::{
-    FileId, Instruction, Kernel, KernelReport, Loop, LoopKind, LoopReport, Span, StallReason, Unit,
-    Utilization, format,
+    Detail, FileId, Instruction, Kernel, KernelReport, Loop, LoopKind, LoopReport, Span,
+    StallReason, Unit, Utilization, format,
 };
 
 /// A loop as it is written.
@@ -48,7 +50,7 @@ pub(crate) fn report(
         let body_line = written.and_then(|entry| entry.body_line);
         reports.push(LoopReport { body_line, ..compiled_loop(kernel, line, copies) });
     }
-    for entry in source_loops {
+    for entry in source_loops.iter().filter(|_| kernel.detail == Detail::Lines) {
         if !compiled.contains_key(&(entry.file, entry.line)) {
             reports.extend(unrolled_loop(kernel, tallies, entry));
         }
@@ -120,6 +122,10 @@ fn compiled_loop(kernel: &Kernel, line: Line, copies: &[&Loop]) -> LoopReport {
     LoopReport {
         iterations: Some(outermost.iter().map(|entry| entry.iterations).sum()),
         stall_cycles: (!kernel.is_lower_bound).then(|| round(stalled)),
+        counters: outermost
+            .first()
+            .filter(|_| outermost.len() == 1)
+            .and_then(|only| only.counters.clone()),
         ..summarize(kernel, line, &tally, cycles)
     }
 }
@@ -137,8 +143,8 @@ fn unrolled_loop(kernel: &Kernel, tallies: &Tallies, entry: &SourceLoop) -> Opti
             tally.add(part);
         }
     }
-    (tally.instructions > 0).then(|| LoopReport {
-        kind: LoopKind::Unrolled,
+    (tally.instructions > 0 || tally.cycles() > 0.0).then(|| LoopReport {
+        kind: if kernel.knows_loops { LoopKind::Unrolled } else { LoopKind::Loop },
         body_line: entry.body_line,
         ..summarize(kernel, (entry.file, entry.line), &tally, tally.cycles())
     })
@@ -151,7 +157,9 @@ fn summarize(kernel: &Kernel, line: Line, tally: &Tally, cycles: f64) -> LoopRep
         cycles: Some(round(cycles)),
         time_us: kernel.time_us(cycles),
         stall_cycles: stall_cycles(kernel, tally),
-        bound: bound(&utilization, tally, cycles),
+        stalls: rounded(&tally.stalls),
+        derived: kernel.is_gpu && utilization.mxu.is_some(),
+        bound: bound(&utilization, tally, cycles).filter(|_| !kernel.is_gpu),
         utilization,
         ..LoopReport::default()
     }
@@ -161,16 +169,22 @@ fn summarize(kernel: &Kernel, line: Line, tally: &Tally, cycles: f64) -> LoopRep
 pub(crate) fn bound(utilization: &Utilization, tally: &Tally, cycles: f64) -> Option<String> {
     let (unit, busy) = utilization.busiest()?;
     let name = match unit {
-        Unit::Load | Unit::Store => format!("vector {}", unit.label()),
+        Unit::Load | Unit::Store => format!("vector {}", unit.label(false)),
         Unit::Scalar => "the scalar unit".to_owned(),
-        _ => format!("the {}", unit.label()),
+        _ => format!("the {}", unit.label(false)),
     };
     let transfers = tally.stalled(StallReason::awaits_transfer) / cycles;
     let results = tally.stalled(StallReason::awaits_result) / cycles;
+    let unexplained = tally.stalled(|reason| reason == StallReason::Unexplained) / cycles;
     Some(if busy >= SATURATED {
         format!("{name} ({} busy)", format::percent(busy))
     } else if transfers >= WAIT_BOUND && transfers >= results {
         format!("transfers ({} spent waiting for DMAs)", format::percent(transfers))
+    } else if unexplained >= WAIT_BOUND {
+        format!(
+            "something outside the schedule ({}), most likely transfers",
+            format::percent(unexplained)
+        )
     } else if results >= WAIT_BOUND {
         format!("latency ({} spent waiting for results)", format::percent(results))
     } else {

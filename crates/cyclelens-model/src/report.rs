@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Code, LoopKind, Severity, StallReason, Unit};
+use crate::{Basis, Code, Detail, LoopKind, Quantity, Severity, StallReason, Unit};
 
 pub const SCHEMA: u32 = 1;
 
@@ -24,6 +24,12 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// Most total time first.
     pub kernels: Vec<KernelReport>,
+    /// A trace's ops together, on the lines that call them.
+    #[serde(default)]
+    pub overview: Option<KernelReport>,
+    /// The devices that a trace has ops of.
+    #[serde(default)]
+    pub devices: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,7 +40,15 @@ pub struct KernelReport {
     pub name: String,
     pub target: Option<String>,
     pub basis: Basis,
+    pub quantity: Quantity,
+    pub detail: Detail,
+    pub gpu: bool,
+    pub method: Option<String>,
+    pub facts: Vec<String>,
     pub launches: Option<u64>,
+    pub devices: Vec<DeviceTime>,
+    pub counters: Option<Counters>,
+    pub scopes: Vec<Scope>,
     pub cores: u32,
     pub cycles: Option<u64>,
     pub time_us: Option<f64>,
@@ -49,6 +63,7 @@ pub struct KernelReport {
     pub definition: Option<Place>,
     /// The call that launches the kernel, then its callers.
     pub launch: Vec<Place>,
+    /// In order of file and line.
     pub lines: Vec<LineReport>,
     pub loops: Vec<LoopReport>,
     pub findings: Vec<Finding>,
@@ -59,6 +74,41 @@ pub struct Place {
     pub file: String,
     /// Counts from 1.
     pub line: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceTime {
+    pub device: String,
+    pub launches: u64,
+    /// Of one launch.
+    pub time_us: f64,
+}
+
+/// What the hardware counted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    /// They span the whole capture, idle time included.
+    pub whole_capture: bool,
+    pub utilization: Utilization,
+    /// The share of peak HBM bandwidth.
+    pub hbm: Option<f64>,
+    /// The share of the cycles in which each stall counter counted.
+    pub stalls: BTreeMap<String, f64>,
+    /// Each counter's total, by name.
+    pub values: BTreeMap<String, f64>,
+}
+
+/// A named stretch of a kernel that was timed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scope {
+    pub name: String,
+    /// In one launch.
+    pub runs: Option<f64>,
+    pub time_us: Option<f64>,
+    pub cycles: Option<u64>,
+    pub counters: Option<Counters>,
 }
 
 /// Occupancy of each unit, from 0 to 1.
@@ -87,6 +137,18 @@ pub struct LineReport {
     pub time_us: Option<f64>,
     pub instructions: u64,
     pub spills: u64,
+    /// How often its instructions, or its ops, ran in all.
+    pub executions: u64,
+    /// Its instructions for the MXU or the tensor cores.
+    pub matrix_instructions: u64,
+    /// How many of its accesses to a GPU's global memory move each number of bytes a thread.
+    pub access_bytes: BTreeMap<u32, u64>,
+    /// The most that are live at any of its instructions.
+    pub registers: Option<u32>,
+    /// In an overview, its costliest ops.
+    pub ops: Vec<String>,
+    /// Its text, where that is known. It lets a saved report follow edits.
+    pub source: Option<String>,
     /// With everything that it calls.
     pub inclusive_cycles: Option<u64>,
     pub stall_cycles: Option<u64>,
@@ -138,13 +200,17 @@ pub struct LoopReport {
     pub time_us: Option<f64>,
     pub stall_cycles: Option<u64>,
     pub utilization: Utilization,
+    /// Its utilization is worked out from the kernel's, not counted for the loop.
+    pub derived: bool,
+    pub counters: Option<Counters>,
+    pub stalls: BTreeMap<StallReason, u64>,
     /// What limits it, in words.
     pub bound: Option<String>,
     /// The `def` of the function that is its body, where that is another line.
     pub body_line: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,
@@ -154,6 +220,9 @@ pub struct Finding {
     pub message: String,
     #[serde(default)]
     pub related: Vec<Related>,
+    /// For a `dma-wait` that more buffers would shorten: how many to give the `BlockSpec` here.
+    #[serde(default)]
+    pub buffers: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +230,13 @@ pub struct Related {
     #[serde(flatten)]
     pub place: Place,
     pub message: String,
+}
+
+impl Report {
+    /// The kernels that have lines of their own, then the overview: what is shown on source.
+    pub fn annotated(&self) -> impl Iterator<Item = &KernelReport> {
+        self.kernels.iter().filter(|kernel| kernel.detail == Detail::Lines).chain(&self.overview)
+    }
 }
 
 impl KernelReport {
@@ -185,7 +261,8 @@ impl KernelReport {
     }
 
     pub fn line(&self, file: &str, line: u32) -> Option<&LineReport> {
-        self.lines.iter().find(|entry| entry.place.line == line && entry.place.file == file)
+        let order = |entry: &LineReport| (&*entry.place.file, entry.place.line).cmp(&(file, line));
+        self.lines.binary_search_by(order).ok().map(|index| &self.lines[index])
     }
 
     /// Replaces each path for which `rename` has another.
@@ -209,6 +286,7 @@ impl KernelReport {
         for file in files {
             *file = rename(file).unwrap_or_else(|| std::mem::take(file));
         }
+        self.lines.sort_by(|a, b| a.place.cmp(&b.place));
     }
 
     /// Every place that the report names, but for its findings'.

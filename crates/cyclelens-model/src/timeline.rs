@@ -31,7 +31,7 @@ impl Timeline {
     /// Of the compiled loop at `at`, or of the whole kernel if none is there. None where the
     /// schedule does not tell how long units are held.
     pub fn of(kernel: &Kernel, at: Option<&Place>) -> Option<Timeline> {
-        if kernel.capacity[Unit::Mxu] == 0.0 {
+        if kernel.capacity[Unit::Mxu] == 0.0 || kernel.is_gpu {
             return None;
         }
         let here =

@@ -11,14 +11,53 @@ pub enum Basis {
     /// The real compiler's schedule, replayed.
     #[default]
     Estimated,
+    /// Timed on a device.
+    Measured,
+    /// Samples of a GPU's program counter.
+    Sampled,
+    /// A GPU compile, which tells instructions and never a time.
+    Static,
 }
 
 impl Basis {
     pub fn name(self) -> &'static str {
         match self {
             Basis::Estimated => "estimated",
+            Basis::Measured => "measured",
+            Basis::Sampled => "sampled",
+            Basis::Static => "static",
         }
     }
+}
+
+/// What a kernel's figures count. Fields named `cycles` count this, except in JSON.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Quantity {
+    #[default]
+    Cycles,
+    /// Where no clock is known.
+    Picoseconds,
+    /// Where not even a duration is.
+    Samples,
+    Instructions,
+}
+
+/// How far the data sees into a kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Detail {
+    #[default]
+    Lines,
+    /// Only its total is known, which stands on the line that calls it.
+    Op,
+    /// It is no kernel, but all the ops of a trace together.
+    Program,
+}
+
+/// Whether a path is in Triton's own library, which is inlined into kernels.
+pub fn is_triton_library(path: &str) -> bool {
+    path.contains("triton/language/") || path.contains("_inductor/runtime/")
 }
 
 /// A kind of execution unit.
@@ -38,15 +77,19 @@ impl Unit {
     pub const ALL: [Unit; 7] =
         [Unit::Mxu, Unit::Valu, Unit::Eup, Unit::Xlu, Unit::Load, Unit::Store, Unit::Scalar];
 
-    pub fn label(self) -> &'static str {
-        match self {
-            Unit::Mxu => "MXU",
-            Unit::Valu => "VALU",
-            Unit::Eup => "EUP",
-            Unit::Xlu => "XLU",
-            Unit::Load => "loads",
-            Unit::Store => "stores",
-            Unit::Scalar => "scalar",
+    pub fn label(self, is_gpu: bool) -> &'static str {
+        match (self, is_gpu) {
+            (Unit::Mxu, false) => "MXU",
+            (Unit::Mxu, true) => "tensor",
+            (Unit::Valu, false) => "VALU",
+            (Unit::Valu, true) => "ALU",
+            (Unit::Eup, false) => "EUP",
+            (Unit::Eup, true) => "SFU",
+            (Unit::Xlu, _) => "XLU",
+            (Unit::Load, _) => "loads",
+            (Unit::Store, _) => "stores",
+            (Unit::Scalar, false) => "scalar",
+            (Unit::Scalar, true) => "control",
         }
     }
 
@@ -82,59 +125,22 @@ impl IndexMut<Unit> for PerUnit {
     }
 }
 
-/// Why no unit worked in a cycle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum StallReason {
-    MxuResult,
-    XluResult,
-    EupResult,
-    DmaWait,
-    /// The wait for the first blocks, which nothing can overlap.
-    DmaFill,
-    /// The wait for the last blocks to be written.
-    DmaDrain,
-    BranchDelay,
-    /// The latency of an ordinary instruction, such as a load or a scalar comparison.
-    Dependency,
-    /// A bundle whose instructions were all turned off by their predicates.
-    PredicatedOff,
-}
-
-impl StallReason {
-    pub fn label(self) -> &'static str {
-        match self {
-            StallReason::MxuResult => "MXU result",
-            StallReason::XluResult => "XLU result",
-            StallReason::EupResult => "EUP result",
-            StallReason::DmaWait => "DMA wait",
-            StallReason::DmaFill => "first DMA in",
-            StallReason::DmaDrain => "last DMA out",
-            StallReason::BranchDelay => "branch delay",
-            StallReason::Dependency => "instruction latency",
-            StallReason::PredicatedOff => "predicated off",
-        }
-    }
-
-    /// Whether this is a wait for the result of a long-latency unit.
-    pub fn awaits_result(self) -> bool {
-        matches!(self, StallReason::MxuResult | StallReason::XluResult | StallReason::EupResult)
-    }
-
-    pub fn awaits_transfer(self) -> bool {
-        matches!(self, StallReason::DmaWait | StallReason::DmaFill | StallReason::DmaDrain)
-    }
-}
-
 /// The stable code of a finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
+    #[default]
     Stall,
     DmaWait,
     Spill,
     MxuIdle,
     CompileError,
+    Budget,
+    Uncoalesced,
+    BankConflict,
+    Relayout,
+    SmallBlocks,
+    MxuUnderfill,
 }
 
 impl Code {
@@ -145,15 +151,22 @@ impl Code {
             Code::Spill => "spill",
             Code::MxuIdle => "mxu-idle",
             Code::CompileError => "compile-error",
+            Code::Budget => "budget",
+            Code::Uncoalesced => "uncoalesced",
+            Code::BankConflict => "bank-conflict",
+            Code::Relayout => "relayout",
+            Code::SmallBlocks => "small-blocks",
+            Code::MxuUnderfill => "mxu-underfill",
         }
     }
 }
 
 /// Ordered from the most severe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     Error,
+    #[default]
     Warning,
     Information,
 }

@@ -86,6 +86,7 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
     }
 
     kernel.cycles = Some(run.cycles);
+    kernel.knows_loops = true;
     kernel.bundles = program.bundles.len() as u32;
     kernel.cores = runs.len() as u32;
     kernel.target = chip.map(|chip| chip.name.to_owned());
@@ -219,6 +220,7 @@ fn add_loops(
             cycles: run.bundle_cycles[bundles.clone()].iter().sum::<f64>() + waited,
             stall_cycles: stalled[bundles.clone()].iter().sum::<f64>() + waited,
             bundles: bundles.start as u32..bundles.end as u32,
+            counters: None,
         });
     }
 }

@@ -23,7 +23,11 @@ impl Profile {
         let mlir = || read("mlir.txt").ok_or_else(absent);
         let mut listing = match kind {
             ListingKind::Llo => return Ok(Listing::of_schedule(kernel)),
+            ListingKind::Asm => return Ok(Listing::of_machine_code(kernel)),
             ListingKind::Mlir => mlir_listing(&mlir()?),
+            ListingKind::Ttir => mlir_listing(&read("ttir.txt").ok_or_else(absent)?),
+            ListingKind::Ttgir => mlir_listing(&read("ttgir.txt").ok_or_else(absent)?),
+            ListingKind::Ptx => return Err(absent()),
             ListingKind::Hlo => hlo_listing(
                 &read("hlo.txt").ok_or_else(absent)?,
                 &mlir()?,

@@ -149,7 +149,7 @@ fn of_report(
         }
         Some(_) => {}
     }
-    let mut report: Report = serde_json::from_value(json).map_err(damaged)?;
+    let mut report: Report = Report::from_json(json).map_err(damaged)?;
     let mut positions = Positions::new();
     for place in report.kernels.iter().flat_map(KernelReport::places) {
         positions.entry(place.file.clone()).or_default().push((place.line, 0));

@@ -4,20 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
-use cyclelens_model::{KernelReport, Place, Severity, format, words};
+use cyclelens_model::{
+    Basis, Detail, KernelReport, LineReport, Place, Scope, Severity, format, words,
+};
 use cyclelens_workspace::Profile;
 
 const BAR: usize = 8;
 /// Lines without figures between two that have some are shown, up to this many.
 const CONTEXT: u32 = 3;
 const WIDTH: usize = 100;
+const MOST_OPS: usize = 15;
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 
 /// Paths are shown from `directory`. Lines below `floor` get figures but do not bring in source.
 pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64) -> String {
     let mut page = Page { profile, directory, floor, text: String::new() };
-    for (index, kernel) in profile.report.kernels.iter().enumerate() {
+    for (index, kernel) in profile.report.annotated().enumerate() {
         if index > 0 {
             page.line("");
         }
@@ -26,12 +29,18 @@ pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64) -> String 
         page.findings(kernel);
         page.caveats(kernel);
     }
+    page.ops();
     page.text
 }
 
 /// A profile's text must not steer the terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+/// What a line of a GPU compile became, besides its count of instructions.
+fn code(kernel: &KernelReport, line: &LineReport) -> Vec<String> {
+    if kernel.basis == Basis::Static { words::code(line) } else { Vec::new() }
 }
 
 struct Page<'a> {
@@ -52,7 +61,24 @@ impl Page<'_> {
         self.line(&printable(&words::provenance(kernel, age)));
         let Some(total) = kernel.cycles.map(|cycles| words::amount(kernel, cycles)) else { return };
         self.line(&format!("{BOLD}{total}{BOLD:#}"));
-        if let Some(busy) = words::utilization(&kernel.utilization) {
+        for fact in words::spread(kernel).iter().chain(&kernel.facts) {
+            self.wrapped("", fact);
+        }
+        if let Some(counted) = kernel.counters.as_ref().and_then(words::counters) {
+            self.wrapped("counted: ", &counted);
+        }
+        let scope = |scope: &Scope| {
+            let length = scope
+                .time_us
+                .map(format::time)
+                .or(scope.cycles.map(|n| format::count(n as f64) + " cycles"));
+            Some(format!("{} {}", scope.name, length?))
+        };
+        let scopes: Vec<String> = kernel.scopes.iter().filter_map(scope).take(MOST_OPS).collect();
+        if !scopes.is_empty() {
+            self.wrapped("scopes:  ", &scopes.join(", "));
+        }
+        if let Some(busy) = words::utilization(&kernel.utilization, kernel.gpu) {
             self.wrapped("busy:    ", &busy);
         }
         if let Some(stalls) =
@@ -61,10 +87,38 @@ impl Page<'_> {
             self.wrapped("stalled: ", &stalls);
         }
         if let Some(rest) = kernel.unattributed_cycles.filter(|&rest| rest > 0) {
+            let share = format::percent(kernel.share_of(rest));
+            self.line(&format!("on no line: {} ({share})", words::rounded(kernel, rest as f64)));
+        }
+    }
+
+    /// The kernels of which only the total is known.
+    fn ops(&mut self) {
+        let ops: Vec<&KernelReport> = self
+            .profile
+            .report
+            .kernels
+            .iter()
+            .filter(|kernel| kernel.detail == Detail::Op)
+            .collect();
+        if ops.is_empty() {
+            return;
+        }
+        self.line(&format!("\n{DIM}{:>9} {:>8} {:>9}  op{DIM:#}", "in all", "launches", "each"));
+        for op in ops.iter().take(MOST_OPS) {
+            let [all, each] = [op.time_us.map(|_| op.weight()), op.time_us]
+                .map(|time| time.map_or("unknown".to_owned(), format::time));
+            let launches = op.launches.map_or(String::new(), format::exact);
+            let place = op.launch.first().map_or(String::new(), |place| self.place(place));
+            let name: String = printable(&op.name).replace('\n', " ").chars().take(60).collect();
+            self.line(
+                format!("{all:>9} {launches:>8} {each:>9}  {name}  {DIM}{place}{DIM:#}").trim_end(),
+            );
+        }
+        if ops.len() > MOST_OPS {
             self.line(&format!(
-                "on no line: {} cycles ({})",
-                format::exact(rest),
-                format::percent(kernel.share_of(rest))
+                "and {} more, which `--format json` lists",
+                format::exact((ops.len() - MOST_OPS) as u64)
             ));
         }
     }
@@ -74,7 +128,7 @@ impl Page<'_> {
         let lines = kernel
             .lines
             .iter()
-            .filter(|line| notable(line.inclusive_cycles))
+            .filter(|line| notable(line.inclusive_cycles) || !code(kernel, line).is_empty())
             .map(|line| &line.place);
         let loops =
             kernel.loops.iter().filter(|entry| notable(entry.cycles)).map(|entry| &entry.place);
@@ -87,7 +141,11 @@ impl Page<'_> {
             self.line(&format!("\n{BOLD}{}{BOLD:#}", self.path(file)));
             self.line(&format!(
                 "{DIM}{:>7} {:>5} {:BAR$} {:>7} {:>5}{DIM:#}",
-                "cycles", "share", "", "stalled", "line"
+                words::quantity(kernel),
+                "share",
+                "",
+                "stalled",
+                "line"
             ));
             let mut previous: Option<u32> = None;
             for line in lines {
@@ -127,7 +185,7 @@ impl Page<'_> {
                 });
                 format!(
                     "{:>7} {:>5} {heat}{bar:BAR$}{heat:#} {stalled:>7}",
-                    format::count(inclusive as f64),
+                    words::bare(kernel, inclusive as f64),
                     format::percent(share)
                 )
             }
@@ -135,13 +193,22 @@ impl Page<'_> {
         };
         let source =
             self.profile.texts.get(file).and_then(|text| text.line(line)).unwrap_or_default();
-        self.line(format!("{figures} {DIM}{line:>5}{DIM:#}  {}", printable(source)).trim_end());
+        let code = entry.map(|entry| code(kernel, entry)).filter(|code| !code.is_empty());
+        let code =
+            code.map_or(String::new(), |code| format!("  {DIM}[{}]{DIM:#}", code.join(", ")));
+        self.line(
+            format!("{figures} {DIM}{line:>5}{DIM:#}  {}{code}", printable(source)).trim_end(),
+        );
         for entry in
             kernel.loops.iter().filter(|entry| entry.place.file == file && entry.place.line == line)
         {
             let style = AnsiColor::Cyan.on_default();
             let indent = printable(source).chars().take_while(|c| *c == ' ').count() + BAR + 30;
-            self.line(&format!("{:indent$}{style}↳ {}{style:#}", "", words::loop_summary(entry)));
+            self.line(&format!(
+                "{:indent$}{style}↳ {}{style:#}",
+                "",
+                words::loop_summary(kernel, entry)
+            ));
         }
     }
 
@@ -169,8 +236,12 @@ impl Page<'_> {
     }
 
     fn caveats(&mut self, kernel: &KernelReport) {
-        if !kernel.assumptions.is_empty() || kernel.validation.is_some() {
+        if !kernel.assumptions.is_empty() || kernel.validation.is_some() || kernel.method.is_some()
+        {
             self.line("");
+        }
+        if let Some(method) = &kernel.method {
+            self.wrapped("method:   ", method);
         }
         for assumption in &kernel.assumptions {
             self.wrapped("assumed:  ", assumption);

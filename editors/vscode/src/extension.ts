@@ -53,7 +53,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     estimate: () => estimate(cursor()),
     pick: () => pick(server, requireEditor().document),
     openProfile: () => openProfile(server),
-    showLlo: () => listings.show(server, { ...cursor(), kind: "llo" }),
+    showLlo: () => listings.show(server, cursor()),
     showMlir: () => listings.show(server, { ...cursor(), kind: "mlir" }),
     showHlo: () => listings.show(server, { ...cursor(), kind: "hlo" }),
     showTimeline: () => showTimeline(context, server, cursor()),

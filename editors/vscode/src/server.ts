@@ -7,6 +7,7 @@ import {
   type StaticFeature,
 } from "vscode-languageclient/node";
 import { chosenPython, explicitSettings, findServer } from "./environment";
+import { Progress } from "./progress";
 import type { Status } from "./protocol";
 
 /** A command's one argument. */
@@ -29,6 +30,7 @@ const changeNotices: StaticFeature = {
 export class Server implements vscode.Disposable {
   private client: LanguageClient | undefined;
   private readonly output = vscode.window.createOutputChannel("cyclelens");
+  private readonly progress = new Progress();
   private readonly changes = new vscode.EventEmitter<void>();
   /** Fires when something that is drawn may have changed. */
   readonly onDidChange = this.changes.event;
@@ -40,6 +42,7 @@ export class Server implements vscode.Disposable {
   async restart(): Promise<void> {
     await this.client?.dispose().catch(() => undefined);
     this.client = undefined;
+    this.progress.endAll();
     const command = await findServer(this.context);
     const client = new LanguageClient(
       "cyclelens",
@@ -49,6 +52,10 @@ export class Server implements vscode.Disposable {
         outputChannel: this.output,
         middleware: {
           workspace: { configuration: async () => [await this.settings()] },
+          handleWorkDoneProgress: (token, update) =>
+            this.progress.hear(token, update, () => {
+              void client.sendNotification("window/workDoneProgress/cancel", { token });
+            }),
           executeCommand: (name, args, next) =>
             this.overrides.get(name)?.(args[0] as Argument) ?? (next(name, args) as unknown),
         },

@@ -54,7 +54,9 @@ class Kernel:
         """Matches the call's name, the function's name, or the kernel's id."""
         path, _, name = wanted.rpartition("::")
         qualified = self.definition.function
-        in_file = not path or f"/{self.definition.file}".endswith(f"/{path.lstrip('/')}")
+        in_file = not path or f"/{self.definition.file}".endswith(
+            f"/{path.lstrip('/')}"
+        )
         return in_file and name in (self.name, qualified, qualified.split(".")[-1])
 
     @property

@@ -24,7 +24,9 @@ def portable(path: str) -> str:
 
 def workspace_modules() -> list[str]:
     """The workspace's own files that the program has imported."""
-    files = (getattr(m, "__dict__", {}).get("__file__") for m in sys.modules.copy().values())
+    files = (
+        getattr(m, "__dict__", {}).get("__file__") for m in sys.modules.copy().values()
+    )
     own = (f for f in files if isinstance(f, str) and "-packages" not in f)
     paths = {portable(file) for file in own if file.endswith(".py")}
     return sorted(path for path in paths if not os.path.isabs(path))

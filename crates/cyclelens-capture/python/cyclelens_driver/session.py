@@ -32,7 +32,9 @@ from .request import Request
 def install(request: Request, events: Events) -> Callable[[], None]:
     """Hooks JAX. The result waits for all compiles, and reports the launches."""
     source_info_util.register_exclusion(os.path.dirname(__file__))
-    source_info_util.register_exclusion(os.path.join(os.path.dirname(os.path.dirname(__file__)), "start.py"))
+    source_info_util.register_exclusion(
+        os.path.join(os.path.dirname(os.path.dirname(__file__)), "start.py")
+    )
     traceback_util.register_exclusion(os.path.dirname(__file__))
     disguise.install(request)
     locations.install()
@@ -181,4 +183,6 @@ class _Session:
 def _mesh_axes(ctx: Any) -> dict[str, int]:
     context = ctx.module_context.axis_context
     manual = getattr(context, "manual_axes", ())
-    return {a: n for a, n in context.mesh.shape.items() if a in manual} if manual else {}
+    return (
+        {a: n for a, n in context.mesh.shape.items() if a in manual} if manual else {}
+    )

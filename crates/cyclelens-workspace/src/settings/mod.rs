@@ -93,6 +93,8 @@ settings! {
     Project "thresholds.spill" => spill: Fraction = Fraction(Thresholds::DEFAULT.spill),
     /// `mxu-idle` is reported when a kernel with matmuls uses the MXU less than this.
     Project "thresholds.mxuIdle" => mxu_idle: Fraction = Fraction(Thresholds::DEFAULT.mxu_idle),
+    /// On a GPU, `stall` is reported on a line that causes stalls in this share of the samples.
+    Project "thresholds.gpuStall" => gpu_stall: Fraction = Fraction(Thresholds::DEFAULT.gpu_stall),
     /// Where the files of a profile from another machine are: a path or its start there, and the
     /// same here.
     Project "sourceMap" => source_map: BTreeMap<String, String> = BTreeMap::new(),
@@ -109,6 +111,7 @@ impl Settings {
             dma_wait: self.dma_wait.0,
             spill: self.spill.0,
             mxu_idle: self.mxu_idle.0,
+            gpu_stall: self.gpu_stall.0,
         }
     }
 }

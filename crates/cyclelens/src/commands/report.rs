@@ -28,7 +28,7 @@ pub(super) fn show(
         Format::Text => {
             text_report::render(profile, &context.directory, context.settings.hint_floor.0)
         }
-        Format::Json => serde_json::to_string_pretty(&profile.report)? + "\n",
+        Format::Json => serde_json::to_string_pretty(&profile.report.to_json())? + "\n",
     };
     anstream::stdout().write_all(text.as_bytes())?;
     profile.report.warnings.iter().for_each(|warning| complain("warning", warning));

@@ -52,7 +52,9 @@ end
 function M.run(words)
   local subcommand = subcommands[words[1] or "estimate"]
   if not subcommand then
-    return server.complain(("there is no `%s`; choose one of %s"):format(words[1], table.concat(names(), ", ")))
+    return server.complain(
+      ("there is no `%s`; choose one of %s"):format(words[1], table.concat(names(), ", "))
+    )
   end
   subcommand.run(words[2] and table.concat(words, " ", 2))
 end

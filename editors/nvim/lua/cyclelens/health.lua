@@ -10,7 +10,10 @@ function M.check()
   local config = vim.lsp.config.cyclelens
   local binary = type(config.cmd) == "table" and config.cmd[1] or "cyclelens"
   if vim.fn.executable(binary) == 0 then
-    local advice = { "Install it with pip or cargo", "Or name it: vim.lsp.config('cyclelens', { cmd = { PATH, 'lsp' } })" }
+    local advice = {
+      "Install it with pip or cargo",
+      "Or name it: vim.lsp.config('cyclelens', { cmd = { PATH, 'lsp' } })",
+    }
     return vim.health.error(("there is no `%s` binary"):format(binary), advice)
   end
   vim.health.ok("binary: " .. vim.fn.exepath(binary))

@@ -37,7 +37,10 @@ end
 
 ---@param kind "llo"|"mlir"|"hlo"
 function M.code(kind)
-  require("cyclelens.listing").show(vim.api.nvim_get_current_buf(), { line = vim.fn.line("."), kind = kind })
+  require("cyclelens.listing").show(
+    vim.api.nvim_get_current_buf(),
+    { line = vim.fn.line("."), kind = kind }
+  )
 end
 
 --- Fills the quickfix list with the kernels and their hottest lines.
@@ -45,9 +48,15 @@ function M.hot()
   run("hotLines", {}, function(kernels)
     local items = {}
     for _, kernel in ipairs(kernels) do
-      table.insert(items, { filename = kernel.file, lnum = kernel.line, text = kernel.text .. ": " .. kernel.label })
+      table.insert(
+        items,
+        { filename = kernel.file, lnum = kernel.line, text = kernel.text .. ": " .. kernel.label }
+      )
       for _, hot in ipairs(kernel.lines) do
-        table.insert(items, { filename = hot.file, lnum = hot.line, text = ("%-12s %s"):format(hot.label, hot.text) })
+        table.insert(
+          items,
+          { filename = hot.file, lnum = hot.line, text = ("%-12s %s"):format(hot.label, hot.text) }
+        )
       end
     end
     if #items == 0 then
@@ -66,7 +75,11 @@ function M.pick()
     local items = {}
     for _, kernel in ipairs(status.kernels) do
       for _, choice in ipairs(server.present(kernel.cycles) and kernel.choices or {}) do
-        local label = ("%s %s%s"):format(kernel.name, choice.label, choice.shown and " (shown)" or "")
+        local label = ("%s %s%s"):format(
+          kernel.name,
+          choice.label,
+          choice.shown and " (shown)" or ""
+        )
         table.insert(items, { label = label, show = choice.argument })
       end
     end
@@ -103,7 +116,11 @@ function M.status()
   local is_out_of_date = vim.iter(status.kernels):any(function(other)
     return other.outOfDate
   end)
-  return ("%s %s%s"):format(server.present(kernel.target) or "?", kernel.basis, is_out_of_date and " · out of date" or "")
+  return ("%s %s%s"):format(
+    server.present(kernel.target) or "?",
+    kernel.basis,
+    is_out_of_date and " · out of date" or ""
+  )
 end
 
 return M

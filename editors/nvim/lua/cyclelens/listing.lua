@@ -23,7 +23,8 @@ local function go_to_source(view, source_window)
     vim.api.nvim_set_current_win(source_window)
   end
   local position = { line = source.line - 1, character = 0 }
-  local location = { uri = vim.uri_from_fname(source.file), range = { start = position, ["end"] = position } }
+  local location =
+    { uri = vim.uri_from_fname(source.file), range = { start = position, ["end"] = position } }
   vim.lsp.util.show_document(location, "utf-8", { focus = true })
 end
 
@@ -38,7 +39,13 @@ local function open(view)
   vim.bo[buffer].bufhidden = "wipe"
   vim.bo[buffer].filetype = "cyclelens"
   for _, line in ipairs(view.marked) do
-    vim.api.nvim_buf_set_extmark(buffer, namespace, line - 1, 0, { line_hl_group = "CyclelensMarked" })
+    vim.api.nvim_buf_set_extmark(
+      buffer,
+      namespace,
+      line - 1,
+      0,
+      { line_hl_group = "CyclelensMarked" }
+    )
   end
 
   local window = vim.iter(vim.api.nvim_tabpage_list_wins(0)):find(function(other)

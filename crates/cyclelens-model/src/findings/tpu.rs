@@ -1,65 +1,30 @@
-//! Findings: what a kernel loses, why, and what to try. A well-tuned kernel has no warnings.
+//! Findings on a TPU's schedule.
 
 use std::collections::BTreeSet;
 
-use crate::attribution::{Line, Tallies, Tally, line_of, place};
+use super::{Finder, Thresholds};
+use crate::attribution::{Line, Tally, line_of};
 use crate::format::{count, percent};
-use crate::{Code, Finding, Kernel, KernelReport, Related, Severity, StallReason, Unit, loops};
-
-/// Each is a share of the kernel's cycles, from 0 to 1.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Thresholds {
-    pub stall: f64,
-    pub dma_wait: f64,
-    pub spill: f64,
-    pub mxu_idle: f64,
-}
-
-impl Thresholds {
-    pub const DEFAULT: Thresholds =
-        Thresholds { stall: 0.03, dma_wait: 0.10, spill: 0.10, mxu_idle: 0.40 };
-}
+use crate::{Code, Severity, StallReason, Unit, loops};
 
 /// With data moving in this share of the time, waits are a limit of bandwidth, not of latency.
 const BANDWIDTH_BOUND: f64 = 0.85;
 /// Of a kernel's DMA waits, the share that earns a line a finding of its own.
 const NOTABLE_WAIT: f64 = 0.25;
 
-pub(crate) fn find(
-    kernel: &Kernel,
-    report: &KernelReport,
-    tallies: &Tallies,
-    thresholds: &Thresholds,
-) -> Vec<Finding> {
-    let mut finder = Finder { kernel, report, tallies, whole: tallies.whole(), found: Vec::new() };
-    if let Some(error) = &kernel.compile_error {
-        let line = error.span.as_ref().map(line_of);
-        finder.add(Code::CompileError, Severity::Error, line, error.message.clone());
-    }
-    if let Some(cycles) = kernel.cycles.filter(|&cycles| cycles > 0.0 && !kernel.is_lower_bound) {
-        finder.stalls(cycles, thresholds.stall);
-        finder.dma_waits(cycles, thresholds.dma_wait);
-        finder.spills(cycles, thresholds.spill);
-        finder.idle_mxu(cycles, thresholds.mxu_idle);
-    }
-    finder.found.sort_by_key(|finding| finding.severity);
-    finder.found
-}
-
-struct Finder<'a> {
-    kernel: &'a Kernel,
-    report: &'a KernelReport,
-    tallies: &'a Tallies,
-    whole: Tally,
-    found: Vec<Finding>,
-}
-
 impl Finder<'_> {
+    pub(super) fn on_tpu(&mut self, thresholds: &Thresholds) {
+        let cycles = self.cycles;
+        self.stalls(cycles, thresholds.stall);
+        self.dma_waits(cycles, thresholds.dma_wait);
+        self.spills(cycles, thresholds.spill);
+        self.idle_mxu(cycles, thresholds.mxu_idle);
+    }
+
     fn stalls(&mut self, cycles: f64, threshold: f64) {
         for (&line, tally) in &self.tallies.by_line {
             let stalled = tally.stalled(StallReason::awaits_result);
-            let main = (tally.stalls.iter().filter(|(reason, _)| reason.awaits_result()))
-                .max_by(|a, b| a.1.total_cmp(b.1));
+            let main = tally.main_stall(StallReason::awaits_result);
             let Some((reason, _)) = main.filter(|_| stalled >= threshold * cycles) else {
                 continue;
             };
@@ -82,16 +47,7 @@ impl Finder<'_> {
                 count(stalled),
                 percent(stalled / cycles),
             );
-            let at = place(self.kernel, line);
-            let waiters = self.report.line(&at.file, at.line).map(|entry| &entry.waiters[..]);
-            let related = (waiters.unwrap_or_default().iter())
-                .filter(|wait| wait.reason.awaits_result())
-                .take(3)
-                .map(|wait| Related {
-                    place: wait.place.clone(),
-                    message: format!("waits here for {} cycles", count(wait.cycles as f64)),
-                })
-                .collect();
+            let related = self.waiters(line, StallReason::awaits_result);
             self.add(Code::Stall, Severity::Warning, Some(line), message).related = related;
         }
     }
@@ -190,23 +146,5 @@ impl Finder<'_> {
         );
         let line = self.heaviest(|tally| tally.busy[Unit::Mxu]);
         self.add(Code::MxuIdle, Severity::Information, line, message);
-    }
-
-    fn heaviest(&self, weight: impl Fn(&Tally) -> f64) -> Option<Line> {
-        let lines = self.tallies.by_line.iter().filter(|(_, tally)| weight(tally) > 0.0);
-        lines.max_by(|a, b| weight(a.1).total_cmp(&weight(b.1))).map(|(&line, _)| line)
-    }
-
-    fn add(
-        &mut self,
-        code: Code,
-        severity: Severity,
-        line: Option<Line>,
-        message: String,
-    ) -> &mut Finding {
-        let (file, line) = line.map(|l| place(self.kernel, l)).map(|p| (p.file, p.line)).unzip();
-        let index = self.found.len();
-        self.found.push(Finding { code, severity, file, line, message, related: Vec::new() });
-        &mut self.found[index]
     }
 }

@@ -1,0 +1,209 @@
+//! One plane of an XSpace. Its names are read at once, and its events are streamed.
+//!
+//! Ids are local to a plane, so stats are always looked up by name.
+
+use std::io;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::wire::{Fields, Reader, Value};
+use crate::proto::xspace::{self, stat};
+
+/// Kinds of this plane hold whole programs, which are read only if they ran.
+pub(super) const METADATA: &str = "/host:metadata";
+
+#[derive(Default)]
+pub(super) struct Plane {
+    pub(super) name: String,
+    pub(super) lines: Vec<Line>,
+    pub(super) kinds: FxHashMap<i64, Kind>,
+    pub(super) stats: Vec<xspace::Stat>,
+    names: FxHashMap<i64, String>,
+}
+
+pub(super) struct Line {
+    pub(super) name: String,
+    start_ps: i64,
+    place: Range<u64>,
+}
+
+/// What events of one name share.
+#[derive(Default)]
+pub(super) struct Kind {
+    pub(super) name: String,
+    pub(super) display_name: String,
+    pub(super) stats: Vec<xspace::Stat>,
+    pub(super) place: Range<u64>,
+}
+
+/// Times are in picoseconds.
+pub(super) struct Event<'a> {
+    pub(super) kind: i64,
+    pub(super) start: i64,
+    pub(super) duration: i64,
+    bytes: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Stat<'a> {
+    Real(f64),
+    Integer(i64),
+    Bytes(&'a [u8]),
+    Reference(i64),
+}
+
+impl Plane {
+    /// A plane's name comes before its lines, so that costs little.
+    pub(super) fn name_at(reader: &mut Reader, mut rest: Range<u64>) -> io::Result<String> {
+        while let Some(field) = reader.next(&mut rest)? {
+            if let (2, Value::Message(name)) = field {
+                return reader.text(&name);
+            }
+        }
+        Ok(String::new())
+    }
+
+    pub(super) fn read(reader: &mut Reader, mut rest: Range<u64>) -> io::Result<Plane> {
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        let mut plane = Plane::default();
+        while let Some(field) = reader.next(&mut rest)? {
+            let (number, Value::Message(place)) = field else { continue };
+            match number {
+                2 => plane.name = reader.text(&place)?,
+                3 => plane.lines.push(Line::read(reader, place)?),
+                4 => {
+                    let entry: xspace::KindEntry = reader.decode(&place)?;
+                    let kind = entry.kind.unwrap_or_default();
+                    let stats = if plane.name == METADATA { Vec::new() } else { kind.stats };
+                    let (name, display_name) = (text(kind.name), text(kind.display_name));
+                    plane.kinds.insert(entry.id, Kind { name, display_name, stats, place });
+                }
+                5 => {
+                    let entry: xspace::NameEntry = reader.decode(&place)?;
+                    plane.names.insert(entry.id, text(entry.name.unwrap_or_default().text));
+                }
+                6 => plane.stats.push(reader.decode(&place)?),
+                _ => {}
+            }
+        }
+        Ok(plane)
+    }
+
+    pub(super) fn id_of(&self, name: &str) -> Option<i64> {
+        self.names.iter().find(|(_, known)| *known == name).map(|(&id, _)| id)
+    }
+
+    pub(super) fn kind_name(&self, kind: i64) -> &str {
+        self.kinds.get(&kind).map_or("", |kind| &kind.name)
+    }
+
+    pub(super) fn find<'a>(&self, stats: &'a [xspace::Stat], name: &str) -> Option<Stat<'a>> {
+        let is_named =
+            |stat: &&xspace::Stat| self.names.get(&stat.name_id).is_some_and(|known| known == name);
+        Some(match stats.iter().find(is_named)?.value.as_ref()? {
+            stat::Value::Real(value) => Stat::Real(*value),
+            stat::Value::Unsigned(value) => Stat::Integer(value.cast_signed()),
+            stat::Value::Signed(value) => Stat::Integer(*value),
+            stat::Value::Text(bytes) | stat::Value::Blob(bytes) => Stat::Bytes(bytes),
+            stat::Value::Reference(id) => Stat::Reference(id.cast_signed()),
+        })
+    }
+
+    pub(super) fn text(&self, stat: Option<Stat>) -> Option<String> {
+        match stat? {
+            Stat::Bytes(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),
+            Stat::Reference(id) => self.names.get(&id).cloned(),
+            Stat::Real(_) | Stat::Integer(_) => None,
+        }
+    }
+
+    pub(super) fn text_of(&self, stats: &[xspace::Stat], name: &str) -> Option<String> {
+        self.text(self.find(stats, name)).filter(|text| !text.is_empty())
+    }
+}
+
+impl Line {
+    /// Stops at the first event: writers put a line's name and start before its events.
+    fn read(reader: &mut Reader, place: Range<u64>) -> io::Result<Line> {
+        let mut rest = place.clone();
+        let mut line = Line { name: String::new(), start_ps: 0, place };
+        while let Some(field) = reader.next(&mut rest)? {
+            match field {
+                (2, Value::Message(name)) => line.name = reader.text(&name)?,
+                (3, Value::Number(start)) => line.start_ps = start.cast_signed().wrapping_mul(1000),
+                (4, _) if !line.name.is_empty() => break,
+                _ => {}
+            }
+        }
+        Ok(line)
+    }
+
+    pub(super) fn events(
+        &self,
+        reader: &mut Reader,
+        mut hear: impl FnMut(&Event),
+    ) -> io::Result<()> {
+        let mut rest = self.place.clone();
+        while let Some(field) = reader.next(&mut rest)? {
+            let (4, Value::Message(place)) = field else { continue };
+            let bytes = reader.read(&place)?;
+            let mut event = Event { kind: 0, start: self.start_ps, duration: 0, bytes };
+            let mut fields = Fields(bytes);
+            while let Some(field) = fields.next()? {
+                match field {
+                    (1, Value::Number(kind)) => event.kind = kind.cast_signed(),
+                    (2, Value::Number(offset)) => {
+                        event.start = self.start_ps.wrapping_add(offset.cast_signed());
+                    }
+                    (3, Value::Number(duration)) => event.duration = duration.cast_signed().max(0),
+                    _ => {}
+                }
+            }
+            hear(&event);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Event<'a> {
+    /// Each stat, with the id of its name.
+    pub(super) fn stats(&self) -> impl Iterator<Item = (i64, Stat<'a>)> {
+        let mut fields = Fields(self.bytes);
+        std::iter::from_fn(move || fields.next().ok()?).filter_map(|field| {
+            let (4, Value::Message(bytes)) = field else { return None };
+            let (mut fields, mut name, mut value) = (Fields(bytes), 0, None);
+            while let Some(field) = fields.next().ok()? {
+                match field {
+                    (1, Value::Number(id)) => name = id.cast_signed(),
+                    (2, Value::Number(bits)) => value = Some(Stat::Real(f64::from_bits(bits))),
+                    (7, Value::Number(id)) => value = Some(Stat::Reference(id.cast_signed())),
+                    (_, Value::Number(number)) => value = Some(Stat::Integer(number.cast_signed())),
+                    (_, Value::Message(bytes)) => value = Some(Stat::Bytes(bytes)),
+                }
+            }
+            Some((name, value?))
+        })
+    }
+
+    pub(super) fn stat(&self, name: Option<i64>) -> Option<Stat<'a>> {
+        let name = name?;
+        self.stats().find(|(id, _)| *id == name).map(|(_, stat)| stat)
+    }
+}
+
+impl Stat<'_> {
+    pub(super) fn integer(self) -> Option<i64> {
+        match self {
+            Stat::Integer(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub(super) fn real(self) -> Option<f64> {
+        match self {
+            Stat::Real(value) => Some(value).filter(|value| value.is_finite()),
+            _ => self.integer().map(|value| value as f64),
+        }
+    }
+}
