@@ -31,10 +31,7 @@ def test_a_kernel_is_estimated_and_explored(workspace):
         code.open("attention.py")
         expect(code.status).to_contain_text("Estimate for v6e")
         code.click("def flash")
-        page.locator(".codicon-light-bulb, .codicon-gutter-lightbulb").first.wait_for()
-        page.keyboard.press("Control+.")
-        page.locator(".action-widget", has_text="Estimate cycles (v6e)").wait_for()
-        page.keyboard.press("Enter")
+        code.act("Estimate cycles (v6e)")
 
         expect(code.line("s = jnp.dot")).to_contain_text(
             re.compile(r"\d+k\scy\s\d+%\s█")

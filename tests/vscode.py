@@ -145,6 +145,18 @@ class Editor:
         self.page.locator(".quick-input-box input").fill(f">{title}")
         self.choose(title)
 
+    def act(self, title):
+        """Takes the first code action. Extensions that are still starting close the menu."""
+        menu = self.page.locator(".action-widget", has_text=title)
+
+        def opens():
+            self.page.keyboard.press("Control+.")
+            self.page.wait_for_timeout(1000)
+            return menu.is_visible()
+
+        wait_for(opens, 60)
+        self.page.keyboard.press("Enter")
+
     def hover(self, text, word):
         self.page.keyboard.press("Escape")
         self.line(text).get_by_text(word).first.click()

@@ -63,7 +63,9 @@ pub(crate) fn restore(
             .map(|n| n.0)
             .max()
             .unwrap_or(0);
-        let before = neighbours(group, &|i| flow.consumers(i).to_vec()).iter().map(|n| n.1).min();
+        // Late passes number other matmuls' pops among these, and their users may come earlier.
+        let users = neighbours(group, &|i| flow.consumers(i).to_vec());
+        let before = users.iter().map(|n| n.1).filter(|&end| end >= after).min();
         let between = origins
             .range(after..)
             .take_while(|(ordinal, _)| before.is_none_or(|end| **ordinal <= end));
