@@ -2,6 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    prost_build::compile_fds(protox::compile(["llo.proto"], ["proto"])?)?;
+    let schemas = protox::compile(["hlo.proto", "llo.proto", "xspace.proto"], ["proto"])?;
+    prost_build::Config::new().include_file("proto.rs").compile_fds(schemas)?;
     Ok(())
 }

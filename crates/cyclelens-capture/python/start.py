@@ -7,4 +7,4 @@ if __name__ == "__main__":
 
     # The user's program must not see the driver's folder on its import path.
     del sys.path[0]
-    main.main(sys.argv[1])
+    main.main(is_wrapped=sys.argv[1:] == ["wrapped"])

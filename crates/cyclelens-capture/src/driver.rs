@@ -6,9 +6,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cyclelens_tpu::{Chip, PASS_LABELS};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::error::io;
@@ -19,7 +18,7 @@ macro_rules! embed {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../python/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] = &embed![
+pub(crate) const FILES: &[(&str, &str)] = &embed![
     "start.py",
     "cyclelens_driver/__init__.py",
     "cyclelens_driver/block_specs.py",
@@ -27,15 +26,21 @@ const FILES: &[(&str, &str)] = &embed![
     "cyclelens_driver/disguise.py",
     "cyclelens_driver/events.py",
     "cyclelens_driver/frames.py",
+    "cyclelens_driver/gpu_profilers.py",
+    "cyclelens_driver/imports.py",
+    "cyclelens_driver/jax_profiler.py",
     "cyclelens_driver/kernel.py",
     "cyclelens_driver/locations.py",
     "cyclelens_driver/main.py",
     "cyclelens_driver/patch.py",
     "cyclelens_driver/paths.py",
     "cyclelens_driver/request.py",
+    "cyclelens_driver/reuse.py",
     "cyclelens_driver/session.py",
     "cyclelens_driver/sites.py",
-    "probe.py",
+    "cyclelens_driver/torch_disguise.py",
+    "cyclelens_driver/triton_compiler.py",
+    "cyclelens_driver/triton_lines.py",
 ];
 
 #[derive(Debug, Deserialize)]
@@ -43,6 +48,7 @@ const FILES: &[(&str, &str)] = &embed![
 pub(crate) enum Event {
     Started {
         versions: BTreeMap<String, String>,
+        root: String,
     },
     Kernel(Box<KernelRecord>),
     /// A kernel other than the one asked for.
@@ -57,6 +63,13 @@ pub(crate) enum Event {
         number: usize,
         matmuls: Vec<MatmulRecord>,
         files: Vec<String>,
+        #[serde(flatten)]
+        made: Made,
+    },
+    /// A profiler has written its files.
+    Recorded,
+    Warning {
+        message: String,
     },
     Failed {
         number: usize,
@@ -85,69 +98,50 @@ pub(crate) enum Fatal {
     NoLibtpu,
     CannotHook,
     NoTarget,
+    CannotHookTriton,
+    MissingTool,
 }
 
-/// One run of the user's program.
-pub(crate) struct Attempt<'a> {
-    pub(crate) python: &'a Path,
-    pub(crate) program: &'a Program,
-    pub(crate) args: &'a [String],
-    pub(crate) directory: &'a Path,
-    pub(crate) root: &'a Path,
-    pub(crate) kernel: Option<&'a str>,
-    pub(crate) chip: &'static Chip,
-    /// Receives one folder for each kernel.
-    pub(crate) output: &'a Path,
-    pub(crate) skip: usize,
+/// What is known of a kernel once it is compiled.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Made {
+    pub(crate) key: Option<String>,
+    pub(crate) is_reused: bool,
+    pub(crate) shared_memory: Option<u64>,
 }
 
-impl Attempt<'_> {
-    pub(crate) fn run(
-        &self,
-        observer: &dyn Observer,
-        mut hear: impl FnMut(Event),
-    ) -> Result<Ended, Error> {
-        let scratch = unpack()?;
-        let dump = scratch.path().join("dump");
-        fs::create_dir(&dump).map_err(io("create", &dump))?;
-        let (script, module) = match self.program {
-            Program::Script(path) => (Some(path), None),
-            Program::Module(name) => (None, Some(name)),
-        };
-        let log = scratch.path().join("events.jsonl");
-        let request = json!({
-            "script": script,
-            "module": module,
-            "args": self.args,
-            "kernel": self.kernel,
-            "root": self.root.to_string_lossy(),
-            "topology": self.chip.topology,
-            "accelerator_type": self.chip.accelerator_type,
-            "device_kind": self.chip.device_kind,
-            "cores_per_device": self.chip.cores,
-            "events": log.to_string_lossy(),
-            "output": self.output.to_string_lossy(),
-            "dump": dump.to_string_lossy(),
-            "libtpu_flags": libtpu_flags(&dump),
-            "skip": self.skip,
-        });
-        let request_path = scratch.path().join("request.json");
-        fs::write(&request_path, request.to_string()).map_err(io("write", &request_path))?;
-        let mut events =
-            File::create(&log).and_then(|_| File::open(&log)).map_err(io("create", &log))?;
+/// Runs the driver on this machine. It writes in `output`.
+pub(crate) fn run_here(
+    python: &Path,
+    request: &Value,
+    root: &Path,
+    output: &Path,
+    observer: &dyn Observer,
+    hear: &mut dyn FnMut(Event),
+) -> Result<Ended, Error> {
+    let scratch = unpack()?;
+    let (request_path, log) =
+        (scratch.path().join("request.json"), scratch.path().join("events.jsonl"));
+    let mut request = request.clone();
+    request["root"] = json!(root.to_string_lossy());
+    request["output"] = json!(output.to_string_lossy());
+    fs::write(&request_path, request.to_string()).map_err(io("write", &request_path))?;
+    let mut events =
+        File::create(&log).and_then(|_| File::open(&log)).map_err(io("create", &log))?;
 
-        let mut command = python(self.python, &scratch, "start.py");
-        command.arg(&request_path).current_dir(self.directory);
-        let mut unread = Vec::new();
-        process::run(command, observer, || {
-            // A read that fails is tried again at the next tick.
-            let _ = events.read_to_end(&mut unread);
-            let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-            let lines = unread[..whole].split(|&byte| byte == b'\n');
-            lines.filter_map(|line| serde_json::from_slice(line).ok()).for_each(&mut hear);
-            unread.drain(..whole);
-        })
-    }
+    let mut command = Command::new(python);
+    command.arg("-u").arg(scratch.path().join("start.py")).current_dir(scratch.path());
+    let mut unread = Vec::new();
+    process::run(command, observer, |_, _| {
+        // A read that fails is tried again at the next tick.
+        let _ = events.read_to_end(&mut unread);
+        let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        let lines = unread[..whole].split(|&byte| byte == b'\n');
+        lines.filter_map(|line| serde_json::from_slice(line).ok()).for_each(&mut *hear);
+        unread.drain(..whole);
+        false
+    })
 }
 
 /// What [`probe`] found in an interpreter.
@@ -160,20 +154,26 @@ pub struct Probe {
 
 /// Estimates a trivial kernel, outside any workspace of the user's.
 pub fn probe(
-    python: &crate::Interpreter,
-    chip: &'static Chip,
+    machine: crate::Machine,
+    target: crate::Target,
     observer: &dyn Observer,
 ) -> Result<Probe, Error> {
-    let workspace = unpack()?;
+    let workspace = tempfile::tempdir().map_err(io("write in", &std::env::temp_dir()))?;
     let root = workspace.path().canonicalize().map_err(io("read", workspace.path()))?;
-    let command = crate::Command {
-        program: Program::Script("probe.py".to_owned()),
-        args: Vec::new(),
-        directory: ".".to_owned(),
+    let script = if target.is_gpu() {
+        include_str!("../python/triton_probe.py")
+    } else {
+        include_str!("../python/probe.py")
     };
-    let request =
-        crate::Request { root, command, kernel: None, chip, python: python.clone(), keep: 1 };
-    let capture = crate::estimate(&request, observer)?;
+    fs::write(root.join("probe.py"), script).map_err(io("write in", &root))?;
+    let command = crate::Command::of(Program::Script("probe.py".to_owned()));
+    let task = crate::Task::Estimate {
+        targets: crate::Targets::choose(Some(target), None),
+        must_compute: false,
+    };
+    let capture =
+        crate::run(&crate::Request { root, command, kernel: None, task, machine }, observer)?
+            .publish(1)?;
     Ok(Probe { capture, _workspace: workspace })
 }
 
@@ -184,26 +184,6 @@ pub(crate) fn check_platform() -> Result<(), Error> {
 
 fn check(os: &'static str, arch: &'static str) -> Result<(), Error> {
     ((os, arch) == ("linux", "x86_64")).then_some(()).ok_or(Error::Platform { os, arch })
-}
-
-fn libtpu_flags(dump: &Path) -> Vec<String> {
-    vec![
-        format!("--xla_jf_dump_to={}", dump.display()),
-        "--xla_jf_dump_llo_text=true".to_owned(),
-        "--xla_jf_dump_llo_proto=true".to_owned(),
-        "--xla_mosaic_enable_llo_source_annotations=true".to_owned(),
-        "--xla_xprof_register_llo_debug_info=true".to_owned(),
-        format!("--xla_jf_dump_llo_pass_label_regex={PASS_LABELS}"),
-    ]
-}
-
-fn python(interpreter: &Path, scratch: &TempDir, script: &str) -> Command {
-    let mut command = Command::new(interpreter);
-    command.arg(scratch.path().join(script));
-    // Without the first, libtpu asks the cloud's metadata address where it is running.
-    command.env("TPU_SKIP_MDS_QUERY", "1").env("JAX_PLATFORMS", "cpu").env("PYTHONUNBUFFERED", "1");
-    command.env("TPU_LOG_DIR", scratch.path().join("logs"));
-    command
 }
 
 /// Writes the driver into a private folder. libtpu splits its flags on white space, so the path

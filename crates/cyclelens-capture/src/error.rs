@@ -9,8 +9,8 @@ pub enum Error {
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: std::io::Error },
     #[error(
-        "libtpu, the TPU compiler, exists only for Linux on x86-64, and this is {os} on {arch}. Run \
-         `cyclelens estimate` on such a machine and copy its `.cyclelens` folder here"
+        "libtpu, the TPU compiler, exists only for Linux on x86-64, and this is {os} on {arch}. Estimate \
+         on such a machine, through `--runner` or the `runner` setting"
     )]
     Platform { os: &'static str, arch: &'static str },
     #[error("there is no script at {}. Check the path, or use `-m` for a module", .0.display())]
@@ -36,13 +36,11 @@ pub enum Error {
     NoTarget { target: &'static str, versions: String, detail: String },
     #[error("{} ended unexpectedly ({status}) before any kernel was compiled{output}", python.display())]
     Died { python: PathBuf, status: String, output: String },
-    #[error(
-        "the program stopped before it launched a Pallas kernel: {0}. Fix that, and estimate again"
-    )]
+    #[error("the program stopped before it launched a kernel: {0}. Fix that, and try again")]
     Raised(String),
     #[error(
-        "the program launched no Pallas kernel. It must call `pallas_call` or `pl.kernel` on some \
-         inputs; `jax.jit(f).lower(...)` with `ShapeDtypeStruct`s is enough"
+        "the program launched no Pallas kernel and no Triton kernel. It must call one on some \
+inputs; for Pallas, `jax.jit(f).lower(...)` with `ShapeDtypeStruct`s is enough"
     )]
     NoKernel,
     #[error("the program launched no kernel named `{wanted}`. It launched: {}", launched.join(", "))]
@@ -51,8 +49,58 @@ pub enum Error {
     OnlyUnsupported(Vec<String>),
     #[error("setting up the private environment failed: {0}")]
     SetUp(String),
+    #[error(
+        "cyclelens cannot hook this version of Triton ({versions}): {detail}. It is tested with Triton 3.9"
+    )]
+    CannotHookTriton { versions: String, detail: String },
+    #[error("{0}")]
+    Counters(String),
+    #[error(
+        "cannot reach a profiler at {address}: {why}. Call `jax.profiler.start_server(PORT)` in the program, and forward the port if it runs elsewhere"
+    )]
+    Connect { address: String, why: String },
+    #[error(
+        "the connection to {address} was lost during the capture: {why}. Check that the program still runs, and capture again"
+    )]
+    Dropped { address: String, why: String },
+    #[error("the profiler at {0} is busy with another session. Wait for that to end, or stop it")]
+    Busy(String),
+    #[error(
+        "the capture is empty: nothing ran on a device meanwhile. Capture for longer, or while the program is busy"
+    )]
+    EmptyCapture,
+    #[error(
+        "tracing inside kernels is compiled in, so a running program cannot get it. Start the program with `LIBTPU_INIT_ARGS='{0}'`, and connect without that option"
+    )]
+    TooLate(String),
+    #[error("`{0}` is not on PATH. {how}", how = how_to_install(.0))]
+    MissingTool(String),
+    #[error(
+        "the profiler found no GPU ({0}). Capture on a machine that has one, through `--runner` or the `runner` setting. `cyclelens estimate` needs no GPU"
+    )]
+    NoGpu(String),
+    #[error(
+        "the driver denies access to the GPU's counters (ERR_NVGPUCTRPERM). Run as root, or in a container with \
+`--cap-add=SYS_ADMIN`, or load the `nvidia` module with `NVreg_RestrictProfilingToAdminUsers=0`"
+    )]
+    CounterPermission,
+    #[error(
+        "the runner `{runner}` failed: {why}. Check that it can run `sh` there without a prompt, and that the machine has `python3`"
+    )]
+    Runner { runner: String, why: String },
+    #[error("{0}")]
+    Upload(String),
     #[error("{} is not a whole capture: {reason}", path.display())]
     BadCapture { path: PathBuf, reason: String },
+}
+
+fn how_to_install(tool: &str) -> &'static str {
+    match tool {
+        "ncu" => {
+            "Install Nsight Compute, which comes with the CUDA toolkit, or use `--profiler proton`"
+        }
+        _ => "Install ROCm 7 and its trace decoder, or use `--profiler proton`",
+    }
 }
 
 /// For `map_err`: what was being done to which file.

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Recording;
+
 pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +27,15 @@ pub struct Manifest {
     /// For each source file, its copy's path inside the capture. None if it could not be kept.
     pub sources: BTreeMap<String, Option<String>>,
     pub kernels: Vec<KernelRecord>,
+    /// What a profiler was asked for. Its files are in `profile`. None for an estimate.
+    #[serde(default)]
+    pub recording: Option<Recording>,
+    /// Where the workspace was when the program ran. Compilers and profilers name files under it.
+    #[serde(default)]
+    pub recorded_root: Option<String>,
+    /// Kernels' results were computed by Pallas's interpreter, and not left as zeros.
+    #[serde(default)]
+    pub has_computed: bool,
 }
 
 /// What was run.
@@ -42,6 +53,8 @@ pub struct Command {
 pub enum Program {
     Script(String),
     Module(String),
+    /// The address of a program that was running already.
+    Server(String),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,6 +75,14 @@ pub struct KernelRecord {
     /// None where the program ended before it could tell.
     pub runs: Option<Runs>,
     pub error: Option<Failure>,
+    /// For Triton: the GPU, its constants and launch options, and its shared memory in bytes.
+    pub gpu: Option<String>,
+    pub configuration: Option<String>,
+    pub shared_memory: Option<u64>,
+    /// Equal for two kernels that compile to the same code, wherever their lines are.
+    pub key: Option<String>,
+    /// It was not compiled again: its dump is an earlier capture's.
+    pub is_reused: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +91,9 @@ pub enum Backend {
     #[default]
     TensorCore,
     SparseCore,
+    /// Pallas, written for a GPU.
     Gpu,
+    Triton,
 }
 
 /// Lines count from 1, and columns in UTF-8 bytes from 0.
@@ -95,6 +118,8 @@ pub struct OperandRecord {
     pub block: Option<Vec<u64>>,
     pub is_output: bool,
     pub block_spec: Option<Frame>,
+    /// How many buffers its `BlockSpec` asks for, if it does.
+    pub buffers: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -123,8 +148,35 @@ pub struct Failure {
 }
 
 impl Manifest {
-    pub fn has_compiled_kernel(&self) -> bool {
-        self.kernels.iter().any(|kernel| kernel.error.is_none())
+    pub(crate) fn new(command: Command) -> Manifest {
+        Manifest {
+            format: FORMAT,
+            created: jiff::Timestamp::now(),
+            command,
+            target: String::new(),
+            kernel: None,
+            versions: [("cyclelens".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
+            is_complete: false,
+            warnings: Vec::new(),
+            sources: BTreeMap::new(),
+            kernels: Vec::new(),
+            recording: None,
+            recorded_root: None,
+            has_computed: false,
+        }
+    }
+
+    pub fn has_figures(&self) -> bool {
+        self.recording.is_some() || self.kernels.iter().any(|kernel| kernel.error.is_none())
+    }
+
+    /// A path that a compiler or a profiler wrote, as this manifest names it.
+    pub fn portable<'a>(&self, path: &'a str) -> &'a str {
+        let inside = self
+            .recorded_root
+            .as_ref()
+            .and_then(|root| path.strip_prefix(root.as_str())?.strip_prefix('/'));
+        inside.unwrap_or(path)
     }
 }
 
@@ -142,9 +194,38 @@ impl KernelRecord {
     }
 }
 
+impl Command {
+    /// From a setting: a script or `-m module`, then its arguments. It runs in the workspace's root.
+    pub fn of_words(words: &[String]) -> Option<Command> {
+        let (program, args) = match words {
+            [flag, module, args @ ..] if flag == "-m" => (Program::Module(module.clone()), args),
+            [script, args @ ..] => {
+                (Program::Script(script.trim_start_matches("./").to_owned()), args)
+            }
+            [] => return None,
+        };
+        Some(Command { args: args.to_vec(), ..Command::of(program) })
+    }
+
+    /// With no arguments, in the workspace's root.
+    pub fn of(program: Program) -> Command {
+        Command { program, args: Vec::new(), directory: ".".to_owned() }
+    }
+
+    /// As the user would type it after `python`, with the script's name alone.
+    pub fn label(&self) -> String {
+        let program = match &self.program {
+            Program::Script(path) => cyclelens_model::format::file_name(path).to_owned(),
+            Program::Module(name) => format!("-m {name}"),
+            Program::Server(address) => address.clone(),
+        };
+        [&[program], &self.args[..]].concat().join(" ")
+    }
+}
+
 impl Program {
     pub fn name(&self) -> &str {
-        let (Program::Script(name) | Program::Module(name)) = self;
+        let (Program::Script(name) | Program::Module(name) | Program::Server(name)) = self;
         name
     }
 }

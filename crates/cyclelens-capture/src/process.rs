@@ -1,10 +1,10 @@
 //! Runs a child process that can be cancelled, and leaves none of its descendants behind.
 
 use std::collections::VecDeque;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use crate::Error;
@@ -19,20 +19,23 @@ pub trait Observer {
 }
 
 pub(crate) struct Ended {
-    pub(crate) status: ExitStatus,
+    /// None if a signal ended it.
+    pub(crate) code: Option<i32>,
+    pub(crate) status: String,
     /// The last lines of its output.
     pub(crate) tail: Vec<String>,
 }
 
 const POLL: Duration = Duration::from_millis(20);
-const TAIL_LINES: usize = 60;
+pub(crate) const TAIL_LINES: usize = 60;
 const LONGEST_LINE: u64 = 1 << 16;
 
-/// Calls `tick` now and then. The child's standard input stays open and empty.
+/// Calls `hear` with each line of the child's, and now and then with none. It returns whether the
+/// line was for it alone, and may send bytes to the child's standard input, which stays open.
 pub(crate) fn run(
     mut command: Command,
     observer: &dyn Observer,
-    mut tick: impl FnMut(),
+    mut hear: impl FnMut(Option<&str>, &Sender<Vec<u8>>) -> bool,
 ) -> Result<Ended, Error> {
     let program = Path::new(command.get_program()).to_owned();
     let (reader, writer) = std::io::pipe().map_err(io("start", &program))?;
@@ -46,6 +49,12 @@ pub(crate) fn run(
     // The command holds the pipe's other end, which must close for the reader to finish.
     drop(command);
 
+    let (feed, inputs) = mpsc::channel::<Vec<u8>>();
+    if let Some(mut input) = tree.0.stdin.take() {
+        std::thread::spawn(move || inputs.iter().try_for_each(|bytes| input.write_all(&bytes)));
+    }
+    hear(None, &feed);
+
     let (sender, lines) = mpsc::sync_channel(256);
     std::thread::spawn(move || {
         let mut reader = BufReader::new(reader);
@@ -57,10 +66,11 @@ pub(crate) fn run(
         }
     });
     let mut tail = VecDeque::new();
-    let mut status = None;
+    let mut status: Option<std::process::ExitStatus> = None;
     loop {
         let received = lines.recv_timeout(POLL);
-        if let Ok(line) = &received {
+        let is_taken = hear(received.as_deref().ok(), &feed);
+        if let (Ok(line), false) = (&received, is_taken) {
             observer.output(line);
             tail.drain(..(tail.len() + 1).saturating_sub(TAIL_LINES));
             tail.push_back(line.clone());
@@ -68,9 +78,15 @@ pub(crate) fn run(
         if observer.is_cancelled() {
             return Err(Error::Cancelled);
         }
-        tick();
+
         match (status, received) {
-            (Some(status), Err(_)) => return Ok(Ended { status, tail: tail.into() }),
+            (Some(status), Err(_)) => {
+                return Ok(Ended {
+                    code: status.code(),
+                    status: status.to_string(),
+                    tail: tail.into(),
+                });
+            }
             (Some(_), Ok(_)) => {}
             (None, received) => {
                 status = tree.0.try_wait().map_err(io("wait for", &program))?;

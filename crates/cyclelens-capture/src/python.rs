@@ -90,9 +90,9 @@ pub fn set_up(base: Option<&Path>, observer: &dyn Observer) -> Result<Interprete
     })?;
     let step = |message: &str, command: Command| {
         observer.progress(message);
-        let ended = process::run(command, observer, || {})?;
+        let ended = process::run(command, observer, |_, _| false)?;
         let reason = ended.tail.iter().rev().find(|line| !line.is_empty());
-        (ended.status.success().then_some(()))
+        ((ended.code == Some(0)).then_some(()))
             .ok_or_else(|| Error::SetUp(reason.cloned().unwrap_or_default()))
     };
     let mut create = Command::new(base);

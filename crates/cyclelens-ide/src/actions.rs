@@ -12,6 +12,7 @@ pub struct Site {
     pub function: Option<String>,
     /// The index of the kernel among the file's, if it has figures or an error.
     pub shown: Option<usize>,
+    pub is_triton: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +22,10 @@ pub enum Action {
     /// Stop the program at this kernel.
     EstimateOnly(String),
     EstimateForOtherTargets,
+    /// Profile the program on real hardware.
+    Capture,
+    /// Choose among the devices of the trace that the kernel with this index is from.
+    ChooseDevice(usize),
     /// Choose among the captures and shapes of the kernel with this id.
     Choose(String),
     Clear(String),
@@ -47,7 +52,12 @@ pub fn site(file: &File, line: u32) -> Option<Site> {
         .map(|(_, name)| name);
     let function =
         written.map(|function| function.qualified_name.as_str()).or(recorded).map(str::to_owned);
-    (shown.is_some() || launch.is_some() || written.is_some()).then_some(Site { function, shown })
+    let is_triton = shown.map_or(syntax.has_triton, |index| file.kernels[index].kernel.gpu);
+    (shown.is_some() || launch.is_some() || written.is_some()).then_some(Site {
+        function,
+        shown,
+        is_triton,
+    })
 }
 
 /// With `is_asked`, the user has opened the menu, and a line with figures offers its code too.
@@ -57,16 +67,23 @@ pub fn actions(file: &File, line: u32, is_asked: bool) -> Vec<Action> {
     if let Some(site) = &site {
         actions.push(Action::Estimate);
         actions.extend(site.function.clone().map(Action::EstimateOnly));
-        actions.push(Action::EstimateForOtherTargets);
+        actions.extend([Action::EstimateForOtherTargets, Action::Capture]);
         if let Some(id) = site.shown.map(|index| &file.kernels[index].kernel.id) {
             actions.extend([Action::Choose(id.clone()), Action::Clear(id.clone())]);
         }
+    }
+    // A program needs no kernel of its own to be profiled.
+    if site.is_none()
+        && is_asked
+        && ["jax", "triton", "torch"].iter().any(|name| file.text.as_str().contains(name))
+    {
+        actions.push(Action::Capture);
     }
     if let Some((index, _)) = file.kernels_on(line).next().filter(|_| is_asked || site.is_some()) {
         actions.extend(
             ListingKind::of(file.kernels[index].kernel).iter().copied().map(Action::ShowCode),
         );
-        actions.push(Action::SwitchMeasure);
+        actions.extend([Action::SwitchMeasure, Action::ChooseDevice(index)]);
     }
     actions
 }

@@ -65,7 +65,8 @@ fn label(shown: &Shown, on: &OnLine, options: HintOptions) -> Option<(String, Op
         };
         let (total, target) =
             (words::short(kernel, cycles as f64), kernel.target.as_deref().unwrap_or("?"));
-        return Some((format!("{total}{state} · {target} {}", kernel.basis.name()), None));
+        let delta = shown.delta(None).map_or(String::new(), |delta| format!(" {delta}"));
+        return Some((format!("{total}{delta}{state} · {target} {}", kernel.basis.name()), None));
     }
     if let Some(entry) = on.loops.first() {
         let cycles = entry.cycles.filter(is_notable)?;
@@ -80,15 +81,22 @@ fn label(shown: &Shown, on: &OnLine, options: HintOptions) -> Option<(String, Op
         let code = words::code(entry);
         let cycles =
             entry.inclusive_cycles.filter(|cycles| is_notable(cycles) || !code.is_empty())?;
-        let parts =
-            [words::short(kernel, cycles as f64)].into_iter().chain(code.into_iter().take(2));
+        let delta =
+            shown.delta(Some(&entry.place)).map_or(String::new(), |delta| format!(" {delta}"));
+        let parts = [words::short(kernel, cycles as f64) + &delta]
+            .into_iter()
+            .chain(code.into_iter().take(2));
         return Some((parts.collect::<Vec<_>>().join(" · "), None));
     }
     let cycles = entry.inclusive_cycles.filter(is_notable)?;
     let share = kernel.share_of(cycles);
     let mut label = figure(kernel, cycles, entry.cycles_per_iteration, options.measure);
-    if options.measure != Measure::Share {
-        label = format!("{label} {}", percent(share));
+    // There is no room for both, and the bar still shows the share.
+    if let Some(second) = shown
+        .delta(Some(&entry.place))
+        .or((options.measure != Measure::Share).then(|| percent(share)))
+    {
+        label = format!("{label} {second}");
     }
     let label = format!("{label} {}", bar(share, BAR)).trim_end().to_owned();
     Some((label, entry.cycles.filter(is_notable).map(|own| kernel.share_of(own))))

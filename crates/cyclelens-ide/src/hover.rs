@@ -71,7 +71,8 @@ fn about_kernel(shown: &Shown) -> Vec<String> {
     let mut blocks =
         vec![format!("**Kernel: {}**{each}", words::amount(kernel, kernel.cycles.unwrap_or(0)))];
     blocks.extend(utilization(kernel, &kernel.utilization));
-    let mut facts = whole_kernel(kernel);
+    let mut facts: Vec<String> =
+        shown.before(None).as_deref().map(escape).into_iter().chain(whole_kernel(kernel)).collect();
     let stalls = words::stalls(&kernel.stalls, kernel.cycles).filter(|_| !kernel.lower_bound);
     facts.extend(stalls.map(|stalls| format!("Stalled: {stalls}")));
     let rest = kernel.unattributed_cycles.filter(|&rest| rest > 0);
@@ -154,6 +155,7 @@ fn about_line(file: &File, shown: &Shown, entry: &LineReport, line: u32) -> Vec<
     let head =
         format!("**{}** · {share} of {}", words::amount(kernel, inclusive), words::whole(kernel));
     let mut facts: Vec<String> = entry.ops.iter().map(|op| message(op)).collect();
+    facts.extend(shown.before(Some(&entry.place)).as_deref().map(escape));
     if kernel.detail == Detail::Program {
         facts.extend(whole_kernel(kernel));
         return [Some(head), bullets(&facts)].into_iter().flatten().collect();

@@ -5,11 +5,13 @@
 
 mod actions;
 mod code_view;
+mod delta;
 mod diagnostics;
+mod fixes;
 mod hints;
 mod hot;
 mod hover;
-mod markdown;
+pub mod markdown;
 mod shown;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,7 @@ mod tests;
 pub use actions::{Action, Site, actions, site};
 pub use code_view::{CodeView, code_view};
 pub use diagnostics::{Diagnostic, diagnostics};
+pub use fixes::{Fix, fixes};
 pub use hints::{Hint, HintOptions, hints};
 pub use hot::{Hot, hottest};
 pub use hover::hover;

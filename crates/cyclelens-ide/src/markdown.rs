@@ -1,7 +1,7 @@
 //! Keeps users' text from being read as Markdown.
 
 /// For running text.
-pub(crate) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         if "\\`*_[]<>&|~$#!".contains(character) {
@@ -13,7 +13,7 @@ pub(crate) fn escape(text: &str) -> String {
 }
 
 /// A code span, with a fence that `text` cannot close.
-pub(crate) fn code(text: &str) -> String {
+pub fn code(text: &str) -> String {
     let text = text.replace(char::is_control, " ");
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let (fence, padding) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
@@ -21,7 +21,7 @@ pub(crate) fn code(text: &str) -> String {
 }
 
 /// A message of ours, whose backticks quote names.
-pub(crate) fn message(text: &str) -> String {
+pub fn message(text: &str) -> String {
     let part = |(index, part): (usize, &str)| {
         if index % 2 == 1 && !part.is_empty() { code(part) } else { escape(part) }
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cyclelens_model::{KernelReport, LineReport, LoopReport, Place};
+use cyclelens_model::{KernelChange, KernelReport, LineReport, LoopReport, Place};
 use cyclelens_source::{Fate, LineMap, Text};
 
 pub struct Shown<'a> {
@@ -14,6 +14,8 @@ pub struct Shown<'a> {
     pub is_out_of_date: bool,
     /// From each file as it was then to the file as it is now. Other files' lines cannot be placed.
     pub maps: BTreeMap<&'a str, Arc<LineMap>>,
+    /// Since the baseline or the previous capture, with that one's age in seconds.
+    pub change: Option<(Arc<KernelChange>, Option<i64>)>,
 }
 
 /// One file as it is now, and the kernels that have lines in it. Where several share a line, the

@@ -55,7 +55,7 @@ fn report() -> KernelReport {
             line: Some(3),
             message: "stalled".to_owned(),
             related: vec![Related { place: at(4), message: "waits".to_owned() }],
-            buffers: None,
+            ..Finding::default()
         }],
         ..KernelReport::default()
     }
@@ -65,7 +65,13 @@ fn report() -> KernelReport {
 fn with<T>(text: &str, look: impl FnOnce(&File) -> T) -> T {
     let (kernel, now) = (report(), Text::new(text));
     let maps = [("k.py", Arc::new(LineMap::new(&Text::new(SOURCE), &now)))].into();
-    let shown = Shown { kernel: &kernel, age: Some(120), is_out_of_date: text != SOURCE, maps };
+    let shown = Shown {
+        kernel: &kernel,
+        age: Some(120),
+        is_out_of_date: text != SOURCE,
+        maps,
+        change: None,
+    };
     look(&File { path: "k.py", text: &now, kernels: vec![shown] })
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use cyclelens_capture::Manifest;
-use cyclelens_model::{Detail, Finding, KernelReport};
+use cyclelens_model::{Finding, KernelChange, KernelReport, closeness};
 use cyclelens_source::Dependencies;
 use cyclelens_workspace::{Profile, Settings};
 
@@ -16,6 +16,10 @@ pub(crate) struct Catalog {
     /// Newest first.
     profiles: Vec<Arc<Loaded>>,
     choices: BTreeMap<Key, Choice>,
+    /// What each project's `baseline` setting names, by its root.
+    pub(crate) baselines: BTreeMap<PathBuf, Arc<Loaded>>,
+    /// The profile and the variant that the user has set beside a kernel.
+    pinned: BTreeMap<Key, (PathBuf, String)>,
 }
 
 pub(crate) struct Loaded {
@@ -27,6 +31,8 @@ pub(crate) struct Loaded {
     /// When it was made, or opened.
     pub(crate) rank: jiff::Timestamp,
     dependencies: Vec<Dependencies>,
+    /// The latest comparison of each kernel.
+    changes: Mutex<BTreeMap<usize, Comparison>>,
 }
 
 /// One kernel of one profile.
@@ -35,6 +41,9 @@ pub(crate) struct Entry {
     pub(crate) loaded: Arc<Loaded>,
     pub(crate) index: usize,
 }
+
+/// The other profile, its kernel's index, and the change since.
+type Comparison = (Weak<Loaded>, usize, Option<Arc<KernelChange>>);
 
 /// A project's root and a kernel's id.
 type Key = (PathBuf, String);
@@ -55,7 +64,7 @@ impl Loaded {
         profile.kernels = Vec::new();
         // From here on the overview is one more kernel, and stands for the ops that have no lines.
         let report = &mut profile.report;
-        report.kernels.retain(|kernel| kernel.detail == Detail::Lines);
+        report.kernels.retain(KernelReport::is_annotated);
         report.kernels.extend(report.overview.take());
         let dependencies = |kernel: &KernelReport| {
             let findings: Vec<_> = kernel.findings.iter().filter_map(Finding::place).collect();
@@ -67,6 +76,7 @@ impl Loaded {
         Loaded {
             dependencies: profile.report.kernels.iter().map(dependencies).collect(),
             root: root.to_owned(),
+            changes: Mutex::default(),
             is_opened: opened.is_some(),
             rank: opened.or(created).unwrap_or_default(),
             profile,
@@ -100,6 +110,23 @@ impl Entry {
         self.dependencies().files().any(|file| file == path)
     }
 
+    pub(crate) fn change_since(&self, before: &Entry) -> Option<Arc<KernelChange>> {
+        let mut changes = crate::state::lock(&self.loaded.changes);
+        let is_known = |(loaded, index, _): &&Comparison| {
+            loaded.as_ptr() == Arc::as_ptr(&before.loaded) && *index == before.index
+        };
+        if let Some((.., change)) = changes.get(&self.index).filter(is_known) {
+            return change.clone();
+        }
+        let change = self
+            .loaded
+            .profile
+            .change_of(Some(self.kernel()), &before.loaded.profile, Some(before.kernel()))
+            .map(Arc::new);
+        changes.insert(self.index, (Arc::downgrade(&before.loaded), before.index, change.clone()));
+        change
+    }
+
     fn key(&self) -> Key {
         (self.loaded.root.clone(), self.kernel().id.clone())
     }
@@ -124,10 +151,59 @@ impl Catalog {
 
     /// Every kernel of every profile, newest first, and within a profile the costliest first.
     pub(crate) fn entries(&self) -> impl Iterator<Item = Entry> {
-        self.profiles.iter().flat_map(|loaded| {
-            (0..loaded.profile.report.kernels.len())
-                .map(|index| Entry { loaded: loaded.clone(), index })
-        })
+        self.profiles.iter().flat_map(entries_of)
+    }
+
+    /// What `entry` is compared with: the capture that the user chose, the project's baseline, or else
+    /// the previous capture for the same target and basis.
+    pub(crate) fn baseline_of(&self, entry: &Entry) -> Option<Entry> {
+        let (kernel, root) = (entry.kernel(), &entry.loaded.root);
+        let is_same = |other: &Entry| {
+            other.kernel().id == kernel.id
+                && other.loaded.root == *root
+                && other.kernel().cycles.is_some()
+        };
+        let closest = |loaded: &Arc<Loaded>, is_like: &dyn Fn(&KernelReport) -> bool| {
+            let same = entries_of(loaded).filter(|other| is_same(other) && is_like(other.kernel()));
+            same.min_by_key(|other| std::cmp::Reverse(closeness(other.kernel(), kernel)))
+        };
+        let pinned = self.pinned.get(&entry.key()).and_then(|(path, variant)| {
+            self.entries()
+                .filter(is_same)
+                .find(|other| other.profile_path() == path && other.kernel().variant == *variant)
+        });
+        let configured = || closest(self.baselines.get(root)?, &|_| true);
+        let mut older =
+            self.profiles.iter().skip_while(|loaded| !Arc::ptr_eq(loaded, &entry.loaded)).skip(1);
+        let previous = || {
+            older.find_map(|loaded| {
+                closest(loaded, &|other| {
+                    (&other.target, other.basis) == (&kernel.target, kernel.basis)
+                })
+            })
+        };
+        pinned.or_else(configured).or_else(previous).filter(|other| !other.is(entry))
+    }
+
+    /// Sets `entry` beside every capture of its kernel, or with `is_pinned` false, no longer any.
+    pub(crate) fn pin(&mut self, entry: &Entry, is_pinned: bool) {
+        match is_pinned {
+            true => self.pinned.insert(
+                entry.key(),
+                (entry.profile_path().to_owned(), entry.kernel().variant.clone()),
+            ),
+            false => self.pinned.remove(&entry.key()),
+        };
+    }
+
+    pub(crate) fn has_pin(&self, entry: &Entry) -> bool {
+        self.pinned.contains_key(&entry.key())
+    }
+
+    /// The profiles that the user opened in `root`, and when.
+    pub(crate) fn opened_in(&self, root: &Path) -> Vec<(PathBuf, jiff::Timestamp)> {
+        let opened = self.profiles.iter().filter(|loaded| loaded.is_opened && loaded.root == root);
+        opened.map(|loaded| (loaded.profile.path.clone(), loaded.rank)).collect()
     }
 
     /// The captures and shapes of `entry`'s kernel that have figures.
@@ -185,7 +261,11 @@ impl Catalog {
         let mut newer = self.profiles.iter().take_while(|other| !Arc::ptr_eq(other, &entry.loaded));
         newer.any(|other| {
             other.root == entry.loaded.root
-                && other.manifest().is_some_and(|m| m.is_complete && m.command == own.command)
+                && other.manifest().is_some_and(|m| {
+                    m.is_complete
+                        && m.command == own.command
+                        && m.recording.is_some() == own.recording.is_some()
+                })
         })
     }
 
@@ -194,4 +274,8 @@ impl Catalog {
         let stored = self.profiles.iter().filter(|loaded| loaded.root == root);
         stored.map(|loaded| loaded.profile.path.clone()).collect()
     }
+}
+
+fn entries_of(loaded: &Arc<Loaded>) -> impl Iterator<Item = Entry> {
+    (0..loaded.profile.report.kernels.len()).map(|index| Entry { loaded: loaded.clone(), index })
 }

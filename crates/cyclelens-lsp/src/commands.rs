@@ -3,20 +3,24 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use cyclelens_capture::{Command, Program, Target};
 use cyclelens_ide::{Hot, Shown, hints, hottest, site};
 use cyclelens_model::{ListingKind, Measure, Place};
-use cyclelens_tpu::{CHIPS, Chip};
 use cyclelens_workspace::settings::Kind;
+use cyclelens_workspace::{Job, Work};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tower_lsp_server::ls_types::{MessageType, Uri};
 
 use crate::catalog::Entry;
-use crate::runs::{self, Invocation, Job};
+use crate::invocation::Invocation;
 use crate::state::{State, lock};
-use crate::{actions, loader, views};
+use crate::{actions, loader, runs, views};
 
 pub(crate) const ESTIMATE: &str = "cyclelens.estimate";
+pub(crate) const CAPTURE: &str = "cyclelens.capture";
+pub(crate) const COMPARE: &str = "cyclelens.compare";
+pub(crate) const SET_DEVICE: &str = "cyclelens.setDevice";
 pub(crate) const SHOW: &str = "cyclelens.show";
 pub(crate) const CLEAR: &str = "cyclelens.clear";
 pub(crate) const SHOW_CODE: &str = "cyclelens.showCode";
@@ -25,7 +29,10 @@ pub(crate) const SET_UNIT: &str = "cyclelens.setUnit";
 type Handler = fn(&Arc<State>, Arguments) -> Result<Value, String>;
 
 /// A handler may block: each runs on a thread of its own.
-pub(crate) const ALL: [(&str, Handler); 11] = [
+pub(crate) const ALL: [(&str, Handler); 14] = [
+    (CAPTURE, capture),
+    (COMPARE, compare),
+    (SET_DEVICE, set_device),
     (ESTIMATE, estimate),
     ("cyclelens.cancel", cancel),
     (SHOW, show),
@@ -55,6 +62,16 @@ pub(crate) struct Arguments {
     variant: Option<String>,
     profile: Option<Uri>,
     unit: Option<Value>,
+    compute: Option<bool>,
+    connect: Option<String>,
+    duration: Option<Value>,
+    continuous: bool,
+    profiler: Option<Value>,
+    regions: Option<bool>,
+    lanes: Option<bool>,
+    counters: Option<Vec<String>>,
+    sampling: Option<Value>,
+    device: Option<String>,
     pub(crate) kind: Option<ListingKind>,
 }
 
@@ -78,8 +95,46 @@ fn local_path(state: &State, uri: Option<&Uri>, field: &str) -> Result<String, S
 }
 
 fn estimate(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let target = arguments.target.as_deref().map(Target::named).transpose()?;
+    let invocation = invocation(state, &arguments)?;
+    let must_compute =
+        arguments.compute.unwrap_or(state.read_settings(&invocation.root).0.must_compute);
+    let job = invocation.job(Work::Estimate { target, must_compute }, arguments.kernel);
+    runs::start(state, Job { python: arguments.python, must_set_up: arguments.setup, ..job });
+    Ok(Value::Null)
+}
+
+/// Runs the program under a profiler, or with `connect`, asks a profiler server.
+fn capture(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    fn or<T: Kind>(given: Option<Value>, setting: T) -> Result<T, String> {
+        given.as_ref().map_or(Ok(setting), T::parse)
+    }
+    let invocation = match &arguments.connect {
+        Some(address) => Invocation {
+            root: state.root_for(&arguments.path(state)?),
+            command: Command::of(Program::Server(address.clone())),
+        },
+        None => invocation(state, &arguments)?,
+    };
+    let (settings, is_started) =
+        (state.read_settings(&invocation.root).0, arguments.connect.is_none());
+    let mut recording = settings.recording();
+    recording.regions = arguments.regions.unwrap_or(recording.regions && is_started);
+    recording.lanes = arguments.lanes.unwrap_or(recording.lanes && is_started);
+    recording.profiler = or(arguments.profiler, recording.profiler)?;
+    recording.sampling = or(arguments.sampling, recording.sampling)?;
+    recording.counters = arguments.counters.unwrap_or(recording.counters);
+    let work = Work::Record {
+        recording,
+        duration: or(arguments.duration, settings.duration)?,
+        snapshots: arguments.continuous.then_some(u64::MAX),
+    };
+    runs::start(state, Job { python: arguments.python, ..invocation.job(work, arguments.kernel) });
+    Ok(Value::Null)
+}
+
+fn invocation(state: &State, arguments: &Arguments) -> Result<Invocation, String> {
     let path = arguments.path(state)?;
-    let chip = arguments.target.as_deref().map(Chip::named).transpose()?;
     let function = arguments
         .line
         .and_then(|line| state.with_file(&path, |file, _| site(file, line))??.function);
@@ -92,15 +147,9 @@ fn estimate(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
     if let (Some(now), Some(saved)) = (state.documents.current(&path), state.documents.saved(&path))
         && now.text.as_str().trim_end() != saved.text.as_str().trim_end()
     {
-        state.tell(
-            MessageType::WARNING,
-            "this file has unsaved changes. The saved text is estimated",
-        );
+        state.tell(MessageType::WARNING, "this file has unsaved changes. The saved text is run");
     }
-    let chip = chip.unwrap_or_else(|| state.read_settings(&invocation.root).0.target.chip());
-    let Arguments { kernel, python, setup, .. } = arguments;
-    runs::start(state, Job { invocation, chip, kernel, python, must_set_up: setup });
-    Ok(Value::Null)
+    Ok(invocation)
 }
 
 fn cancel(state: &Arc<State>, _: Arguments) -> Result<Value, String> {
@@ -109,6 +158,28 @@ fn cancel(state: &Arc<State>, _: Arguments) -> Result<Value, String> {
 }
 
 fn show(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let entry = named_entry(state, &arguments)?;
+    lock(&state.catalog).choose(&entry, true);
+    state.changed.notify_one();
+    Ok(Value::Null)
+}
+
+/// Without `capture` or `target`, goes back to the baseline or the previous capture.
+fn compare(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    let entry = named_entry(state, &arguments)?;
+    lock(&state.catalog).pin(&entry, arguments.capture.is_some() || arguments.target.is_some());
+    state.changed.notify_one();
+    Ok(Value::Null)
+}
+
+/// Without `device`, shows the mean of all.
+fn set_device(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
+    lock(&state.editor).device = Some(arguments.device.unwrap_or_default());
+    state.loader.wake();
+    Ok(Value::Null)
+}
+
+fn named_entry(state: &State, arguments: &Arguments) -> Result<Entry, String> {
     let path = arguments.path(state)?;
     let fits = |entry: &Entry| {
         let kernel = entry.kernel();
@@ -122,14 +193,10 @@ fn show(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
             && arguments.variant.as_ref().is_none_or(|variant| kernel.variant == *variant)
             && arguments.target.as_ref().is_none_or(|target| kernel.target.as_ref() == Some(target))
     };
-    let mut catalog = lock(&state.catalog);
-    let entry = catalog
-        .entries()
-        .find(fits)
-        .ok_or("there is no such capture of that kernel; it may have been pruned")?;
-    catalog.choose(&entry, true);
-    state.changed.notify_one();
-    Ok(Value::Null)
+    let entry = lock(&state.catalog).entries().find(fits);
+    entry.ok_or_else(|| {
+        "there is no such capture of that kernel; it may have been pruned".to_owned()
+    })
 }
 
 /// Hides figures until the next capture. Nothing stored is removed.
@@ -196,6 +263,7 @@ fn status(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
             "cycles": kernel.cycles,
             "age": shown.age.map(cyclelens_model::format::age),
             "outOfDate": shown.is_out_of_date,
+            "listings": ListingKind::of(kernel),
             "choices": lock(&state.catalog).alternatives(entry).iter().map(choice).collect::<Vec<_>>(),
         })
     };
@@ -205,16 +273,18 @@ fn status(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
         let has_kernels = !kernels.is_empty()
             || !syntax.launches.is_empty()
             || syntax.functions.iter().any(|f| f.is_kernel);
-        (hints(file, options), kernels, has_kernels)
+        (hints(file, options), kernels, has_kernels, syntax.has_triton)
     });
-    let (hints, kernels, has_kernels) = found.unwrap_or_default();
+    let (hints, kernels, has_kernels, is_triton) = found.unwrap_or_default();
+    let settings = state.settings_for(&path);
     Ok(json!({
         "hints": hints,
         "kernels": kernels,
         "hasKernels": has_kernels,
         "running": state.runs.is_busy(),
         "unit": options.measure.name(),
-        "target": state.settings_for(&path).target.chip().name,
-        "targets": CHIPS.iter().map(|chip| chip.name).collect::<Vec<_>>(),
+        "target": Target::for_kind(settings.target.0, is_triton).name(),
+        "targets": Target::all().filter(|target| target.is_gpu() == is_triton).map(Target::name).collect::<Vec<_>>(),
+        "connect": settings.connect,
     }))
 }

@@ -50,6 +50,12 @@ pub(crate) fn line_range(text: Option<&Text>, line: u32, encoding: Encoding) -> 
     Range::new(at(&source[..source.len() - source.trim_start().len()]), at(source))
 }
 
+/// Of a line and a byte column.
+pub(crate) fn position(text: &Text, (line, column): (u32, u32), encoding: Encoding) -> Position {
+    let before = text.line(line).and_then(|source| source.get(..column as usize));
+    Position::new(line.saturating_sub(1), encoding.length(before.unwrap_or_default()))
+}
+
 pub(crate) fn location(state: &State, place: &Place) -> Option<Location> {
     let version = state.documents.current(&place.file);
     let range = line_range(

@@ -12,6 +12,7 @@ mod catalog;
 mod commands;
 mod convert;
 mod documents;
+mod invocation;
 mod loader;
 mod publisher;
 mod runs;

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use cyclelens_capture::Store;
 use cyclelens_workspace::settings::PROJECT_FILES;
@@ -35,6 +35,8 @@ struct Memory {
     /// Captures that did not load, and were reported.
     broken: BTreeSet<PathBuf>,
     must_poll: bool,
+    /// What each project's baseline was read from, and when that was written.
+    baselines: BTreeMap<PathBuf, Option<(PathBuf, Option<SystemTime>)>>,
 }
 
 impl Loader {
@@ -68,7 +70,7 @@ impl Loader {
 }
 
 /// Reads each project's settings, and loads its captures that are new. Blocks.
-pub(crate) fn scan(state: &State) {
+fn scan(state: &State) {
     let mut memory = lock(&state.loader.memory);
     memory.must_poll = false;
     for root in roots(state) {
@@ -94,9 +96,25 @@ pub(crate) fn scan(state: &State) {
         let before = lock(&state.catalog).projects.insert(root.clone(), settings.clone());
         let is_new_project = before.is_none();
         let must_reload = before.as_ref().is_some_and(|before| {
-            (before.thresholds(), &before.source_map)
-                != (settings.thresholds(), &settings.source_map)
+            (before.thresholds(), &before.source_map, &before.device, &before.budgets)
+                != (
+                    settings.thresholds(),
+                    &settings.source_map,
+                    &settings.device,
+                    &settings.budgets,
+                )
         });
+        if must_reload {
+            memory.broken.clear();
+            let opened = lock(&state.catalog).opened_in(&root);
+            for (path, rank) in opened {
+                match read(&path, &root, &settings) {
+                    Ok(profile) => add(state, Loaded::new(profile, &root, Some(rank))),
+                    Err(reason) => state.tell(MessageType::WARNING, &reason),
+                }
+            }
+        }
+        load_baseline(state, &mut memory, &root, &settings);
         let folders = store.list();
         let known = lock(&state.catalog).stored_in(&root);
         lock(&state.catalog).retain(|loaded| {
@@ -139,6 +157,38 @@ pub(crate) fn scan(state: &State) {
     memory.must_poll |= memory.broken.len() < count;
 }
 
+fn load_baseline(state: &State, memory: &mut Memory, root: &Path, settings: &Settings) {
+    let path = settings
+        .baseline
+        .as_ref()
+        .map(|name| Store::of(root).find(name).unwrap_or(root.join(name)));
+    let stamp = path
+        .clone()
+        .map(|path| (path.clone(), path.metadata().and_then(|data| data.modified()).ok()));
+    if memory.baselines.insert(root.to_owned(), stamp.clone()).flatten() == stamp {
+        return;
+    }
+    let tell = |reason: &String| {
+        state.tell(MessageType::WARNING, &format!("the baseline is not used: {reason}"))
+    };
+    match path.and_then(|path| read(&path, root, settings).inspect_err(tell).ok()) {
+        Some(profile) => lock(&state.catalog)
+            .baselines
+            .insert(root.to_owned(), Arc::new(Loaded::new(profile, root, None))),
+        None => lock(&state.catalog).baselines.remove(root),
+    };
+    state.changed.notify_one();
+}
+
+/// Takes a capture that has just been made, unless a scan has found it first.
+pub(crate) fn take(state: &State, profile: Profile, root: &Path) {
+    let _no_scan = lock(&state.loader.memory);
+    if !lock(&state.catalog).stored_in(root).contains(&profile.path) {
+        announce(state, Loaded::new(profile, root, None));
+    }
+    state.loader.wake();
+}
+
 /// Loads a profile that the user names. Blocks.
 pub(crate) fn open(state: &State, path: &Path, root: &Path) -> Result<(), String> {
     let profile = read(path, root, &state.read_settings(root).0)?;
@@ -148,10 +198,7 @@ pub(crate) fn open(state: &State, path: &Path, root: &Path) -> Result<(), String
 
 /// Blocks.
 pub(crate) fn read(path: &Path, root: &Path, settings: &Settings) -> Result<Profile, String> {
-    let mut settings = settings.clone();
-    // The setting says what to compile for, not what someone else's dump was made for.
-    settings.target.0 = None;
-    match catch_unwind(AssertUnwindSafe(|| load(Some(path), root, &settings))) {
+    match catch_unwind(AssertUnwindSafe(|| load(Some(path), root, settings))) {
         Ok(result) => result.map_err(|error| error.to_string()),
         Err(_) => Err(format!(
             "a bug in cyclelens stopped it from reading {}. Please report it",
@@ -190,5 +237,6 @@ fn matters(path: &Path) -> bool {
     let is_named = |path: &Path, names: &[&str]| names.iter().any(|name| path.ends_with(name));
     is_named(path, &PROJECT_FILES)
         || is_named(path, &[".cyclelens", "captures"])
+        || path.extension().is_some_and(|extension| extension == "json")
         || path.parent().is_some_and(|parent| parent.ends_with(".cyclelens/captures"))
 }

@@ -1,20 +1,16 @@
-//! Estimates that the editor starts: what to run, its progress, and cancelling it.
+//! Estimates and captures that the editor starts: their progress, and cancelling them.
 
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cyclelens_capture::{
-    Command, Error, Observer, Program, Request, estimate, find_interpreter, set_up,
-};
-use cyclelens_model::format::{counted, file_name};
-use cyclelens_tpu::Chip;
-use cyclelens_workspace::{canonical, portable};
+use cyclelens_capture::{Error, Observer, Target};
+use cyclelens_model::format::counted;
+use cyclelens_workspace::{Job, LoadError, Work};
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tower_lsp_server::ls_types::{MessageActionItem, MessageType, ProgressToken};
 
-use crate::catalog::Entry;
+use crate::invocation::Invocation;
 use crate::loader;
 use crate::state::{State, lock};
 
@@ -26,23 +22,6 @@ const INSTALL: &str = "Install a private copy (1.5 GB)";
 pub(crate) struct Runs {
     active: Mutex<Vec<Arc<Run>>>,
     started: AtomicU64,
-}
-
-/// A program, and the workspace that it runs in.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Invocation {
-    pub(crate) root: PathBuf,
-    pub(crate) command: Command,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Job {
-    pub(crate) invocation: Invocation,
-    pub(crate) chip: &'static Chip,
-    pub(crate) kernel: Option<String>,
-    /// Overrides the setting.
-    pub(crate) python: Option<String>,
-    pub(crate) must_set_up: bool,
 }
 
 struct Run {
@@ -57,83 +36,6 @@ enum Update {
 }
 
 struct Relay(Arc<Run>, UnboundedSender<Update>);
-
-impl Invocation {
-    /// Runs the file itself.
-    pub(crate) fn of_script(state: &State, path: &str) -> Invocation {
-        let root = state.root_for(path);
-        let program = Program::Script(portable(Path::new(path), &root));
-        Invocation {
-            root,
-            command: Command { program, args: Vec::new(), directory: ".".to_owned() },
-        }
-    }
-
-    /// What launches the kernels of `path`: the program that the settings name, the one last used
-    /// for `function` or for the file, or else the file itself.
-    pub(crate) fn for_file(state: &State, path: &str, function: Option<&str>) -> Invocation {
-        let catalog = lock(&state.catalog);
-        let named = catalog.projects.iter().rev().find_map(|(root, settings)| {
-            let (_, words) = settings
-                .scripts
-                .iter()
-                .find(|(file, _)| canonical(&root.join(file)) == Path::new(path))?;
-            let (program, args) = match &words[..] {
-                [flag, module, args @ ..] if flag == "-m" => {
-                    (Program::Module(module.clone()), args)
-                }
-                [script, args @ ..] => (Program::Script(portable(&root.join(script), root)), args),
-                [] => return None,
-            };
-            Some(Invocation {
-                root: root.clone(),
-                command: Command { program, args: args.to_vec(), directory: ".".to_owned() },
-            })
-        });
-        let is_here = |entry: &Entry| {
-            entry
-                .kernel()
-                .definition
-                .iter()
-                .chain(&entry.kernel().launch)
-                .any(|place| place.file == path)
-        };
-        let here: Vec<Entry> =
-            catalog.entries().filter(|entry| !entry.loaded.is_opened && is_here(entry)).collect();
-        let same = here.iter().filter(|entry| {
-            function.is_some_and(|name| entry.kernel().id.ends_with(&format!("::{name}")))
-        });
-        let last = same.chain(&here).filter_map(Invocation::of_entry).find(Invocation::exists);
-        drop(catalog);
-        named.or(last).unwrap_or_else(|| Invocation::of_script(state, path))
-    }
-
-    pub(crate) fn of_entry(entry: &Entry) -> Option<Invocation> {
-        Some(Invocation {
-            root: entry.loaded.root.clone(),
-            command: entry.loaded.manifest()?.command.clone(),
-        })
-    }
-
-    /// The script's path, if it is one.
-    pub(crate) fn script(&self) -> Option<PathBuf> {
-        let Program::Script(script) = &self.command.program else { return None };
-        Some(self.root.join(script))
-    }
-
-    /// As the user would type it after `python`, with the script's name alone.
-    pub(crate) fn label(&self) -> String {
-        let program = match &self.command.program {
-            Program::Script(path) => file_name(path).to_owned(),
-            Program::Module(name) => format!("-m {name}"),
-        };
-        [&[program], &self.command.args[..]].concat().join(" ")
-    }
-
-    fn exists(&self) -> bool {
-        self.script().is_none_or(|script| script.is_file())
-    }
-}
 
 impl Runs {
     /// With no token, cancels them all.
@@ -182,59 +84,42 @@ pub(crate) fn start(state: &Arc<State>, job: Job) {
             execute(&state, &run.job, &relay)
         }));
         match result {
-            Ok(Ok(()) | Err(Error::Cancelled)) => {}
-            Ok(Err(error @ Error::MissingPackage { .. })) => offer_set_up(&state, &run.job, &error),
-            Ok(Err(error @ Error::NoKernel)) => {
+            Ok(Ok(()) | Err(LoadError::Capture(Error::Cancelled))) => {}
+            Ok(Err(LoadError::Capture(error @ Error::MissingPackage { .. }))) => {
+                offer_set_up(&state, &run.job, &error)
+            }
+            Ok(Err(LoadError::Capture(error @ Error::NoKernel))) => {
                 let cure = "If another program launches this file's kernels, name it in the `scripts` setting, or estimate that one first";
                 state.tell(
                     MessageType::ERROR,
-                    &format!("{}: {error}. {cure}", run.job.invocation.label()),
+                    &format!("{}: {error}. {cure}", run.job.command.label()),
                 );
             }
             Ok(Err(error)) => state.tell(MessageType::ERROR, &error.to_string()),
-            Err(_) => state.tell(
-                MessageType::ERROR,
-                "a bug in cyclelens stopped the estimate. Please report it",
-            ),
+            Err(_) => state
+                .tell(MessageType::ERROR, "a bug in cyclelens stopped the run. Please report it"),
         }
         lock(&state.runs.active).retain(|other| !Arc::ptr_eq(other, &run));
         state.changed.notify_one();
     });
 }
 
-fn execute(state: &State, job: &Job, observer: &Relay) -> Result<(), Error> {
-    let Invocation { root, command } = job.invocation.clone();
-    let (settings, _) = state.read_settings(&root);
-    let near = job.invocation.script().unwrap_or_else(|| root.clone());
-    let python = match job.must_set_up {
-        true => set_up(None, observer)?,
-        false => find_interpreter(
-            job.python.as_deref().or(settings.python.as_deref()),
-            settings.editor_python.as_deref(),
-            &near,
-            &root,
-        )?,
-    };
+fn execute(state: &State, job: &Job, observer: &Relay) -> Result<(), LoadError> {
+    let (settings, _) = state.read_settings(&job.root);
     // A project that is known announces its new captures' warnings.
-    lock(&state.catalog).projects.entry(root.clone()).or_insert_with(|| settings.clone());
-    let request = Request {
-        root,
-        command,
-        kernel: job.kernel.clone(),
-        chip: job.chip,
-        python,
-        keep: settings.keep,
-    };
-    let capture = estimate(&request, observer)?;
-    observer.progress("replaying the schedule");
-    loader::scan(state);
-    let failed: Vec<&str> = capture
-        .manifest
-        .kernels
-        .iter()
-        .filter(|k| k.error.is_some())
-        .map(|k| k.name.as_str())
-        .collect();
+    lock(&state.catalog).projects.entry(job.root.clone()).or_insert_with(|| settings.clone());
+    let mut failed: Vec<String> = Vec::new();
+    job.run(&settings, observer, &mut |profile| {
+        failed.extend(
+            profile
+                .report
+                .kernels
+                .iter()
+                .filter(|kernel| kernel.failed_to_compile())
+                .map(|kernel| kernel.name.clone()),
+        );
+        loader::take(state, profile, &job.root);
+    })?;
     if !failed.is_empty() {
         let kernels = counted(failed.len() as u64, "kernel", "kernels");
         state.tell(
@@ -251,7 +136,7 @@ fn execute(state: &State, job: &Job, observer: &Relay) -> Result<(), Error> {
 /// Nothing is installed unless the user says so.
 fn offer_set_up(state: &Arc<State>, job: &Job, error: &Error) {
     let (state, job, message) = (state.clone(), job.clone(), format!("cyclelens: {error}"));
-    if !state.abilities().message_actions {
+    if !state.abilities().message_actions || !state.read_settings(&job.root).0.runner.0.is_empty() {
         return state.tell(MessageType::ERROR, &error.to_string());
     }
     state.runtime.clone().spawn(async move {
@@ -275,8 +160,12 @@ async fn relay(state: Arc<State>, run: Arc<Run>, mut updates: mpsc::UnboundedRec
         let created =
             tokio::time::timeout(PATIENCE, client.create_work_done_progress(run.token.clone()));
         if matches!(created.await, Ok(Ok(()))) {
-            let title =
-                format!("Estimating {} for {}", run.job.invocation.label(), run.job.chip.name);
+            let verb = if matches!(run.job.work, Work::Estimate { .. }) {
+                "Estimating"
+            } else {
+                "Capturing"
+            };
+            let title = format!("{verb} {}", run.job.command.label());
             bar =
                 Some(client.progress(run.token.clone(), title).with_cancel_button().begin().await);
         }
@@ -316,21 +205,11 @@ pub(crate) fn after_save(state: &Arc<State>, path: &str) {
     if !settings.estimate_on_save {
         return;
     }
-    let job = |invocation, chip, kernel| Job {
-        invocation,
-        chip,
-        kernel,
-        python: None,
-        must_set_up: false,
-    };
+    let work = |target| Work::Estimate { target, must_compute: settings.must_compute };
     let jobs = state.with_file(path, |file, entries| {
         let syntax = file.text.syntax();
         if entries.is_empty() && syntax.is_script && !syntax.launches.is_empty() {
-            return vec![job(
-                Invocation::for_file(state, path, None),
-                settings.target.chip(),
-                None,
-            )];
+            return vec![Invocation::for_file(state, path, None).job(work(None), None)];
         }
         let mut jobs = Vec::new();
         for (_, entry) in file
@@ -344,11 +223,12 @@ pub(crate) fn after_save(state: &Arc<State>, path: &str) {
             else {
                 continue;
             };
-            let again = job(
-                invocation,
-                Chip::named(&manifest.target).unwrap_or(settings.target.chip()),
-                manifest.kernel.clone(),
-            );
+            // A real device is dear, so only estimates run unasked.
+            if manifest.recording.is_some() {
+                continue;
+            }
+            let target = entry.kernel().target.as_deref().and_then(|name| Target::named(name).ok());
+            let again = invocation.job(work(target), manifest.kernel.clone());
             if !jobs.contains(&again) {
                 jobs.push(again);
             }

@@ -47,7 +47,7 @@ impl Server {
     fn take_settings(state: &State, settings: &Value) {
         let mut editor = lock(&state.editor);
         if editor.settings != *settings {
-            (editor.settings, editor.measure) = (settings.clone(), None);
+            (editor.settings, editor.measure, editor.device) = (settings.clone(), None, None);
             state.loader.wake();
         }
     }
@@ -182,18 +182,20 @@ impl LanguageServer for Server {
     }
 
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {
-        // Ours have no kind, so that nothing runs them on save or as a fix.
-        if params
-            .context
-            .only
-            .is_some_and(|kinds| !kinds.is_empty() && !kinds.contains(&CodeActionKind::EMPTY))
-        {
-            return Ok(None);
-        }
+        // Only fixes have a kind, so that nothing runs the others on save or as a fix.
+        let wants = |kind| {
+            params.context.only.as_ref().is_none_or(|kinds| {
+                kinds.is_empty() || kinds.contains(&CodeActionKind::EMPTY) || kinds.contains(&kind)
+            })
+        };
         let is_asked = params.context.trigger_kind == Some(CodeActionTriggerKind::INVOKED);
         let (uri, line) = (&params.text_document.uri, convert::line(params.range.start));
         self.on_file(uri, |file, entries| {
-            Some(actions::at(&self.0, uri, file, entries, line, is_asked))
+            let fixes = wants(CodeActionKind::QUICKFIX)
+                .then(|| actions::fixes_at(&self.0, uri, file, line));
+            let others = wants(CodeActionKind::EMPTY)
+                .then(|| actions::at(&self.0, uri, file, entries, line, is_asked));
+            Some(fixes.into_iter().chain(others).flatten().collect())
         })
     }
 

@@ -54,6 +54,8 @@ pub(crate) struct Editor {
     pub(crate) settings: Value,
     /// Set by a command, it holds until the settings change.
     pub(crate) measure: Option<Measure>,
+    /// Likewise. An empty name stands for all devices.
+    pub(crate) device: Option<String>,
 }
 
 /// A panic while the lock was held has been reported, and the server goes on with what is there.
@@ -93,6 +95,9 @@ impl State {
         let editor = lock(&self.editor);
         for layer in [&editor.initial_settings, &editor.settings] {
             problems.extend(settings.apply(layer, Scope::User, "editor settings"));
+        }
+        if let Some(device) = &editor.device {
+            settings.device = Some(device.clone()).filter(|name| !name.is_empty());
         }
         (settings, problems)
     }
@@ -144,7 +149,20 @@ impl State {
             age: age(&profile.report),
             is_out_of_date: false,
             maps: Default::default(),
+            change: None,
         };
+        let before = {
+            let catalog = lock(&self.catalog);
+            let must_compare = catalog
+                .projects
+                .get(&entry.loaded.root)
+                .is_none_or(|settings| settings.must_compare)
+                || catalog.has_pin(entry);
+            catalog.baseline_of(entry).filter(|_| must_compare)
+        };
+        shown.change = before.and_then(|before| {
+            Some((entry.change_since(&before)?, age(&before.loaded.profile.report)))
+        });
         for path in entry.dependencies().files() {
             let (Some(old), Some(now)) = (profile.texts.get(path), self.documents.current(path))
             else {

@@ -119,7 +119,6 @@ pub(crate) fn timeline(state: &Arc<State>, arguments: Arguments) -> Result<Value
 
 fn view(state: &State, arguments: &Arguments) -> Result<(CodeView, Entry), String> {
     let (entry, origin) = kernel_at(state, arguments)?;
-    let (profile, index) = instructions(state, &entry)?;
     let kinds = ListingKind::of(entry.kernel());
     let kind = match arguments.kind.or(kinds.first().copied()) {
         Some(kind) if kinds.contains(&kind) => kind,
@@ -131,6 +130,7 @@ fn view(state: &State, arguments: &Arguments) -> Result<(CodeView, Entry), Strin
             return Err(format!("this kernel has no such listing. It has: {}", names.join(", ")));
         }
     };
+    let (profile, index) = instructions(state, &entry)?;
     let view = code_view(&state.carry_over(&entry), kind, &profile.listing(index, kind)?, &origin);
     Ok((view, entry))
 }

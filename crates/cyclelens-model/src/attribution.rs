@@ -49,6 +49,7 @@ pub fn attribute(
         report.time_us = kernel.time_us(cycles);
         report.stall_cycles = stall_cycles(kernel, &whole);
         report.stalls = rounded(&whole.stalls);
+        report.spills = (whole.instructions > 0).then_some(whole.spills);
         report.utilization = utilization(kernel, &whole, cycles);
         add_lines(&mut report, kernel, &tallies);
         report.loops = loops::report(kernel, &tallies, source_loops);
@@ -213,8 +214,10 @@ pub(crate) fn round(cycles: f64) -> u64 {
 }
 
 pub(crate) fn stall_cycles(kernel: &Kernel, tally: &Tally) -> Option<u64> {
-    let is_known =
-        !kernel.is_lower_bound && kernel.detail == Detail::Lines && kernel.basis != Basis::Static;
+    let is_known = !kernel.is_lower_bound
+        && !kernel.lacks_stalls
+        && kernel.basis != Basis::Static
+        && (kernel.detail == Detail::Lines || !tally.stalls.is_empty());
     is_known.then(|| round(tally.stalled(|_| true)))
 }
 

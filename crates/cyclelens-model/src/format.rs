@@ -52,6 +52,17 @@ pub fn percent(fraction: f64) -> String {
     }
 }
 
+/// A change as a share of what was before: `▼18%`, `▲2.4%`, `▲3.1×`.
+pub fn change(share: f64) -> String {
+    let arrow = if share < 0.0 { '▼' } else { '▲' };
+    match share.abs() {
+        size if size < 0.0005 => "±0%".to_owned(),
+        size if size < 0.0995 => format!("{arrow}{:.1}%", size * 100.0),
+        size if size < 1.0 || share < 0.0 => format!("{arrow}{:.0}%", size * 100.0),
+        size => format!("{arrow}{:.1}×", size + 1.0),
+    }
+}
+
 /// A bar in eighths of a cell, `width` cells long for a fraction of 1.
 pub fn bar(fraction: f64, width: usize) -> String {
     let eighths = (fraction.clamp(0.0, 1.0) * width as f64 * 8.0).round() as usize;

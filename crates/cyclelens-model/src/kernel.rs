@@ -33,6 +33,8 @@ pub struct Kernel {
     pub clock_ghz: Option<f64>,
     /// The real figure is at least `cycles`; stalls and utilization are unknown.
     pub is_lower_bound: bool,
+    /// Its data does not tell waiting from working.
+    pub lacks_stalls: bool,
     pub assumptions: Vec<String>,
     /// How far the model behind the figures has been checked against hardware.
     pub validation: Option<String>,
@@ -46,6 +48,8 @@ pub struct Kernel {
     pub loops: Vec<Loop>,
     /// `loops` are all that the compiled code has, so any other loop of the source was unrolled.
     pub knows_loops: bool,
+    /// How often its code ran is partly guessed, so an estimate of it says more.
+    pub has_guessed_runs: bool,
     /// How many of each unit a core has. Zero where unknown.
     pub capacity: PerUnit,
     /// The share of the time in which a transfer moved data.
@@ -220,6 +224,39 @@ impl Kernel {
             Some(ghz) => (Quantity::Cycles, Some(picoseconds * ghz / 1000.0)),
             None => (Quantity::Picoseconds, Some(picoseconds)),
         };
+    }
+
+    /// Stretches all that elapses so that the whole takes `cycles`. The units' work stays as it is.
+    pub fn stretch_to(&mut self, cycles: f64) {
+        let factor = cycles / self.cycles.unwrap_or(0.0).max(1.0);
+        for instruction in &mut self.instructions {
+            instruction.cycles *= factor;
+            instruction.spill_bound_cycles *= factor;
+            instruction.stalls.iter_mut().for_each(|stall| stall.cycles *= factor);
+        }
+        for entry in &mut self.loops {
+            (entry.cycles, entry.stall_cycles) =
+                (entry.cycles * factor, entry.stall_cycles * factor);
+        }
+        (self.cycles, self.dma_busy) = (Some(cycles), None);
+    }
+
+    /// Renames its files. Those that get the same name become one.
+    pub fn merge_files(&mut self, rename: impl Fn(&str) -> String) {
+        let old = std::mem::take(&mut self.sources.files);
+        let ids: Vec<FileId> = old.iter().map(|file| self.sources.file_id(&rename(file))).collect();
+        if ids.len() > self.sources.files.len() {
+            let change = |span: &mut Span| span.file = ids[span.file.0 as usize];
+            self.change_stacks(|_, frames| frames.iter_mut().for_each(change));
+            let error = self.compile_error.as_mut().and_then(|error| error.span.as_mut());
+            let loops = self.loops.iter_mut().map(|entry| &mut entry.span);
+            self.launch
+                .iter_mut()
+                .chain(&mut self.definition)
+                .chain(error)
+                .chain(loops)
+                .for_each(change);
+        }
     }
 
     /// Gives every instruction's stack the frames that `change` leaves in it.

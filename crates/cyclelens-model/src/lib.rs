@@ -5,6 +5,8 @@
 //! view shows.
 
 mod attribution;
+mod budget;
+mod compare;
 mod findings;
 pub mod format;
 mod json;
@@ -18,6 +20,8 @@ mod vocabulary;
 pub mod words;
 
 pub use attribution::attribute;
+pub use budget::Budget;
+pub use compare::{KernelChange, LineChange, Side, Yardstick, closeness, pair_kernels};
 pub use findings::Thresholds;
 pub use kernel::*;
 pub use listing::{Listing, ListingKind, Row};

@@ -121,7 +121,7 @@ fn compiled_loop(kernel: &Kernel, line: Line, copies: &[&Loop]) -> LoopReport {
     let stalled: f64 = outermost.iter().map(|entry| entry.stall_cycles).sum();
     LoopReport {
         iterations: Some(outermost.iter().map(|entry| entry.iterations).sum()),
-        stall_cycles: (!kernel.is_lower_bound).then(|| round(stalled)),
+        stall_cycles: stall_cycles(kernel, &tally).map(|_| round(stalled)),
         counters: outermost
             .first()
             .filter(|_| outermost.len() == 1)

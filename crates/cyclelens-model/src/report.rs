@@ -56,6 +56,8 @@ pub struct KernelReport {
     pub stall_cycles: Option<u64>,
     pub stalls: BTreeMap<StallReason, u64>,
     pub unattributed_cycles: Option<u64>,
+    /// Its instructions that spill or fill a register.
+    pub spills: Option<u64>,
     pub utilization: Utilization,
     pub dma_busy: Option<f64>,
     pub assumptions: Vec<String>,
@@ -223,6 +225,9 @@ pub struct Finding {
     /// For a `dma-wait` that more buffers would shorten: how many to give the `BlockSpec` here.
     #[serde(default)]
     pub buffers: Option<u32>,
+    /// Where that `BlockSpec` starts, in UTF-8 bytes from 0.
+    #[serde(default)]
+    pub column: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -235,7 +240,7 @@ pub struct Related {
 impl Report {
     /// The kernels that have lines of their own, then the overview: what is shown on source.
     pub fn annotated(&self) -> impl Iterator<Item = &KernelReport> {
-        self.kernels.iter().filter(|kernel| kernel.detail == Detail::Lines).chain(&self.overview)
+        self.kernels.iter().filter(|kernel| kernel.is_annotated()).chain(&self.overview)
     }
 }
 
@@ -244,6 +249,18 @@ impl KernelReport {
     pub fn weight(&self) -> f64 {
         let each = self.time_us.or(self.cycles.map(|cycles| cycles as f64));
         each.unwrap_or(0.0) * self.launches.unwrap_or(1).max(1) as f64
+    }
+
+    /// Whether `name` is its name, its id, or the end of its id.
+    pub fn is_called(&self, name: &str) -> bool {
+        let before = self.id.strip_suffix(name);
+        self.name == name
+            || before.is_some_and(|before| before.is_empty() || before.ends_with([':', '/', '.']))
+    }
+
+    /// False for an op, whose time the overview shows on the line that calls it.
+    pub fn is_annotated(&self) -> bool {
+        self.detail != Detail::Op || self.definition.is_some()
     }
 
     pub fn failed_to_compile(&self) -> bool {

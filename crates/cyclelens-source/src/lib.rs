@@ -4,6 +4,7 @@
 //! Lines count from 1, and columns in UTF-8 bytes from 0.
 
 mod dependencies;
+mod frames;
 mod line_map;
 mod paths;
 mod syntax;
@@ -14,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 pub use dependencies::{Dependencies, Item};
 pub use line_map::{Fate, LineMap};
 pub use paths::best_matches;
-pub use syntax::{Function, Launch, Loop, Syntax};
+pub use syntax::{BlockSpec, Function, Launch, Loop, Syntax};
 
 /// The text of some files, by path.
 pub type Texts = BTreeMap<String, Arc<Text>>;

@@ -11,10 +11,16 @@ pub struct Syntax {
     pub functions: Vec<Function>,
     pub loops: Vec<Loop>,
     pub launches: Vec<Launch>,
+    /// Those whose number of buffers can be set by one edit.
+    pub block_specs: Vec<BlockSpec>,
     /// The top-level statements.
     pub items: Vec<Item>,
     /// It has an `if __name__ == "__main__":`, or a call as a top-level statement.
     pub is_script: bool,
+    /// A function has Triton's decorator.
+    pub has_triton: bool,
+    /// Where each call ends.
+    pub(crate) calls: Vec<(u32, u32)>,
 }
 
 #[derive(Debug)]
@@ -45,6 +51,17 @@ pub struct Launch {
     pub kernel: Option<usize>,
 }
 
+#[derive(Debug)]
+pub struct BlockSpec {
+    pub start: (u32, u32),
+    /// The end of its last argument.
+    pub end: (u32, u32),
+    /// What stands before its name, such as `pl.`.
+    pub module: String,
+    /// The number in its `pipeline_mode=Buffered(…)`.
+    pub buffer_count: Option<Range<(u32, u32)>>,
+}
+
 /// Calls that run a function as a loop, with the position and the keyword of that argument.
 const LOOP_CALLS: [(&str, usize, &str); 4] = [
     ("fori_loop", 2, "body_fun"),
@@ -71,6 +88,11 @@ impl Syntax {
         reader.finish()
     }
 
+    /// The innermost function that holds `line`.
+    pub fn function_around(&self, line: u32) -> Option<&Function> {
+        self.functions.iter().rfind(|function| function.lines.contains(&line))
+    }
+
     /// The function whose `def` or first decorator is on `line`.
     pub fn function_at(&self, line: u32) -> Option<&Function> {
         self.functions
@@ -91,6 +113,7 @@ struct Reader<'a> {
     /// `name = partial(function, …)`.
     aliases: Vec<(&'a str, &'a str)>,
     called: Vec<&'a str>,
+    indexed: Vec<(u32, &'a str)>,
 }
 
 impl<'a> Reader<'a> {
@@ -169,14 +192,18 @@ impl<'a> Reader<'a> {
             node.parent().filter(|parent| parent.kind() == "decorated_definition").unwrap_or(node);
         let parameters = node.child_by_field_name("parameters").map_or("", |node| self.of(node));
         let mut words = parameters.split(|c: char| !c.is_alphanumeric() && c != '_');
+        let decorators = self.text.get(whole.start_byte()..node.start_byte()).unwrap_or_default();
+        let is_triton = decorators.contains("triton.jit") || decorators.contains("gluon.jit");
+        self.syntax.has_triton |= is_triton;
         let names: Vec<&str> = self.scopes.iter().map(|&(_, name)| name).collect();
         self.syntax.functions.push(Function {
             qualified_name: names.join("."),
             line: line(node.start_position()),
             lines: line(whole.start_position())..=line(node.end_position()),
-            is_kernel: words.any(|word| {
-                word.ends_with("_ref") || word.ends_with("_refs") || word.ends_with("_hbm")
-            }),
+            is_kernel: is_triton
+                || words.any(|word| {
+                    word.ends_with("_ref") || word.ends_with("_refs") || word.ends_with("_hbm")
+                }),
         });
     }
 
@@ -184,6 +211,13 @@ impl<'a> Reader<'a> {
         let Some(callee) = node.child_by_field_name("function") else { return };
         let (module, name) = self.of(callee).rsplit_once('.').unwrap_or(("", self.of(callee)));
         self.called.push(name);
+        self.syntax.calls.push(at(node.end_position()));
+        // `kernel[grid](…)`. It counts only if that names a function.
+        if let Some(kernel) =
+            callee.child_by_field_name("value").filter(|_| callee.kind() == "subscript")
+        {
+            self.indexed.push((line(node.start_position()), self.of(kernel)));
+        }
         let parent = || node.parent();
         // The function below a decorator, or the call that applies what this one returns.
         let decorated = || parent().filter(|p| p.kind() == "decorator")?.parent();
@@ -206,6 +240,8 @@ impl<'a> Reader<'a> {
                 .and_then(|n| self.function_named(n));
             self.launched.extend(kernel.map(|kernel| (self.syntax.launches.len(), kernel)));
             self.syntax.launches.push(Launch { line: line(node.start_position()), kernel: None });
+        } else if name == "BlockSpec" {
+            self.syntax.block_specs.extend(self.block_spec(node, module));
         } else if name == "loop" || name == "parallel_loop" {
             if let Some(whole) = decorated().or_else(applied) {
                 self.add_loop(node, whole);
@@ -224,8 +260,28 @@ impl<'a> Reader<'a> {
         }
     }
 
+    fn block_spec(&self, call: Node, module: &str) -> Option<BlockSpec> {
+        let list = call.child_by_field_name("arguments")?;
+        let last =
+            list.named_children(&mut list.walk()).filter(|node| node.kind() != "comment").last()?;
+        let count = match self.argument(call, usize::MAX, "pipeline_mode") {
+            Some(mode) => Some(
+                self.argument(mode, 0, "buffer_count")
+                    .filter(|count| count.kind() != "keyword_argument")?,
+            ),
+            // `Buffered` may not be imported by that name.
+            None if module.is_empty() || last.kind() == "dictionary_splat" => return None,
+            None => None,
+        };
+        Some(BlockSpec {
+            start: at(call.start_position()),
+            end: at(last.end_position()),
+            module: format!("{module}."),
+            buffer_count: count.map(|count| at(count.start_position())..at(count.end_position())),
+        })
+    }
+
     fn add_loop(&mut self, head: Node, extent: Node) {
-        let at = |point: Point| (line(point), point.column as u32);
         let extent = at(extent.start_position())..at(extent.end_position());
         self.syntax.loops.push(Loop { line: line(head.start_position()), body_line: None, extent });
     }
@@ -258,6 +314,10 @@ impl<'a> Reader<'a> {
     fn finish(mut self) -> Syntax {
         for function in &mut self.syntax.functions {
             function.is_kernel = function.is_kernel && !self.called.contains(&function.name());
+        }
+        for &(line, name) in &self.indexed {
+            let kernel = self.resolve(name, line).filter(|_| self.syntax.has_triton);
+            self.syntax.launches.extend(kernel.map(|_| Launch { line, kernel }));
         }
         for &(index, name) in &self.loop_bodies {
             let body = self.resolve(name, self.syntax.loops[index].line);
@@ -294,6 +354,10 @@ impl Function {
     pub fn name(&self) -> &str {
         self.qualified_name.rsplit('.').next().unwrap_or_default()
     }
+}
+
+fn at(point: Point) -> (u32, u32) {
+    (line(point), point.column as u32)
 }
 
 fn line(point: Point) -> u32 {

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use cyclelens_model::{Sources, Span};
+use cyclelens_model::{Sources, Span, StackId};
 use rustc_hash::FxHashMap;
 
 use crate::opcode::Class;
@@ -44,6 +44,36 @@ pub(crate) struct Instruction {
 }
 
 impl Instruction {
+    pub(crate) fn new(
+        text: String,
+        bundle: usize,
+        locations: Vec<Span>,
+    ) -> Result<Self, &'static str> {
+        let start = text.find(" = ").ok_or("an instruction has no name")? + " = ".len();
+        let end = text[start..].find(' ').map_or(text.len(), |length| start + length);
+        Ok(Instruction {
+            ordinal: text.strip_prefix('%').and_then(ordinal).ok_or("a name has no number")?,
+            bundle,
+            class: Class::of(&text[start..end]),
+            mnemonic: start..end,
+            text,
+            locations,
+            only_remainder: false,
+        })
+    }
+
+    /// As the model has it, before it has a text or any cost.
+    pub(crate) fn to_model(&self, stack: Option<StackId>) -> cyclelens_model::Instruction {
+        cyclelens_model::Instruction {
+            id: self.ordinal,
+            bundle: self.bundle as u32,
+            stack,
+            unit: self.class.unit(),
+            is_spill: self.class.handles_data() && self.spill_slot().is_some(),
+            ..Default::default()
+        }
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.text[..self.mnemonic.start - " = ".len()]
     }
@@ -119,6 +149,14 @@ pub(crate) fn parse(text: &str, sources: &mut Sources) -> Result<Program, String
     }
 }
 
+/// The locations in an instruction's comment.
+pub(crate) fn locations_in(comment: &str, sources: &mut Sources) -> Vec<Span> {
+    let mut found = Vec::new();
+    Parser { rest: "", sources, last_file: None, program: Program::default() }
+        .locations(comment, &mut found);
+    found
+}
+
 struct Parser<'a> {
     rest: &'a str,
     sources: &'a mut Sources,
@@ -174,17 +212,8 @@ impl<'a> Parser<'a> {
         };
         text.truncate(text.trim_end().len());
         if !text.is_empty() {
-            let start = text.find(" = ").ok_or("an instruction has no name")? + " = ".len();
-            let end = text[start..].find(' ').map_or(text.len(), |length| start + length);
-            self.program.instructions.push(Instruction {
-                ordinal: text.strip_prefix('%').and_then(ordinal).ok_or("a name has no number")?,
-                bundle: self.program.bundles.len(),
-                class: Class::of(&text[start..end]),
-                mnemonic: start..end,
-                text,
-                locations,
-                only_remainder,
-            });
+            let instruction = Instruction::new(text, self.program.bundles.len(), locations)?;
+            self.program.instructions.push(Instruction { only_remainder, ..instruction });
         }
         Ok(goes_on)
     }

@@ -176,6 +176,17 @@ impl Chip {
         })
     }
 
+    /// By the name that a trace gives it, such as `TPU v6 Lite`.
+    pub(crate) fn of_device(kind: &str) -> Option<&'static Chip> {
+        let name = kind.to_lowercase().replace("tpu", "").replace(' ', "").replace("lite", "e");
+        let name = match name.trim_start_matches('v') {
+            "7x" | "7" => "tpu7x",
+            "5" => "v5p",
+            _ => &name,
+        };
+        Chip::named(name).ok()
+    }
+
     /// FLOPs of one MXU in one cycle, for operands of these two types.
     pub(crate) fn mxu_flops_for(&self, dtypes: &[String]) -> f64 {
         let factor = |dtype: &String| {

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_model::{self as model, Kernel, Span, StackId, Stall, Unit, format};
 
+use rustc_hash::FxHashMap;
+
 use crate::bundles::{self, Program};
 use crate::costs::Costs;
 use crate::dataflow::Dataflow;
@@ -23,6 +25,8 @@ pub struct Launch {
     pub matmuls: Vec<Matmul>,
     /// The compiled HLO, which has the operands' layouts.
     pub hlo: String,
+    /// Where frames of the dump are now, if it was compiled from an earlier text.
+    pub moved: Vec<(Span, Span)>,
 }
 
 #[derive(Debug, Default)]
@@ -43,13 +47,25 @@ pub struct Matmul {
 
 /// Fills in `kernel`, whose `sources` the spans of `launch` refer to.
 pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(), DumpError> {
-    let Files { mut program, module, occupancy } = Files::read(dump, kernel)?;
+    let Files { mut program, mut module, occupancy } = Files::read(dump, kernel)?;
     let chip = module.chip.or(launch.chip).or_else(|| recognize(&program, occupancy.as_ref()?));
     // Final bundles have lost the waits that both the table and the timing model rest on.
     let is_schedule = dump.schedule.is_some();
     let timed = chip.filter(|_| is_schedule && occupancy.is_some());
     let occupancy = occupancy.filter(|_| is_schedule);
 
+    let moved: FxHashMap<Span, Span> = launch.moved.iter().copied().collect();
+    let located = program.instructions.iter_mut().map(|instruction| &mut instruction.locations);
+    for span in
+        located.chain(module.locations.iter_mut().map(|location| &mut location.frames)).flatten()
+    {
+        *span = moved.get(span).copied().unwrap_or(*span);
+    }
+    if module.is_collapsed() {
+        kernel.assumptions.push("Differentiation has collapsed this kernel onto one line, so no line is shown. `cyclelens estimate` repairs that.".to_owned());
+        module.locations.clear();
+        program.instructions.iter_mut().for_each(|instruction| instruction.locations.clear());
+    }
     let flow = Dataflow::of(&program);
     let delay_slots = chip.filter(|_| is_schedule).map(|chip| chip.delay_slots);
     let plan = Plan::new(&program, &flow, delay_slots).map_err(|reason| DumpError::Damaged {
@@ -66,14 +82,9 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
         locate::locate(&program, &flow, &module.locations, bookkeeping, &mut kernel.sources);
     kernel.instructions = (program.instructions.iter().enumerate())
         .map(|(index, instruction)| model::Instruction {
-            id: instruction.ordinal,
-            bundle: instruction.bundle as u32,
-            stack: stacks[index],
-            unit: instruction.class.unit(),
             executions: runs.iter().map(|run| run.executed[index] as f64).sum::<f64>()
                 / runs.len() as f64,
-            is_spill: instruction.class.handles_data() && instruction.spill_slot().is_some(),
-            ..model::Instruction::default()
+            ..instruction.to_model(stacks[index])
         })
         .collect();
     let (branches, occupancy) = (&plan.branches[..], occupancy.as_ref());

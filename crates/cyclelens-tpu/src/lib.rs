@@ -1,8 +1,8 @@
-//! Turns the TPU compiler's dump of a kernel into the model.
+//! Turns the TPU compiler's dumps, and XProf's traces, into the model.
 //!
 //! Internal to cyclelens: this API is no promise. [`Dump::find`] lists the programs in a folder,
-//! and [`estimate`] reads one, replays it and shares its cycles among its instructions. Nothing
-//! here sees Python source.
+//! and [`estimate`] reads one, replays it and shares its cycles among its instructions. [`Trace`]
+//! reads what a device recorded. Nothing here sees Python source.
 
 mod bundles;
 mod chip;
@@ -18,8 +18,15 @@ mod module;
 mod occupancy;
 mod opcode;
 mod replay;
+mod trace;
+
+#[allow(unreachable_pub)]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/proto.rs"));
+}
 
 pub use chip::{CHIPS, Chip};
 pub use dump::{Dump, DumpError, PASS_LABELS};
 pub use estimate::{Launch, Matmul, Operand, estimate};
 pub use mlir::{hlo_listing, mlir_listing};
+pub use trace::{Kernels, Trace, TraceError, counter_index, counter_name};

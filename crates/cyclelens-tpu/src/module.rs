@@ -1,15 +1,16 @@
 //! Reads the LLO proto: the target, the occupancy table, and whole call stacks.
 
+use std::collections::BTreeSet;
+
 use cyclelens_model::{Sources, Span, Unit};
 use prost::Message;
 
 use crate::occupancy::Occupancy;
+use crate::proto::llo as proto;
 use crate::{CHIPS, Chip};
 
-#[allow(unreachable_pub)]
-mod proto {
-    include!(concat!(env!("OUT_DIR"), "/llo.rs"));
-}
+/// No one expression is made of this many different primitives.
+const MANY_PRIMITIVES: usize = 5;
 
 #[derive(Debug, Default)]
 pub(crate) struct Module {
@@ -24,12 +25,27 @@ pub(crate) struct Location {
     pub(crate) frames: Vec<Span>,
     pub(crate) ordinals: Vec<u32>,
     pub(crate) is_dot: bool,
+    primitive: Option<i32>,
 }
 
 impl Module {
     /// Interns the files that frames name in `sources`.
     pub(crate) fn decode(bytes: &[u8], sources: &mut Sources) -> Result<Module, String> {
-        let module = proto::Module::decode(bytes).map_err(|error| error.to_string())?;
+        Module::of(proto::Module::decode(bytes).map_err(|error| error.to_string())?, sources)
+    }
+
+    /// Whether differentiation has given the whole kernel the location of one outer call.
+    pub(crate) fn is_collapsed(&self) -> bool {
+        let Some(first) = self.locations.first().map(|location| location.frames[0]) else {
+            return false;
+        };
+        let primitives: BTreeSet<_> =
+            self.locations.iter().map(|location| location.primitive).collect();
+        primitives.len() >= MANY_PRIMITIVES
+            && self.locations.iter().all(|location| location.frames[0] == first)
+    }
+
+    pub(crate) fn of(module: proto::Module, sources: &mut Sources) -> Result<Module, String> {
         if module.instruction_name.is_empty() {
             return Err("it names no program".to_owned());
         }
@@ -52,6 +68,7 @@ impl Module {
                 .primitive
                 .and_then(|index| map.strings.get(usize::try_from(index).ok()?)))
             .is_some_and(|primitive| primitive == "dot_general"),
+            primitive: location.primitive,
             ordinals: location.ordinals.iter().filter_map(|&n| n.try_into().ok()).collect(),
         });
         Ok(Module {

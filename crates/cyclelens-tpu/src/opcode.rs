@@ -59,8 +59,8 @@ impl Class {
             "vmatprep" | "vdwg" => Class::MatPrep,
             _ if stem.starts_with("vmatpush") || has(".mxu") => Class::MatPush,
             _ if has(".xlu") => Class::XluPush,
-            _ if EUP_STEMS.contains(&stem) => Class::EupPush,
-            "vmand" | "vmor" | "vmxor" | "vmmov" | "vmneg" => Class::Mask,
+            _ if stem == "veup" || EUP_STEMS.contains(&stem) => Class::EupPush,
+            "vmand" | "vmor" | "vmxor" | "vmmov" | "vmneg" | "vmask" => Class::Mask,
             "vtrace" | "vdelay" | "vsettm" | "vsetiar" | "vwait" | "vint" | "setrngseed" => {
                 Class::Control
             }

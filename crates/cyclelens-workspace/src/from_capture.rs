@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use cyclelens_capture::{Capture, Frame, KernelRecord, OperandRecord};
-use cyclelens_model::{Kernel, Sources, Span};
+use cyclelens_capture::{Backend, Capture, Frame, KernelRecord, OperandRecord};
+use cyclelens_model::{Basis, Kernel, Sources, Span, format};
 use cyclelens_tpu::{Chip, Dump, Launch, Matmul, Operand};
 
-use crate::{LoadError, compile_error};
+use crate::{LoadError, compile_error, structure};
 
 pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel, LoadError> {
     let folder = capture.kernel_folder(record.number);
@@ -25,10 +25,12 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
 
     let mut sources = Sources::default();
     let mut kernel = Kernel {
-        id: id(&record.definition),
+        id: structure::id(&record.definition.file, &record.definition.function),
         name: record.name.clone(),
         variant: variant(record, &grid),
-        target: Some(capture.manifest.target.clone()),
+        target: record.gpu.clone().or(Some(capture.manifest.target.clone())),
+        is_gpu: record.backend == Backend::Triton,
+        basis: if record.backend == Backend::TensorCore { Basis::Estimated } else { Basis::Static },
         launches: record.runs.as_ref().map(|runs| runs.launches),
         definition: spans(&mut sources, [&record.definition]).pop(),
         launch: spans(&mut sources, &record.launch),
@@ -45,6 +47,17 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
         kernel.compile_error = Some(compile_error::explain(failure, &stack, &mut kernel));
         return Ok(kernel);
     }
+    if kernel.is_gpu {
+        cyclelens_gpu::compiled(&folder, &mut kernel)
+            .map_err(|error| damaged(capture, record, &format!("its code {error}")))?;
+
+        kernel.facts.extend(
+            record
+                .shared_memory
+                .map(|bytes| format!("{} bytes of shared memory", format::exact(bytes))),
+        );
+        return Ok(kernel);
+    }
     if let Some(runs) = record.runs.as_ref().filter(|_| !scalars.is_empty()) {
         let caveats = [
             (
@@ -53,7 +66,7 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
             ),
             (
                 runs.follows_a_kernel,
-                "Its integer operands were recorded after another kernel had returned zeros. They are assumed not to depend on that.",
+                "Its integer operands were recorded after another kernel had returned zeros. They are assumed not to depend on that; `--compute` computes them.",
             ),
         ];
         kernel.assumptions.extend(
@@ -78,10 +91,21 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
                 .product::<f64>(),
         dtypes: matmul.dtypes.clone(),
     });
+    let matmuls = matmuls.collect();
+    let moved: Vec<(Frame, Frame)> = match fs::read(folder.join("moved.json")) {
+        Err(_) if !record.is_reused => Vec::new(),
+        bytes => serde_json::from_slice(&bytes.unwrap_or_default()).map_err(|error| {
+            damaged(capture, record, &format!("its list of moved lines is damaged ({error})"))
+        })?,
+    };
+    let moved = moved.iter().filter_map(|(old, new)| {
+        spans(&mut kernel.sources, [old]).pop().zip(spans(&mut kernel.sources, [new]).pop())
+    });
     let launch = Launch {
+        moved: moved.collect(),
         chip: Chip::named(&capture.manifest.target).ok(),
         operands,
-        matmuls: matmuls.collect(),
+        matmuls,
         hlo: fs::read_to_string(folder.join("hlo.txt")).unwrap_or_default(),
     };
     let dump = Dump::find(&folder).ok().and_then(|mut dumps| dumps.pop());
@@ -91,9 +115,10 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
 }
 
 fn damaged(capture: &Capture, record: &KernelRecord, why: &str) -> LoadError {
-    let version = capture.manifest.versions.get("libtpu").map_or("unknown", String::as_str);
+    let compiler = if record.backend == Backend::Triton { "triton" } else { "libtpu" };
+    let version = capture.manifest.versions.get(compiler).map_or("unknown", String::as_str);
     let reason =
-        format!("`{}` cannot be read: {why} (libtpu {version}). Estimate again", record.name);
+        format!("`{}` cannot be read: {why} ({compiler} {version}). Estimate again", record.name);
     cyclelens_capture::Error::BadCapture { path: capture.folder.clone(), reason }.into()
 }
 
@@ -106,13 +131,6 @@ fn spans<'a>(sources: &mut Sources, frames: impl IntoIterator<Item = &'a Frame>)
         end_column: frame.end_column,
     };
     frames.into_iter().filter(|frame| frame.line > 0).map(span).collect()
-}
-
-/// An installed package's file is named from `site-packages`, so its id is the same everywhere.
-fn id(definition: &Frame) -> String {
-    let file =
-        definition.file.rsplit_once("-packages/").map_or(&*definition.file, |(_, rest)| rest);
-    format!("{file}::{}", definition.function)
 }
 
 /// The inputs' shapes, each once, and the grid: `bf16[2048,128] grid 8`.
@@ -131,10 +149,11 @@ fn variant(record: &KernelRecord, grid: &[Option<u64>]) -> String {
             grid.iter().map(|bound| bound.map_or("?".to_owned(), |bound| bound.to_string()));
         words.push(format!("grid {}", bounds.collect::<Vec<_>>().join("x")));
     }
+    words.extend(record.configuration.clone());
     words.join(" ")
 }
 
-fn shape(operand: &OperandRecord) -> String {
+pub(crate) fn shape(operand: &OperandRecord) -> String {
     let dtype = operand.dtype.replace("float", "f").replace("uint", "u").replace("int", "i");
     let sizes: Vec<String> = operand.shape.iter().map(u64::to_string).collect();
     format!("{dtype}[{}]", sizes.join(","))

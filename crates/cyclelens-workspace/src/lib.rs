@@ -1,17 +1,29 @@
 //! Settings, and the one way to load a profile: recognize, read, match sources, attribute.
 //!
 //! Internal to cyclelens: this API is no promise. The command line and the server show the same
-//! figures because both call [`load`].
+//! figures because both call [`load`], and make captures through [`Job`].
 
 mod compile_error;
+mod cycle_counts;
+mod estimates;
+mod finish;
 mod from_capture;
+mod from_report;
+mod job;
 mod listing;
 mod load;
 mod locate;
+mod profile;
+mod recognize;
 mod root;
 pub mod settings;
+mod sources;
+mod structure;
+mod traces;
 
-pub use load::{LoadError, Profile, age, load};
+pub use job::{Job, Work};
+pub use load::{LoadError, load};
 pub use locate::read_source;
+pub use profile::{Profile, age};
 pub use root::{canonical, find_root, is_root, portable};
 pub use settings::Settings;

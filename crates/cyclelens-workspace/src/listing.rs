@@ -17,8 +17,14 @@ impl Profile {
             .filter(|kernel| !kernel.instructions.is_empty())
             .ok_or_else(absent)?;
         let read = |name: &str| {
-            let folder = self.capture.as_ref()?.kernel_folder(kernel.record?);
-            std::fs::read_to_string(folder.join(name)).ok()
+            let folder = self
+                .capture
+                .as_ref()
+                .filter(|capture| capture.manifest.recording.is_none())?
+                .kernel_folder(kernel.record?);
+            Some(folder.join(name))
+                .filter(|path| !path.is_symlink() && path.is_file())
+                .and_then(|path| std::fs::read_to_string(path).ok())
         };
         let mlir = || read("mlir.txt").ok_or_else(absent);
         let mut listing = match kind {
@@ -27,7 +33,7 @@ impl Profile {
             ListingKind::Mlir => mlir_listing(&mlir()?),
             ListingKind::Ttir => mlir_listing(&read("ttir.txt").ok_or_else(absent)?),
             ListingKind::Ttgir => mlir_listing(&read("ttgir.txt").ok_or_else(absent)?),
-            ListingKind::Ptx => return Err(absent()),
+            ListingKind::Ptx => cyclelens_gpu::ptx_listing(&read("ptx.txt").ok_or_else(absent)?),
             ListingKind::Hlo => hlo_listing(
                 &read("hlo.txt").ok_or_else(absent)?,
                 &mlir()?,
@@ -35,7 +41,11 @@ impl Profile {
             ),
         };
         for place in listing.rows.iter_mut().flat_map(|row| &mut row.stack) {
-            if let Some(local) = self.local_paths.get(&place.file) {
+            let recorded = self
+                .capture
+                .as_ref()
+                .map_or(&*place.file, |capture| capture.manifest.portable(&place.file));
+            if let Some(local) = self.local_paths.get(recorded) {
                 place.file.clone_from(local);
             }
         }

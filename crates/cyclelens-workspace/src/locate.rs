@@ -18,6 +18,8 @@ const MOST_ENTRIES: usize = 200_000;
 pub(crate) struct Locator<'a> {
     /// What relative paths start from.
     root: &'a Path,
+    /// The folder that holds the profile.
+    beside: &'a Path,
     source_map: &'a BTreeMap<String, String>,
     python_files: OnceCell<Vec<String>>,
 }
@@ -36,8 +38,13 @@ pub(crate) enum Evidence<'a> {
 }
 
 impl<'a> Locator<'a> {
-    pub(crate) fn new(root: &'a Path, source_map: &'a BTreeMap<String, String>) -> Self {
-        Locator { root, source_map, python_files: OnceCell::new() }
+    pub(crate) fn new(
+        root: &'a Path,
+        profile: &'a Path,
+        source_map: &'a BTreeMap<String, String>,
+    ) -> Self {
+        let beside = profile.parent().filter(|folder| folder.parent().is_some()).unwrap_or(root);
+        Locator { root, beside, source_map, python_files: OnceCell::new() }
     }
 
     /// Tries the `sourceMap` setting, the path itself, then the workspace's files of that name.
@@ -45,11 +52,22 @@ impl<'a> Locator<'a> {
         let mapped = (self.source_map.iter().rev()).find_map(|(from, to)| {
             Some(Path::new(to).join(Path::new(recorded).strip_prefix(from).ok()?))
         });
+        let is_mapped = mapped.is_some();
         let direct = self
             .root
             .join(mapped.unwrap_or_else(|| PathBuf::from(recorded)).components().as_path());
         if direct.is_file() {
-            return Located::At(canonical(&direct).to_string_lossy().into_owned());
+            // With no copy to show instead, a profile must not bring in just any file on this machine.
+            let direct = canonical(&direct);
+            let is_near = direct.starts_with(self.root) || direct.starts_with(self.beside);
+            let direct = direct.to_string_lossy();
+            if is_near
+                || is_mapped
+                || direct.contains("-packages/")
+                || matches!(evidence, Evidence::Copy(_))
+            {
+                return Located::At(direct.into_owned());
+            }
         }
         let named =
             self.python_files().iter().filter(|path| file_name(path) == file_name(recorded));
@@ -62,7 +80,12 @@ impl<'a> Locator<'a> {
             Evidence::Copy(copy) => Some(those(&|text| text.as_str() == copy.as_str()))
                 .filter(|same| !same.is_empty())
                 .unwrap_or_else(|| those(&|text| resembles(copy, text))),
-            Evidence::Positions(positions) => those(&|text| misfit(text, positions).is_none()),
+            // A file whose lines do not fit is still the best there is, and is then reported as changed.
+            Evidence::Positions(positions) => {
+                Some(those(&|text| misfit(text, positions).is_none()))
+                    .filter(|fitting| !fitting.is_empty() || recorded.contains("-packages/"))
+                    .unwrap_or_else(|| those(&|_| true))
+            }
         };
         match best_matches(recorded, &candidates)[..] {
             [] => Located::Missing,
@@ -74,23 +97,23 @@ impl<'a> Locator<'a> {
     }
 
     fn python_files(&self) -> &[String] {
-        self.python_files.get_or_init(|| {
-            let is_skipped = |entry: &DirEntry| {
-                let name = entry.file_name().to_string_lossy();
-                let is_generated = ["node_modules", "target", "__pycache__"].contains(&&*name);
-                entry.depth() > 0 && (is_generated || (name.starts_with('.') && name != ".venv"))
-            };
-            let entries = WalkDir::new(self.root)
-                .sort_by_file_name()
-                .into_iter()
-                .filter_entry(|entry| !is_skipped(entry));
-            let paths = entries.flatten().take(MOST_ENTRIES).map(DirEntry::into_path);
-            paths
-                .filter(|path| is_python(path))
-                .map(|path| path.to_string_lossy().into_owned())
-                .collect()
-        })
+        self.python_files.get_or_init(|| python_files(self.root))
     }
+}
+
+pub(crate) fn python_files(root: &Path) -> Vec<String> {
+    let is_skipped = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        let is_generated = ["node_modules", "target", "__pycache__"].contains(&&*name);
+        entry.depth() > 0 && (is_generated || (name.starts_with('.') && name != ".venv"))
+    };
+    let entries =
+        WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(|entry| !is_skipped(entry));
+    let files = entries
+        .flatten()
+        .take(MOST_ENTRIES)
+        .filter(|entry| entry.file_type().is_file() && is_python(entry.path()));
+    files.map(|entry| entry.path().to_string_lossy().into_owned()).collect()
 }
 
 /// Reads a file only if it is Python source, also after following links.

@@ -42,7 +42,7 @@ fn the_settings_page_is_current() {
             .as_array()
             .map(|names| names.iter().map(|name| format!("`{name}`")).collect::<Vec<_>>());
         let values = names.map_or(String::new(), |names| format!(" One of {}.", names.join(", ")));
-        let only = if scope == Scope::User { " Editor settings only." } else { "" };
+        let only = if scope == Scope::User { " No file in the workspace can set it." } else { "" };
         table += &format!("| `{key}` | `{}` | {doc}{values}{only} |\n", schema["default"]);
     }
     let (path, page) = file("docs/settings.md");

@@ -1,12 +1,14 @@
 //! The command line. Commands and flags are part of the public contract.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use cyclelens_tpu::{CHIPS, Chip};
+use cyclelens_capture::{Profiler, Sampling, Target};
+use cyclelens_workspace::settings::{Fraction, Kind, Words};
 
-/// What every line of a Pallas kernel costs, with or without the chip.
+/// What every line of a Pallas or Triton kernel costs, with or without the chip.
 #[derive(Parser)]
 #[command(name = "cyclelens", version)]
 pub(crate) struct Arguments {
@@ -22,69 +24,272 @@ pub(crate) enum Command {
         #[arg(long, hide = true)]
         stdio: bool,
     },
-    /// Compile the Pallas kernels that a program launches, and report their cycles
+    /// Compile the kernels that a program launches, with no chip, and report on their lines
     Estimate(Estimate),
-    /// Show a capture, an LLO dump or a JSON report
+    /// Profile a program on real hardware, or one that is running already
+    Capture(Capture),
+    /// Show a capture, a profiler's file, an LLO dump or a JSON report
     Report(Report),
-    /// Check that an estimate can run here
+    /// Compare two profiles
+    Diff(Diff),
+    /// Fail if a kernel breaks its budget, or has become slower than the baseline
+    Check(Check),
+    /// List, name, pin and remove the stored captures
+    Captures {
+        #[command(subcommand)]
+        command: Option<Captures>,
+    },
+    /// Check that an estimate can run
     Doctor(Tools),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
-pub(crate) struct Estimate {
+pub(crate) struct Program {
     /// The Python script to run, unmodified
-    #[arg(required_unless_present = "module", conflicts_with = "module", value_hint = ValueHint::FilePath)]
+    #[arg(group = "what", value_hint = ValueHint::FilePath)]
     pub(crate) script: Option<PathBuf>,
     /// Run a module instead, as `python -m` does
-    #[arg(short, value_name = "MODULE")]
+    #[arg(short, group = "what", value_name = "MODULE")]
     pub(crate) module: Option<String>,
-    #[command(flatten)]
-    pub(crate) tools: Tools,
-    /// Compile only this kernel (its name or id), and stop the program there
-    #[arg(long, value_name = "NAME")]
-    pub(crate) kernel: Option<String>,
-    /// Install jax[tpu] into a private cached environment, if that is not done yet, and use it
-    #[arg(long)]
-    pub(crate) setup: bool,
-    #[arg(long, value_enum, default_value_t)]
-    pub(crate) format: Format,
     /// Arguments for the program
     #[arg(last = true)]
     pub(crate) args: Vec<String>,
 }
 
 #[derive(Args)]
-pub(crate) struct Tools {
-    /// The chip to compile for [default: v6e]
-    #[arg(long, value_name = "T", value_parser = target(), ignore_case = true)]
-    pub(crate) target: Option<&'static Chip>,
-    /// The interpreter [default: the active environment, then .venv, then PATH]
-    #[arg(long, value_name = "P", value_hint = ValueHint::ExecutablePath)]
-    pub(crate) python: Option<String>,
-}
-
-#[derive(Args)]
-pub(crate) struct Report {
-    /// A capture, a dump folder or file, or a JSON report [default: the newest capture]
-    #[arg(value_hint = ValueHint::AnyPath)]
-    pub(crate) profile: Option<PathBuf>,
-    /// The chip of a dump that does not tell its own
-    #[arg(long, value_name = "T", value_parser = target(), ignore_case = true)]
-    pub(crate) target: Option<&'static Chip>,
+#[command(group = clap::ArgGroup::new("what").required(true))]
+pub(crate) struct Estimate {
+    #[command(flatten)]
+    pub(crate) program: Program,
+    #[command(flatten)]
+    pub(crate) tools: Tools,
+    /// Compile only this kernel (its name or id), and stop the program there
+    #[arg(long, value_name = "NAME")]
+    pub(crate) kernel: Option<String>,
+    /// Compute Pallas kernels' results with the interpreter, instead of leaving zeros
+    #[arg(long)]
+    pub(crate) compute: bool,
+    /// Install jax[tpu] into a private cached environment, if that is not done yet, and use it
+    #[arg(long)]
+    pub(crate) setup: bool,
     #[arg(long, value_enum, default_value_t)]
     pub(crate) format: Format,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("what").required(true))]
+pub(crate) struct Capture {
+    #[command(flatten)]
+    pub(crate) program: Program,
+    /// Ask the server of `jax.profiler.start_server` instead
+    #[arg(long, group = "what", value_name = "HOST:PORT")]
+    pub(crate) connect: Option<String>,
+    /// How long the server records [default: 2s]
+    #[arg(long, conflicts_with_all = ["script", "module"], value_parser = setting::<Duration>)]
+    pub(crate) duration: Option<Duration>,
+    /// Keep recording, and store a snapshot after each duration, until Ctrl-C
+    #[arg(long, conflicts_with_all = ["script", "module"])]
+    pub(crate) continuous: bool,
+    /// Stop after this many snapshots
+    #[arg(long, requires = "continuous", value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) snapshots: Option<u64>,
+    /// [default: JAX's for JAX, Proton for Triton]
+    #[arg(long, conflicts_with = "connect", value_parser = PossibleValuesParser::new(Profiler::NAMES).try_map(|name| Profiler::named(&name)))]
+    pub(crate) profiler: Option<Profiler>,
+    /// Have ncu or rocprofv3 record only this kernel
+    #[arg(long, requires = "profiler", value_name = "NAME")]
+    pub(crate) kernel: Option<String>,
+    /// Time regions and scopes inside Pallas kernels. This changes the kernels
+    #[arg(long)]
+    pub(crate) regions: bool,
+    /// Time the instructions of Pallas kernels. This slows them
+    #[arg(long)]
+    pub(crate) lanes: bool,
+    /// TPU counters to sample: sets, names, or unit:index
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    pub(crate) counters: Vec<String>,
+    /// When to sample them: an interval such as 5us, or `events` [default: 1us]
+    #[arg(long, value_name = "WHEN", value_parser = Sampling::parse)]
+    pub(crate) sampling: Option<Sampling>,
+    #[command(flatten)]
+    pub(crate) machine: Machine,
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct Tools {
+    /// The chip to compile for [default: v6e for Pallas, sm_90 for Triton]
+    #[arg(long, value_name = "T", value_parser = target(), ignore_case = true)]
+    pub(crate) target: Option<Target>,
+    #[command(flatten)]
+    pub(crate) machine: Machine,
+}
+
+#[derive(Args)]
+pub(crate) struct Machine {
+    /// The interpreter [default: the active environment, then .venv, then PATH]
+    #[arg(long, value_name = "P", value_hint = ValueHint::ExecutablePath)]
+    pub(crate) python: Option<String>,
+    /// Run on another machine, through a command such as "ssh HOST". Uploads the workspace's Python files
+    #[arg(long, value_name = "COMMAND", value_parser = setting::<Words>)]
+    pub(crate) runner: Option<Words>,
+}
+
+#[derive(Args)]
+pub(crate) struct Report {
+    /// A file, a folder, or a capture's name [default: the newest capture]
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub(crate) profile: Option<PathBuf>,
+    /// The chip of a dump that does not tell its own
+    #[arg(long, value_name = "T", value_parser = target(), ignore_case = true)]
+    pub(crate) target: Option<Target>,
+    #[command(flatten)]
+    pub(crate) part: Part,
+    /// List the hardware counters whose names hold this, or all of them
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with = "format")]
+    pub(crate) counters: Option<String>,
+    /// With --format html, a profile to compare with
+    #[arg(long, value_name = "PROFILE", value_hint = ValueHint::AnyPath)]
+    pub(crate) baseline: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: Format,
+}
+
+#[derive(Args)]
+pub(crate) struct Part {
+    /// Only this kernel (its name or id)
+    #[arg(long, value_name = "NAME")]
+    pub(crate) kernel: Option<String>,
+    /// Only this device or host of a trace, such as TPU:0 [default: the mean of all]
+    #[arg(long, value_name = "D")]
+    pub(crate) device: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Diff {
+    /// A profile, or a capture's name. @0 is the newest capture, and @1 the one before
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub(crate) before: PathBuf,
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub(crate) after: PathBuf,
+    #[command(flatten)]
+    pub(crate) part: Part,
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: DiffFormat,
+}
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// [default: estimate the scripts that the settings name]
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub(crate) profile: Option<PathBuf>,
+    /// The kernel that the next four limits are for [default: every kernel]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) kernel: Option<String>,
+    /// The most cycles in a launch
+    #[arg(long, value_name = "N")]
+    pub(crate) max_cycles: Option<u64>,
+    /// The longest launch, such as 80us
+    #[arg(long, value_name = "TIME", value_parser = setting::<Duration>)]
+    pub(crate) max_time: Option<Duration>,
+    /// The least MXU use, such as 60%
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub(crate) min_mxu: Option<f64>,
+    /// The most instructions that spill or fill a register
+    #[arg(long, value_name = "N")]
+    pub(crate) max_spills: Option<u64>,
+    /// A profile that no kernel may be slower than
+    #[arg(long, value_name = "PROFILE", value_hint = ValueHint::AnyPath)]
+    pub(crate) baseline: Option<PathBuf>,
+    /// By how much it may be [default: 5%]
+    #[arg(long, value_name = "SHARE", value_parser = share)]
+    pub(crate) max_regression: Option<f64>,
+    /// Write what was checked as a JSON report, and compare with no baseline
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["baseline", "max_regression"])]
+    pub(crate) write_baseline: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) tools: Tools,
+    /// Install jax[tpu] into a private cached environment, if that is not done yet, and use it
+    #[arg(long)]
+    pub(crate) setup: bool,
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: CheckFormat,
+}
+
+/// A capture is given by its folder, its name, or its place from the newest: @0.
+#[derive(Subcommand)]
+pub(crate) enum Captures {
+    /// Newest first
+    List {
+        #[arg(long, value_enum, default_value_t)]
+        format: ListFormat,
+    },
+    /// Give a capture a name, which then stands for it in every command. This pins it
+    Name { capture: String, name: String },
+    /// Keep a capture from being pruned
+    Pin { capture: String },
+    /// Let a capture be pruned again
+    Unpin { capture: String },
+    /// Delete a capture that is not pinned
+    Remove { capture: String },
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub(crate) enum Format {
     /// Annotated source
     #[default]
     Text,
     Json,
+    /// One page that works offline, and holds the kernels' source
+    Html,
+    /// Cycles by instruction id
+    CycleCounts,
 }
 
-fn target() -> impl TypedValueParser<Value = &'static Chip> {
-    PossibleValuesParser::new(CHIPS.iter().map(|chip| chip.name)).try_map(|name| Chip::named(&name))
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum DiffFormat {
+    #[default]
+    Text,
+    Json,
+    /// For a pull request
+    Markdown,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(crate) enum CheckFormat {
+    #[default]
+    Text,
+    Json,
+    Sarif,
+    /// Annotations for GitHub Actions
+    Github,
+    Openmetrics,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(crate) enum ListFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+fn target() -> impl TypedValueParser<Value = Target> {
+    PossibleValuesParser::new(Target::all().map(Target::name)).try_map(|name| Target::named(&name))
+}
+
+/// A flag that is written as the setting of its kind is.
+fn setting<T: Kind>(text: &str) -> Result<T, String> {
+    T::parse(&text.into())
+}
+
+/// `5%` or `0.05`. A percentage may be over 100.
+fn share(text: &str) -> Result<f64, String> {
+    match text.strip_suffix('%').map(str::parse::<f64>) {
+        Some(Ok(percent)) if (0.0..1e6).contains(&percent) => Ok(percent / 100.0),
+        _ => Fraction::parse(&text.parse::<f64>().map_or(text.into(), Into::into))
+            .map(|share| share.0),
+    }
 }

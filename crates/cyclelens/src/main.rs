@@ -5,16 +5,18 @@
 mod arguments;
 mod commands;
 mod progress;
-mod text_report;
+mod render;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use cyclelens_capture::Error;
+use cyclelens_workspace::LoadError;
 
 use crate::arguments::{Arguments, Command};
 
-/// Some kernel did not compile.
+/// A budget is broken, or some kernel did not compile.
 const FAILED: u8 = 1;
 /// There is nothing to report. clap uses the same status for bad usage.
 const NOTHING: u8 = 2;
@@ -26,7 +28,11 @@ fn main() -> ExitCode {
         Command::Lsp { .. } => {
             cyclelens_lsp::serve_stdio().map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
-        Command::Estimate(arguments) => commands::estimate::run(arguments),
+        Command::Estimate(arguments) => commands::record::estimate(arguments),
+        Command::Capture(arguments) => commands::record::capture(arguments),
+        Command::Diff(arguments) => commands::diff::run(&arguments),
+        Command::Check(arguments) => commands::check::run(&arguments),
+        Command::Captures { command } => commands::captures::run(command),
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Completions { shell } => completions(shell),
@@ -39,8 +45,8 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         progress::complain("error", &error.to_string());
-        let is_cancelled =
-            matches!(error.downcast_ref(), Some(cyclelens_capture::Error::Cancelled));
+        let is_cancelled = matches!(error.downcast_ref(), Some(Error::Cancelled))
+            || matches!(error.downcast_ref(), Some(LoadError::Capture(Error::Cancelled)));
         ExitCode::from(if is_cancelled { INTERRUPTED } else { NOTHING })
     })
 }

@@ -8,7 +8,7 @@ use anstyle::AnsiColor;
 use cyclelens_capture::Observer;
 use indicatif::{ProgressBar, ProgressFinish};
 
-use crate::text_report::printable;
+use crate::render::printable;
 
 static CANCELLED: AtomicBool = AtomicBool::new(false);
 
@@ -49,7 +49,7 @@ impl Observer for Progress {
     }
 }
 
-/// `level` is `error` or `warning`.
+/// `level` is `error`, `warning` or `note`.
 pub(crate) fn complain(level: &str, message: &str) {
     let style =
         if level == "error" { AnsiColor::Red } else { AnsiColor::Yellow }.on_default().bold();

@@ -1,4 +1,4 @@
-"""Runs a user's JAX program and leaves raw compiler artefacts for cyclelens.
+"""Runs a user's program and leaves compilers' and profilers' raw files for cyclelens.
 
 This package is internal. The cyclelens binary embeds it, unpacks it into a
 temporary folder and starts `start.py` in the user's interpreter. It does no

@@ -14,13 +14,14 @@ import numpy as np
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from . import frames, locations
+from . import frames, locations, reuse
 from .events import Events
 from .kernel import Kernel
-from .request import Request
+from .request import SCRATCH, Request
 
 # The dump's files are named after the jitted function or the call's name.
 _PROGRAM = "cyclelens_kernel"
+_DUMP = SCRATCH / "dump"
 
 
 class Compiler:
@@ -32,9 +33,14 @@ class Compiler:
         """Leaves the dump in the folder `number`, or reports why there is none."""
         devices = self._devices
         self._events.emit("compiling", number=number)
+        folder = self._request.kernel_folder(number)
         with locations.watch_lowering() as seen, jax.enable_x64(kernel.x64):
             try:
-                hlo = _lower(kernel, devices).compile().as_text()
+                lowered = _lower(kernel, devices)
+                key = reuse.key(seen, lowered.as_text(), str(self._request.topology))
+                earlier = self._request.compiled.get(key)
+                is_reused = bool(earlier and reuse.restore(seen, Path(earlier), folder))
+                hlo = "" if is_reused else lowered.compile().as_text()
             except Exception as error:
                 self._collect_dump(None)
                 # JAX gives an error of Mosaic's the traceback of the op that failed.
@@ -46,20 +52,30 @@ class Compiler:
                     stack=[frame._asdict() for frame in stack],
                 )
                 return
-        folder = Path(self._request.output, str(number))
-        self._collect_dump(folder)
+        if not is_reused:
+            self._collect_dump(folder)
+            (folder / "hlo.txt").write_text(_without_frames(hlo), encoding="utf-8")
+            reuse.remember(seen, folder)
         (folder / "mlir.txt").write_text(seen.mlir, encoding="utf-8")
-        (folder / "hlo.txt").write_text(_without_frames(hlo), encoding="utf-8")
         files = sorted({f.file for tags in seen.tags.values() for s in tags for f in s})
-        self._events.emit("compiled", number=number, matmuls=seen.matmuls, files=files)
+        self._events.emit(
+            "compiled",
+            number=number,
+            matmuls=seen.matmuls,
+            files=files,
+            key=key,
+            is_reused=is_reused,
+        )
 
     @functools.cached_property
     def _devices(self) -> list[Any]:
         """Loads libtpu: as late as can be, so that the program's own flags count."""
         request = self._request
         own = os.environ.get("LIBTPU_INIT_ARGS", "").split()
+        _DUMP.mkdir(exist_ok=True)
+        dumps = [f"--xla_jf_dump_to={_DUMP}", f"--xla_sc_dump_bundles_to={_DUMP}"]
         os.environ.update(
-            LIBTPU_INIT_ARGS=" ".join([*own, *request.libtpu_flags]),
+            LIBTPU_INIT_ARGS=" ".join([*own, *dumps, *request.libtpu_flags]),
             TPU_SKIP_MDS_QUERY="1",
             ALLOW_MULTIPLE_LIBTPU_LOAD="1",
             TPU_WORKER_HOSTNAMES="localhost",
@@ -67,16 +83,16 @@ class Compiler:
         )
         self._events.emit("loading")
         try:
-            return list(topologies.get_topology_desc(request.topology, "tpu").devices)
+            return list(
+                topologies.get_topology_desc(str(request.topology), "tpu").devices
+            )
         except Exception as error:
             self._events.fail("no-target", f"{type(error).__name__}: {error}")
 
     def _collect_dump(self, folder: Path | None) -> None:
         """Empties libtpu's folder, keeping the kernel's own files in `folder`."""
-        if folder is not None:
-            folder.mkdir(exist_ok=True)
-        for path in Path(self._request.dump).iterdir():
-            if folder is not None and f"-{_PROGRAM}" in path.name:
+        for path in _DUMP.iterdir():
+            if folder is not None and _PROGRAM in path.name:
                 shutil.move(path, folder / path.name)
             elif path.is_file():
                 path.unlink()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sys
@@ -13,8 +14,10 @@ from .paths import workspace_modules
 
 
 class Events:
-    def __init__(self, path: str) -> None:
-        self._path = Path(path)
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        # Each kernel takes the next, whichever library launches it.
+        self.numbers = itertools.count()
         self._lock = threading.Lock()
 
     def emit(self, event: str, **fields: object) -> None:
@@ -27,9 +30,11 @@ class Events:
         self.emit("fatal", reason=reason, detail=detail)
         leave()
 
-    def finish(self) -> NoReturn:
+    def finish(self, at_once: bool = True) -> NoReturn:
         self.emit("finished", modules=workspace_modules())
-        leave()
+        if at_once:
+            leave()
+        sys.exit(0)
 
 
 def leave() -> NoReturn:

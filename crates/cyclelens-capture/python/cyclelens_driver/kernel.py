@@ -50,14 +50,10 @@ class Kernel:
     def name(self) -> str:
         return self.params.get("name") or self.definition.function.split(".")[-1]
 
-    def is_called(self, wanted: str) -> bool:
-        """Matches the call's name, the function's name, or the kernel's id."""
-        path, _, name = wanted.rpartition("::")
+    @property
+    def names(self) -> tuple[str, ...]:
         qualified = self.definition.function
-        in_file = not path or f"/{self.definition.file}".endswith(
-            f"/{path.lstrip('/')}"
-        )
-        return in_file and name in (self.name, qualified, qualified.split(".")[-1])
+        return (self.name, qualified, qualified.split(".")[-1])
 
     @property
     def outline(self) -> object:
@@ -138,6 +134,7 @@ class Kernel:
         operands: list[dict[str, object]] = []
         for index, (aval, mapping) in enumerate(zip(avals, mappings, strict=True)):
             site = block_specs.site_of(mapping) if mapping is not None else ()
+            mode = getattr(mapping, "pipeline_mode", None)
             operands.append(
                 {
                     "name": names[index],
@@ -146,6 +143,7 @@ class Kernel:
                     "block": list(mapping.block_aval.shape) if mapping else None,
                     "is_output": index >= len(self.avals),
                     "block_spec": site[0]._asdict() if site else None,
+                    "buffers": getattr(mode, "buffer_count", None),
                 }
             )
         return operands

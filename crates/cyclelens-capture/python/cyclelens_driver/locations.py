@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from jax._src import source_info_util, tpu_custom_call
+from jax._src import source_info_util, tpu_custom_call, traceback_util
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 from jax._src.pallas import core as pallas_core
@@ -27,6 +27,7 @@ from jax._src.pallas.mosaic import lowering, pipeline
 from . import frames
 from .frames import Frame, Stack
 from .patch import around
+from .request import SCRATCH
 
 # A tag is a multiple of `_TAG`, and must leave a column within 31 bits.
 _TAG = 1 << 16
@@ -51,6 +52,9 @@ class Lowering:
     matmuls: list[dict[str, object]] = field(default_factory=list)
     # The Mosaic module as text, with its locations.
     mlir: str = ""
+    # The same without them, and the stack that each op was given, in order.
+    code: str = ""
+    stacks: list[Stack] = field(default_factory=list)
     # For each innermost frame, a number for each stack that ends in it.
     tags: dict[Frame, dict[Stack, int]] = field(default_factory=dict)
 
@@ -77,10 +81,13 @@ _current = _Current()
 _stand_ins: dict[int, tuple[Any, Stack]] = {}
 
 
-def install() -> None:
+def install(everywhere: bool = False) -> None:
+    """With `everywhere`, the repairs also apply outside `watch_lowering`."""
+    source_info_util.register_exclusion(str(SCRATCH))
+    traceback_util.register_exclusion(str(SCRATCH))
     _disable_lowering_cache()
     _keep_real_tracebacks()
-    _join_nested_stacks()
+    _join_nested_stacks(everywhere)
     _record_matmuls()
     _record_module()
 
@@ -133,10 +140,13 @@ def _keep_real_tracebacks() -> None:
     around(pallas_core.BlockSpec, "to_block_mapping")(with_real_traceback)
 
 
-def _join_nested_stacks() -> None:
+def _join_nested_stacks(everywhere: bool) -> None:
     @around(lowering, "jaxpr_subcomp")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
         seen = _current.lowering
+        if seen is None and everywhere:
+            with watch_lowering():
+                return lowering.jaxpr_subcomp(*args, **kwargs)
         if seen is None:
             return original(*args, **kwargs)
         seen.levels.append(_Level())
@@ -163,7 +173,8 @@ def _join_nested_stacks() -> None:
         repeats = not own or own == outer.own
         level = outer if repeats else _Level(own, own + outer.whole)
         seen.levels[-1] = level
-        return _location(seen.tagged(level.whole), primitive.name, scopes)
+        seen.stacks.append(seen.tagged(level.whole))
+        return _location(seen.stacks[-1], primitive.name, scopes)
 
 
 def _location(stack: Stack, primitive: str, scopes: Any) -> Any:
@@ -222,4 +233,5 @@ def _record_module() -> None:
             _current.lowering.mlir = module.operation.get_asm(
                 enable_debug_info=True, large_elements_limit=16
             )
+            _current.lowering.code = module.operation.get_asm()
         return original(module, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Replaces parts of JAX, and fails by name when a part is not there."""
+"""Replaces parts of a library, and fails by name when a part is not there."""
 
 from __future__ import annotations
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections.abc import Iterable
+from types import FrameType
 
 _root = ""
 
@@ -27,6 +29,26 @@ def workspace_modules() -> list[str]:
     files = (
         getattr(m, "__dict__", {}).get("__file__") for m in sys.modules.copy().values()
     )
-    own = (f for f in files if isinstance(f, str) and "-packages" not in f)
+    python = os.path.dirname(os.__file__)
+    own = (
+        f
+        for f in files
+        if isinstance(f, str) and "-packages" not in f and not f.startswith(python)
+    )
     paths = {portable(file) for file in own if file.endswith(".py")}
     return sorted(path for path in paths if not os.path.isabs(path))
+
+
+def own_frames(frames: Iterable[tuple[FrameType, int]]) -> list[dict[str, object]]:
+    """Those that are neither in an installed package nor in Python or this driver."""
+    foreign = (
+        "<",
+        os.path.dirname(os.path.dirname(__file__)),
+        os.path.dirname(os.__file__),
+    )
+    named = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return [
+        {"file": portable(file), "line": line}
+        for file, line in named
+        if not file.startswith(foreign) and "-packages" not in file
+    ]

@@ -1,41 +1,43 @@
 """Stands in for Pallas kernels on the CPU, and has each compiled for the target.
 
-A kernel's stand-in returns zeros, or the input that an output aliases.
+A kernel's stand-in returns zeros, or the input that an output aliases. On request
+it is Pallas's interpreter instead, which gives real results, slowly.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib.util
 import json
 import math
-import os
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
-from jax._src import source_info_util, traceback_util
 from jax._src.interpreters import mlir
 from jax._src.pallas import mpmd, pallas_call
+from jax.experimental.pallas import tpu as pltpu
 
 from . import block_specs, disguise, locations, sites
 from .compiler import Compiler
 from .events import Events
 from .kernel import Kernel
+from .patch import around
 from .request import Request
 
 
 def install(request: Request, events: Events) -> Callable[[], None]:
     """Hooks JAX. The result waits for all compiles, and reports the launches."""
-    source_info_util.register_exclusion(os.path.dirname(__file__))
-    source_info_util.register_exclusion(
-        os.path.join(os.path.dirname(os.path.dirname(__file__)), "start.py")
-    )
-    traceback_util.register_exclusion(os.path.dirname(__file__))
+    if request.topology and importlib.util.find_spec("libtpu") is None:
+        # A Triton program may import JAX for reasons of its own.
+        around(pallas_call, "_pallas_call")(lambda *_, **__: events.fail("no-libtpu"))
+        around(mpmd, "_mpmd_map")(lambda *_, **__: events.fail("no-libtpu"))
+        return lambda: None
     disguise.install(request)
     locations.install()
     block_specs.install()
@@ -82,7 +84,7 @@ class _Session:
             bool(jax.config.jax_enable_x64),
         )
         wanted = self._request.kernel
-        if wanted is not None and not kernel.is_called(wanted):
+        if not self._request.wants(kernel.definition.file, *kernel.names):
             self._events.emit("passed-over", name=kernel.name)
             self._notify(ctx, self._other_kernel_ran, operands, [])
         else:
@@ -92,6 +94,8 @@ class _Session:
                 self._stop()
             ran = functools.partial(self._ran, record)
             self._notify(ctx, ran, operands, kernel.scalar_operands)
+        if self._request.must_compute:
+            return _interpret(primitive, ctx, operands, params)
         aliases = {o: i for i, o in dict(params["input_output_aliases"]).items()}
         first = kernel.grid.count(None)
         return [
@@ -114,11 +118,12 @@ class _Session:
             for record in alike:
                 if record.kernel.fingerprint == kernel.fingerprint:
                     return record
-            record = _Record(len(self._records), kernel)
+            record = _Record(next(self._events.numbers), kernel)
             self._records.append(record)
             alike.append(record)
             self._events.emit("kernel", number=record.number, **kernel.describe())
-            if record.number >= self._request.skip and kernel.backend == "tensorcore":
+            is_possible = self._request.topology and kernel.backend != "gpu"
+            if record.number >= self._request.skip and is_possible:
                 record.compiled = self._worker.submit(
                     self._compiler.compile, record.number, kernel
                 )
@@ -145,7 +150,9 @@ class _Session:
             record.runs += 1
             if record.scalars is None:
                 record.scalars = scalars
-                record.follows_a_kernel = self._any_kernel_ran
+                record.follows_a_kernel = (
+                    self._any_kernel_ran and not self._request.must_compute
+                )
             elif not all(map(np.array_equal, scalars, record.scalars)):
                 record.scalars_vary = True
             self._any_kernel_ran = True
@@ -168,8 +175,7 @@ class _Session:
                         kernel.scalar_operands, record.scalars, strict=True
                     )
                 }
-                folder = Path(self._request.output, str(record.number))
-                folder.mkdir(exist_ok=True)
+                folder = self._request.kernel_folder(record.number)
                 (folder / "scalars.json").write_text(json.dumps(values))
             self._events.emit(
                 "launched",
@@ -178,6 +184,18 @@ class _Session:
                 scalars_vary=record.scalars_vary,
                 follows_a_kernel=record.follows_a_kernel,
             )
+
+
+def _interpret(primitive: Any, ctx: Any, operands: Any, params: dict[str, Any]) -> Any:
+    """JAX's own rule, which ours hides on the CPU, runs a kernel in an interpreter."""
+    entry = mlir._lowerings[primitive]
+    # The TPU's interpreter knows DMAs and semaphores, and the plain one is far faster.
+    jaxprs = params.get("jaxprs") or [params["jaxpr"]]
+    is_plain = "jaxpr" in params and not re.search("dma_|semaphore", str(jaxprs))
+    mode = params["interpret"] or is_plain or pltpu.InterpretParams()
+    return getattr(entry, "rule", entry)(
+        ctx, *operands, **{**params, "interpret": mode}
+    )
 
 
 def _mesh_axes(ctx: Any) -> dict[str, int]:

@@ -40,6 +40,7 @@ pub(crate) struct Inputs {
 }
 
 /// One core's run.
+#[derive(Default)]
 pub(crate) struct Run {
     pub(crate) cycles: f64,
     /// For each bundle, how often it issued, and the cycles that it took in all.

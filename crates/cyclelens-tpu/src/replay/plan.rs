@@ -44,7 +44,7 @@ pub(crate) struct Branch {
     /// The bundle after its delay slots.
     pub(crate) end: usize,
     /// It jumps forward out of a loop.
-    pub(super) leaves_loop: bool,
+    pub(crate) leaves_loop: bool,
 }
 
 impl Branch {

@@ -26,17 +26,24 @@ pub(super) fn of_stats(source_stack: Option<&str>, source: Option<&str>) -> Vec<
     let frame = |row: &str| {
         let (rest, last) = split(row)?;
         let (file, line) = split(rest).unwrap_or((rest, last));
-        (line > 0).then(|| Frame { file: file.to_owned(), line, end_line: line, ..Frame::default() })
+        (line > 0).then(|| Frame {
+            file: file.to_owned(),
+            line,
+            end_line: line,
+            ..Frame::default()
+        })
     };
     let stack: Vec<Frame> =
         source_stack.into_iter().flat_map(str::lines).filter_map(frame).take(DEEPEST).collect();
     if stack.is_empty() { source.and_then(frame).into_iter().collect() } else { stack }
 }
 
-/// The stacks of a module's instructions, by name.
-pub(super) fn of_module(module: &hlo::Module) -> FxHashMap<&str, Vec<Frame>> {
+/// The opcodes and stacks of a module's instructions, by name.
+pub(super) fn of_module(module: &hlo::Module) -> FxHashMap<String, (String, Vec<Frame>)> {
     let roots: FxHashMap<i64, &hlo::Instruction> = (module.computations.iter())
-        .filter_map(|body| Some((body.id, body.instructions.iter().find(|i| i.id == body.root_id)?)))
+        .filter_map(|body| {
+            Some((body.id, body.instructions.iter().find(|i| i.id == body.root_id)?))
+        })
         .collect();
     let all = module.computations.iter().flat_map(|body| &body.instructions);
     all.map(|instruction| {
@@ -46,7 +53,7 @@ pub(super) fn of_module(module: &hlo::Module) -> FxHashMap<&str, Vec<Frame>> {
             let root = instruction.called_computations.first().and_then(|id| roots.get(id));
             stack = root.map_or(stack, |root| own_stack(module, root));
         }
-        (instruction.name.as_str(), stack)
+        (instruction.name.clone(), (instruction.opcode.clone(), stack))
     })
     .collect()
 }

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
@@ -12,6 +13,9 @@ use crate::proto::xspace::{self, stat};
 
 /// Kinds of this plane hold whole programs, which are read only if they ran.
 pub(super) const METADATA: &str = "/host:metadata";
+
+/// Times count up to this, which is 13 days.
+const LATEST: i64 = 1 << 60;
 
 #[derive(Default)]
 pub(super) struct Plane {
@@ -26,6 +30,12 @@ pub(super) struct Line {
     pub(super) name: String,
     start_ps: i64,
     place: Range<u64>,
+}
+
+pub(super) struct Cursor {
+    reader: Reader,
+    rest: Range<u64>,
+    start_ps: i64,
 }
 
 /// What events of one name share.
@@ -139,30 +149,43 @@ impl Line {
         Ok(line)
     }
 
-    pub(super) fn events(
-        &self,
-        reader: &mut Reader,
-        mut hear: impl FnMut(&Event),
-    ) -> io::Result<()> {
-        let mut rest = self.place.clone();
-        while let Some(field) = reader.next(&mut rest)? {
-            let (4, Value::Message(place)) = field else { continue };
-            let bytes = reader.read(&place)?;
-            let mut event = Event { kind: 0, start: self.start_ps, duration: 0, bytes };
-            let mut fields = Fields(bytes);
-            while let Some(field) = fields.next()? {
-                match field {
-                    (1, Value::Number(kind)) => event.kind = kind.cast_signed(),
-                    (2, Value::Number(offset)) => {
-                        event.start = self.start_ps.wrapping_add(offset.cast_signed());
-                    }
-                    (3, Value::Number(duration)) => event.duration = duration.cast_signed().max(0),
-                    _ => {}
-                }
+    /// Each cursor has a buffer of its own, so that lines can be walked side by side.
+    pub(super) fn cursor(&self, path: &Path) -> io::Result<Cursor> {
+        Ok(Cursor {
+            reader: Reader::open(path)?,
+            rest: self.place.clone(),
+            start_ps: self.start_ps,
+        })
+    }
+}
+
+impl Cursor {
+    #[inline]
+    pub(super) fn next(&mut self) -> io::Result<Option<Event<'_>>> {
+        let place = loop {
+            match self.reader.next(&mut self.rest)? {
+                Some((4, Value::Message(place))) => break place,
+                Some(_) => {}
+                None => return Ok(None),
             }
-            hear(&event);
+        };
+        let bytes = self.reader.read(&place)?;
+        let mut event = Event { kind: 0, start: self.start_ps, duration: 0, bytes };
+        let mut fields = Fields(bytes);
+        while let Some(field) = fields.next()? {
+            match field {
+                (1, Value::Number(kind)) => event.kind = kind.cast_signed(),
+                (2, Value::Number(offset)) => {
+                    event.start = self.start_ps.wrapping_add(offset.cast_signed())
+                }
+                (3, Value::Number(duration)) => event.duration = duration.cast_signed(),
+                _ => {}
+            }
         }
-        Ok(())
+        // No sum or difference of a few times can then overflow.
+        event.start = event.start.rem_euclid(LATEST);
+        event.duration = event.duration.clamp(0, LATEST);
+        Ok(Some(event))
     }
 }
 
@@ -184,6 +207,10 @@ impl<'a> Event<'a> {
             }
             Some((name, value?))
         })
+    }
+
+    pub(super) fn end(&self) -> i64 {
+        self.start + self.duration
     }
 
     pub(super) fn stat(&self, name: Option<i64>) -> Option<Stat<'a>> {

@@ -11,16 +11,34 @@ use super::inside::Inside;
 use super::skeleton::Skeleton;
 use crate::Chip;
 
-/// An op's program, where the trace tells it, and its name.
-pub(super) type Key = (u64, String);
+/// Where an op runs, its program, and its name.
+pub(super) type Key = (Family, u64, String);
 
 #[derive(Default)]
 pub(super) struct Totals {
     pub(super) devices: Vec<Device>,
+    /// With those that were not asked for.
+    pub(super) known_devices: Vec<String>,
     pub(super) ops: BTreeMap<Key, Op>,
     pub(super) started: Option<i64>,
     pub(super) versions: BTreeMap<String, String>,
     pub(super) warnings: Vec<String>,
+}
+
+pub(super) struct Selection<'a> {
+    pub(super) host: Option<&'a str>,
+    /// A device's whole name, its name on any host, or its host.
+    pub(super) device: Option<&'a str>,
+}
+
+/// Ops of different kinds of device run side by side, so their times are never added.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Family {
+    #[default]
+    TensorCore,
+    Gpu,
+    SparseCore,
+    Cpu,
 }
 
 #[derive(Default)]
@@ -29,6 +47,7 @@ pub(super) struct Device {
     pub(super) name: String,
     /// What the trace calls this kind of device.
     pub(super) target: String,
+    pub(super) family: Family,
     pub(super) chip: Option<&'static Chip>,
     /// Counters that span the whole capture.
     pub(super) counters: Counted,
@@ -85,7 +104,8 @@ impl<K: Copy + Eq + std::hash::Hash> Summer<K> {
         if at == next {
             self.runs.push((key, Runs::default()));
         }
-        let is_outside = |&(from, to, _): &(i64, i64, usize)| start < from || to < end || to <= start;
+        let is_outside =
+            |&(from, to, _): &(i64, i64, usize)| start < from || to < end || to <= start;
         while self.open.last().is_some_and(is_outside) {
             self.open.pop();
         }
@@ -111,6 +131,12 @@ impl Runs {
 }
 
 impl Op {
+    pub(super) fn all_runs(&self) -> Runs {
+        let mut all = Runs::default();
+        self.runs.iter().for_each(|(_, runs)| all.add(runs));
+        all
+    }
+
     pub(super) fn add_runs(&mut self, device: usize, runs: &Runs) {
         match self.runs.iter_mut().find(|(known, _)| *known == device) {
             Some((_, known)) => known.add(runs),
@@ -124,6 +150,7 @@ impl Totals {
     pub(super) fn merge(&mut self, other: Totals) {
         let first = self.devices.len();
         self.devices.extend(other.devices);
+        self.known_devices.extend(other.known_devices);
         for (key, mut op) in other.ops {
             op.device += first;
             op.runs.iter_mut().for_each(|(device, _)| *device += first);
@@ -156,11 +183,25 @@ impl Totals {
     }
 }
 
-/// Whether `wanted` names the device: its whole name, its name on any host, or its host.
-pub(super) fn is_chosen(name: &str, wanted: Option<&str>) -> bool {
-    wanted.is_none_or(|wanted| {
-        [name].into_iter().chain(name.split('/')).any(|part| part.eq_ignore_ascii_case(wanted))
-    })
+impl Totals {
+    /// Lists the device, and returns its index if it is one that was asked for.
+    pub(super) fn add_device(
+        &mut self,
+        mut device: Device,
+        selection: &Selection,
+    ) -> Option<usize> {
+        device.name =
+            selection.host.map_or(String::new(), |host| format!("{host}/")) + &device.name;
+        self.known_devices.push(device.name.clone());
+        let names = || [device.name.as_str()].into_iter().chain(device.name.split('/'));
+        let is_wanted = selection
+            .device
+            .is_none_or(|wanted| names().any(|name| name.eq_ignore_ascii_case(wanted)));
+        is_wanted.then(|| {
+            self.devices.push(device);
+            self.devices.len() - 1
+        })
+    }
 }
 
 #[cfg(test)]
@@ -168,7 +209,9 @@ mod tests {
     #[test]
     fn an_op_inside_a_loop_is_not_counted_twice() {
         let mut summer = super::Summer::new();
-        for (key, start, end) in [("while", 0, 100), ("body", 10, 40), ("body", 40, 90), ("next", 100, 105)] {
+        for (key, start, end) in
+            [("while", 0, 100), ("body", 10, 40), ("body", 40, 90), ("next", 100, 105)]
+        {
             summer.add(key, (start, end), end - start);
         }
         let own: Vec<_> = summer.runs.iter().map(|(_, runs)| (runs.count, runs.own_time)).collect();

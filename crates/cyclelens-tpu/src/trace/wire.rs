@@ -1,12 +1,13 @@
 //! Walks protobuf messages that are too large to decode whole, on disk or in a buffer.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
+use std::path::Path;
 
 /// One event, name or embedded program. Protobuf itself stops at 2 GiB for a whole trace.
 pub(super) const LARGEST_PIECE: u64 = 1 << 30;
-const BUFFER: usize = 1 << 18;
+const BUFFER: usize = 1 << 16;
 
 pub(super) enum Value<T> {
     Number(u64),
@@ -74,9 +75,9 @@ impl<'a> Fields<'a> {
 }
 
 impl Reader {
-    pub(super) fn new(mut file: File) -> io::Result<Reader> {
-        file.seek(SeekFrom::Start(0))?;
-        Ok(Reader { file: BufReader::with_capacity(BUFFER, file), position: 0, piece: Vec::new() })
+    pub(super) fn open(path: &Path) -> io::Result<Reader> {
+        let file = BufReader::with_capacity(BUFFER, File::open(path)?);
+        Ok(Reader { file, position: 0, piece: Vec::new() })
     }
 
     pub(super) fn length(&self) -> io::Result<u64> {

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_model::Measure;
-use cyclelens_tpu::{CHIPS, Chip};
+use std::time::Duration;
+
+use cyclelens_capture::{Profiler, Sampling, Target};
+use cyclelens_model::{Budget, Measure};
 use serde_json::{Value, json};
 
 pub trait Kind: Sized {
@@ -23,15 +25,13 @@ pub trait Kind: Sized {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fraction(pub f64);
 
-/// A chip, if the user has chosen one.
+/// A target, if the user has chosen one.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Target(pub Option<&'static Chip>);
+pub struct Preferred(pub Option<Target>);
 
-impl Target {
-    pub fn chip(self) -> &'static Chip {
-        self.0.unwrap_or(Chip::DEFAULT)
-    }
-}
+/// A list, which may also be written as one string with spaces between its words.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Words(pub Vec<String>);
 
 fn expected<T>(found: Option<T>, what: &str, value: &Value) -> Result<T, String> {
     found.ok_or_else(|| format!("expected {what}, found {value}"))
@@ -54,19 +54,166 @@ impl Kind for Fraction {
     }
 }
 
-impl Kind for Target {
+impl Kind for Preferred {
     fn parse(value: &Value) -> Result<Self, String> {
-        Chip::named(expected(value.as_str(), "a target's name", value)?.trim())
-            .map(|chip| Target(Some(chip)))
+        Target::named(expected(value.as_str(), "a target's name", value)?.trim())
+            .map(|target| Preferred(Some(target)))
     }
 
     fn schema() -> Value {
-        json!({ "type": "string", "enum": CHIPS.iter().map(|chip| chip.name).collect::<Vec<_>>() })
+        json!({ "type": "string", "enum": Target::all().map(Target::name).collect::<Vec<_>>() })
     }
 
     fn to_json(&self) -> Value {
-        json!(self.chip().name)
+        json!(self.0.unwrap_or(Target::for_kind(None, false)).name())
     }
+}
+
+impl Kind for Words {
+    fn parse(value: &Value) -> Result<Self, String> {
+        match value {
+            Value::String(text) => Ok(Words(text.split_whitespace().map(str::to_owned).collect())),
+            _ => list(value).map(Words),
+        }
+    }
+
+    fn schema() -> Value {
+        json!({ "type": ["string", "array"], "items": String::schema() })
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self.0)
+    }
+}
+
+/// Lua cannot tell an empty list from an empty table.
+fn list<T: Kind>(value: &Value) -> Result<Vec<T>, String> {
+    match value.as_object() {
+        Some(table) if table.is_empty() => Ok(Vec::new()),
+        _ => expected(value.as_array(), "a list", value)?.iter().map(T::parse).collect(),
+    }
+}
+
+impl Kind for Duration {
+    fn parse(value: &Value) -> Result<Self, String> {
+        let written = || value.as_str()?.parse::<jiff::SignedDuration>().ok()?.try_into().ok();
+        let duration = value
+            .as_f64()
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .or_else(written);
+        let sane = Duration::from_nanos(1)..=Duration::from_secs(86_400);
+        expected(
+            duration.filter(|duration| sane.contains(duration)),
+            "a time such as \"2s\", \"500ms\" or \"80us\"",
+            value,
+        )
+    }
+
+    fn schema() -> Value {
+        String::schema()
+    }
+
+    fn to_json(&self) -> Value {
+        json!(format!("{self:?}"))
+    }
+}
+
+impl Kind for Profiler {
+    fn parse(value: &Value) -> Result<Self, String> {
+        Profiler::named(value.as_str().unwrap_or_default())
+    }
+
+    fn schema() -> Value {
+        json!({ "type": "string", "enum": Profiler::NAMES })
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self.name())
+    }
+}
+
+impl Kind for Sampling {
+    fn parse(value: &Value) -> Result<Self, String> {
+        Sampling::parse(&<String as Kind>::parse(value)?)
+    }
+
+    fn schema() -> Value {
+        String::schema()
+    }
+
+    fn to_json(&self) -> Value {
+        match self {
+            Sampling::EveryMicroseconds(interval) => json!(format!("{interval}us")),
+            Sampling::AtEvents => json!("events"),
+        }
+    }
+}
+
+impl Kind for Budget {
+    fn parse(value: &Value) -> Result<Self, String> {
+        let mut budget = Budget::default();
+        let whole = |value: &Value| expected(value.as_u64(), "a whole number", value).map(Some);
+        for (key, value) in expected(value.as_object(), "a table", value)? {
+            match plain(key).as_str() {
+                "kernel" => budget.kernel = Kind::parse(value)?,
+                "variant" => budget.variant = Kind::parse(value)?,
+                "target" => budget.target = Kind::parse(value)?,
+                "maxcycles" => budget.max_cycles = whole(value)?,
+                "maxspills" => budget.max_spills = whole(value)?,
+                "maxtime" => {
+                    budget.max_time_us = Some(
+                        Duration::parse(expected(
+                            Some(value).filter(|v| v.is_string()),
+                            "a time such as \"80us\"",
+                            value,
+                        )?)?
+                        .as_nanos() as f64
+                            / 1e3,
+                    )
+                }
+                "minmxu" => budget.min_mxu = Some(Fraction::parse(value)?.0),
+                _ => {
+                    return Err(format!(
+                        "a budget has no `{key}`; it has kernel, target, variant, maxCycles, maxTime, minMxu and maxSpills"
+                    ));
+                }
+            }
+        }
+        expected(budget.has_limit().then_some(budget), "a budget with a limit", value)
+    }
+
+    fn schema() -> Value {
+        let [text, whole] = [String::schema(), json!({ "type": "integer", "minimum": 0 })];
+        let properties = json!({ "kernel": text, "target": text, "variant": text, "maxCycles": whole, "maxTime": text, "minMxu": Fraction::schema(), "maxSpills": whole });
+        json!({ "type": "object", "properties": properties })
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self)
+    }
+}
+
+/// A list of things that are not words.
+#[derive(Clone, Debug, PartialEq)]
+pub struct List<T>(pub Vec<T>);
+
+impl<T: Kind> Kind for List<T> {
+    fn parse(value: &Value) -> Result<Self, String> {
+        list(value).map(List)
+    }
+
+    fn schema() -> Value {
+        json!({ "type": "array", "items": T::schema() })
+    }
+
+    fn to_json(&self) -> Value {
+        self.0.iter().map(T::to_json).collect()
+    }
+}
+
+/// A key in camel, snake or kebab case, as one spelling.
+pub(super) fn plain(key: &str) -> String {
+    key.replace(['_', '-'], "").to_lowercase()
 }
 
 impl Kind for Measure {

@@ -4,29 +4,43 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::kinds::plain;
 use super::{Description, Scope, Settings};
 
 /// The first of these that has settings is used. In the second they are under `[tool.cyclelens]`.
 pub const PROJECT_FILES: [&str; 2] = ["cyclelens.toml", "pyproject.toml"];
 
 impl Settings {
-    /// The settings of the workspace at `root`, and what is wrong with them.
+    /// The user's own settings under those of the workspace at `root`, and what is wrong with them.
     pub fn of_project(root: &Path) -> (Settings, Vec<String>) {
         let mut settings = Settings::default();
+        let mut found = Vec::new();
+        let own = dirs::config_dir().map(|folder| folder.join("cyclelens/config.toml"));
+        if let Some((bytes, name)) = own.and_then(|path| {
+            Some((std::fs::read(&path).ok()?, path.to_string_lossy().into_owned()))
+        }) {
+            found = parse_toml(&bytes).map_or_else(
+                |reason| vec![not_toml(&name, &reason)],
+                |file| settings.apply(&file, Scope::User, &name),
+            );
+        }
         for (name, pointer) in PROJECT_FILES.into_iter().zip(["", "/tool/cyclelens"]) {
-            let Ok(bytes) = std::fs::read(root.join(name)) else { continue };
+            let Some(Ok(bytes)) =
+                Some(root.join(name)).filter(|path| path.is_file()).map(std::fs::read)
+            else {
+                continue;
+            };
             let problems = match parse_toml(&bytes) {
                 Ok(file) => match file.pointer("/tool/cyclelens").or(file.pointer(pointer)) {
                     Some(table) => settings.apply(table, Scope::Project, name),
                     None => continue,
                 },
-                Err(reason) => vec![format!(
-                    "{name} is not valid TOML, so its settings are not used: {reason}"
-                )],
+                Err(reason) => vec![not_toml(name, &reason)],
             };
-            return (settings, problems);
+            found.extend(problems);
+            break;
         }
-        (settings, Vec::new())
+        (settings, found)
     }
 
     /// Takes over what `table` sets, and returns what is wrong with it. Keys may be nested or
@@ -45,7 +59,6 @@ impl Settings {
         all: &[Description],
         problems: &mut Vec<String>,
     ) {
-        let plain = |key: &str| key.replace(['_', '-'], "").to_lowercase();
         for (name, value) in
             table.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
         {
@@ -53,7 +66,7 @@ impl Settings {
             match all.iter().find(|setting| plain(setting.key) == plain(&key)) {
                 Some(setting) if setting.scope != Scope::Project && authority == Scope::Project => {
                     problems.push(format!(
-                        "`{key}` is ignored: only your editor's own settings can set it"
+                        "`{key}` is ignored: only your own settings can set it, in your editor or in ~/.config/cyclelens/config.toml"
                     ));
                 }
                 Some(setting) => problems.extend(
@@ -79,6 +92,10 @@ impl Settings {
             }
         }
     }
+}
+
+fn not_toml(name: &str, reason: &str) -> String {
+    format!("{name} is not valid TOML, so its settings are not used: {reason}")
 }
 
 fn parse_toml(bytes: &[u8]) -> Result<Value, String> {
@@ -108,14 +125,14 @@ mod tests {
         let text = "\u{feff}[tool.cyclelens]\r\ntarget = 'v5e'\r\nthresholds.dma-wait = '20%'\r\nscripts = { 'lib/k.py' = 'run.py' }\r\n";
         let (mut settings, problems) = project("pyproject.toml", text);
         assert_eq!(
-            (settings.target.chip().name, settings.dma_wait.0, problems),
+            (settings.target.0.unwrap().name(), settings.dma_wait.0, problems),
             ("v5e", 0.2, vec![])
         );
         assert_eq!(settings.scripts["lib/k.py"], ["run.py"]);
         let editor = serde_json::json!({ "target": "v4", "python": null, "estimateOnSave": true });
         assert_eq!(settings.apply(&editor, Scope::User, "editor"), [""; 0]);
         assert_eq!(
-            (settings.target.chip().name, settings.dma_wait.0, settings.estimate_on_save),
+            (settings.target.0.unwrap().name(), settings.dma_wait.0, settings.estimate_on_save),
             ("v4", 0.2, true)
         );
     }
@@ -127,7 +144,7 @@ mod tests {
             "estimate_on_save = true\ntraget = 'v4'\n[hints]\nfloor = 5\n",
         );
         assert_eq!(settings, Settings::default());
-        assert!(problems[0].contains("only your editor's own settings"), "{problems:?}");
+        assert!(problems[0].contains("only your own settings"), "{problems:?}");
         let says = |text: &str| problems.iter().any(|problem| problem.contains(text));
         assert!(says("`hints.floor` is ignored: expected a share from 0 to 1"));
         assert!(says("did you mean `target`?"));

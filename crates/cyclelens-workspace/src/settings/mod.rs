@@ -8,10 +8,14 @@ mod layers;
 
 use std::collections::BTreeMap;
 
-use cyclelens_model::{Measure, Thresholds};
+use std::time::Duration;
+
+use cyclelens_capture::{Profiler, Recording, Sampling};
+use cyclelens_model::{Budget, Measure, Thresholds};
+use cyclelens_tpu::Chip;
 use serde_json::Value;
 
-pub use self::kinds::{Fraction, Kind, Target};
+pub use self::kinds::{Fraction, Kind, List, Preferred, Words};
 pub use self::layers::PROJECT_FILES;
 
 /// Who may set a setting.
@@ -37,11 +41,13 @@ macro_rules! settings {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Settings {
             $($(#[doc = $doc])+ pub $field: $kind,)+
+            /// The chip of a dump that does not tell its own. Only a flag sets it.
+            pub dump_target: Option<&'static Chip>,
         }
 
         impl Default for Settings {
             fn default() -> Settings {
-                Settings { $($field: $default,)+ }
+                Settings { $($field: $default,)+ dump_target: None }
             }
         }
 
@@ -73,8 +79,10 @@ settings! {
     Project "python" => python: Option<String> = None,
     /// The interpreter that is chosen in the editor, used where `python` is not set. A plugin sets it.
     Plugin "editorPython" => editor_python: Option<String> = None,
-    /// The chip to estimate for.
-    Project "target" => target: Target = Target::default(),
+    /// The chip to estimate for. Without a TPU here, Pallas kernels get v6e; without a GPU, Triton's get sm_90.
+    Project "target" => target: Preferred = Preferred(None),
+    /// In an estimate, compute Pallas kernels' results with the interpreter instead of leaving zeros. This is slow.
+    Project "compute" => must_compute: bool = false,
     /// For a kernel in a library file, the program that launches it: the file's path in the
     /// workspace, and a script or `-m module`, with its arguments.
     Project "scripts" => scripts: BTreeMap<String, Vec<String>> = BTreeMap::new(),
@@ -85,6 +93,18 @@ settings! {
     Project "hints.unit" => hint_unit: Measure = Measure::Cycles,
     /// Lines that cost less than this share of their kernel get no hint.
     Project "hints.floor" => hint_floor: Fraction = Fraction(0.01),
+    /// Show in hints what has changed since the baseline, or else since the previous capture.
+    Project "hints.compare" => must_compare: bool = true,
+    /// What hints and `check` compare with: a JSON report's path in the workspace, or a capture's name.
+    Project "baseline" => baseline: Option<String> = None,
+    /// Limits for `check` and the `budget` diagnostic: tables of `kernel`, `target` and `variant`, with
+    /// `maxCycles`, `maxTime`, `minMxu` or `maxSpills`.
+    Project "budgets" => budgets: List<Budget> = List(Vec::new()),
+    /// The programs that `check` estimates, each a script or a list of a script and its arguments. Without
+    /// it, those of `scripts`.
+    Project "check.scripts" => checked_scripts: List<Vec<String>> = List(Vec::new()),
+    /// How much slower than the baseline `check` lets a kernel become.
+    Project "check.maxRegression" => max_regression: Fraction = Fraction(0.05),
     /// `stall` is reported on a line whose waits for results reach this share of the kernel.
     Project "thresholds.stall" => stall: Fraction = Fraction(Thresholds::DEFAULT.stall),
     /// `dma-wait` is reported when waits for transfers, the first and last aside, reach this share.
@@ -98,6 +118,29 @@ settings! {
     /// Where the files of a profile from another machine are: a path or its start there, and the
     /// same here.
     Project "sourceMap" => source_map: BTreeMap<String, String> = BTreeMap::new(),
+    /// The one device of a trace to show, such as `TPU:0`, `host/TPU:0` or a host. Without it, the mean of all.
+    Project "device" => device: Option<String> = None,
+    /// The `HOST:PORT` of a JAX profiler server that the editor offers to capture from.
+    Project "capture.connect" => connect: Option<String> = None,
+    /// How long a profiler server records.
+    Project "capture.duration" => duration: Duration = Duration::from_secs(2),
+    /// What records a program. `auto` is JAX's profiler for JAX, and Proton for Triton.
+    Project "capture.profiler" => profiler: Profiler = Profiler::Auto,
+    /// Time the regions and scopes inside Pallas kernels. This adds instructions to them.
+    Project "capture.regions" => regions: bool = false,
+    /// Time the instructions of Pallas kernels. This slows them, and makes traces about ten times larger.
+    Project "capture.lanes" => lanes: bool = false,
+    /// TPU counters to sample: sets, names, or `unit:index`.
+    Project "capture.counters" => counters: Words = Words::default(),
+    /// When counters are sampled: every so many microseconds, or at `events`.
+    Project "capture.sampling" => sampling: Sampling = Sampling::default(),
+    /// The command that reaches another machine, on which estimates and captures then run: `ssh HOST`,
+    /// `gcloud compute tpus tpu-vm ssh NAME`, `kubectl exec POD` or `docker exec NAME`.
+    User "runner" => runner: Words = Words::default(),
+    /// The Python on that machine.
+    User "runnerPython" => runner_python: String = "python3".to_owned(),
+    /// Files and folders of the workspace that the runner uploads, besides its Python files.
+    User "runnerUploads" => runner_uploads: Words = Words::default(),
     /// How many captures to keep, besides pinned ones.
     Project "captures.keep" => keep: usize = 20,
     /// Look for new captures every two seconds, for network mounts that report no changes.
@@ -105,6 +148,16 @@ settings! {
 }
 
 impl Settings {
+    pub fn recording(&self) -> Recording {
+        Recording {
+            profiler: self.profiler,
+            regions: self.regions,
+            lanes: self.lanes,
+            counters: self.counters.0.clone(),
+            sampling: self.sampling,
+        }
+    }
+
     pub fn thresholds(&self) -> Thresholds {
         Thresholds {
             stall: self.stall.0,

@@ -3,27 +3,45 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use cyclelens_capture::{Store, probe};
-use cyclelens_model::format;
-use cyclelens_workspace::load;
+use cyclelens_capture::{Command, Machine, Program, Store, Target, probe};
+use cyclelens_model::{format, words};
+use cyclelens_workspace::{Work, load, portable};
 
 use super::Context;
 use crate::arguments::Tools;
 use crate::progress::Progress;
 
 pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
-    let context = Context::here()?;
+    let mut context = Context::here()?;
     let mut out = std::io::stdout();
     let mut say = |topic: &str, text: &str| writeln!(out, "{topic:<10} {text}");
     say("cyclelens", env!("CARGO_PKG_VERSION"))?;
     say("workspace", &context.root.to_string_lossy())?;
     let captures = Store::of(&context.root).list().len() as u64;
     say("captures", &format::exact(captures))?;
-    let python = context.interpreter(tools, &context.directory)?;
-    say("python", &format!("{} (from {})", python.path.display(), python.origin))?;
-
-    let chip = tools.target.unwrap_or(context.settings.target.chip());
-    let probed = probe(&python, chip, &Progress::start())?;
+    let idle = Work::Estimate { target: None, must_compute: false };
+    let job = context.job(
+        Command {
+            directory: portable(&context.directory, &context.root),
+            ..Command::of(Program::Module(String::new()))
+        },
+        idle,
+        &tools.machine,
+    );
+    let progress = Progress::start();
+    let machine = job.machine(&context.settings, &progress)?;
+    match &machine {
+        Machine::Here(python) => {
+            say("python", &format!("{} (from {})", python.path.display(), python.origin))?
+        }
+        Machine::There(runner) => {
+            say("python", &format!("{} (through `{}`)", runner.python, runner.label()))?
+        }
+    }
+    let target =
+        tools.target.or(context.settings.target.0).unwrap_or(Target::for_kind(None, false));
+    let probed = probe(machine, target, &progress)?;
+    drop(progress);
     let report = load(Some(&probed.capture.folder), &context.root, &context.settings)?.report;
     let versions = report.versions.iter().filter(|(name, _)| *name != "cyclelens");
     say(
@@ -45,11 +63,11 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
     say(
         "estimate",
         &format!(
-            "works: a test kernel takes {} cycles on {}",
-            format::exact(kernel.cycles.unwrap_or(0)),
-            chip.name
+            "works: a test kernel takes {} on {}",
+            words::amount(kernel, kernel.cycles.unwrap_or(0)),
+            target.name()
         ),
     )?;
-    say("accuracy", chip.validation)?;
+    target.chip().map(|chip| say("accuracy", chip.validation)).transpose()?;
     Ok(ExitCode::SUCCESS)
 }

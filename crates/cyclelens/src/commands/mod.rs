@@ -1,16 +1,20 @@
 //! One module for each command.
 
+pub(crate) mod captures;
+pub(crate) mod check;
+pub(crate) mod diff;
 pub(crate) mod doctor;
-pub(crate) mod estimate;
+pub(crate) mod record;
 pub(crate) mod report;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use cyclelens_capture::{Interpreter, find_interpreter};
-use cyclelens_workspace::{Settings, find_root};
+use cyclelens_capture::Command;
+use cyclelens_workspace::{Job, Profile, Settings, Work, find_root, load};
 
-use crate::arguments::Tools;
+use crate::arguments::{Machine, Part};
 use crate::progress::complain;
 
 /// The workspace that a command runs in.
@@ -18,6 +22,7 @@ struct Context {
     directory: PathBuf,
     root: PathBuf,
     settings: Settings,
+    has_bad_settings: bool,
 }
 
 impl Context {
@@ -26,18 +31,50 @@ impl Context {
         let root = find_root(&directory);
         let (settings, problems) = Settings::of_project(&root);
         problems.iter().for_each(|problem| complain("warning", problem));
-        Ok(Context { directory, root, settings })
+        Ok(Context { directory, root, settings, has_bad_settings: !problems.is_empty() })
     }
 
     /// A path in a flag starts from the current folder, and one in the settings from the root.
-    fn interpreter(
-        &self,
-        tools: &Tools,
-        near: &Path,
-    ) -> Result<Interpreter, cyclelens_capture::Error> {
-        match &tools.python {
-            Some(flag) => find_interpreter(Some(flag), None, near, &self.directory),
-            None => find_interpreter(self.settings.python.as_deref(), None, near, &self.root),
+    fn job(&mut self, command: Command, work: Work, machine: &Machine) -> Job {
+        if let Some(runner) = &machine.runner {
+            self.settings.runner = runner.clone();
+        }
+        let from_here = |python: &String| {
+            let path = Some(self.directory.join(python))
+                .filter(|path| path.exists() && self.settings.runner.0.is_empty());
+            path.map_or(python.clone(), |path| path.to_string_lossy().into_owned())
+        };
+        Job {
+            root: self.root.clone(),
+            command,
+            kernel: None,
+            work,
+            python: machine.python.as_ref().map(from_here),
+            must_set_up: false,
         }
     }
+
+    fn load(&mut self, path: Option<&Path>, part: &Part) -> anyhow::Result<Profile> {
+        self.settings.device = part.device.clone().or(self.settings.device.take());
+        let mut profile = load(path, &self.root, &self.settings)?;
+        part.kernel
+            .as_deref()
+            .map(|name| profile.keep_only(name))
+            .transpose()
+            .map_err(anyhow::Error::msg)?;
+        Ok(profile)
+    }
+}
+
+/// Styles reach only a terminal.
+fn print(text: &str) -> std::io::Result<()> {
+    anstream::stdout().write_all(text.as_bytes())
+}
+
+fn print_json(json: &serde_json::Value) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all((serde_json::to_string_pretty(json)? + "\n").as_bytes())?)
+}
+
+fn warn_of(profile: &Profile) {
+    profile.report.warnings.iter().for_each(|warning| complain("warning", warning));
 }

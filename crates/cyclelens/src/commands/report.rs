@@ -3,35 +3,63 @@
 use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::{anyhow, ensure};
+use cyclelens_capture::Target;
 use cyclelens_model::KernelReport;
-use cyclelens_workspace::{Profile, load};
+use cyclelens_workspace::Profile;
 
-use super::Context;
+use super::{Context, print, print_json, warn_of};
 use crate::arguments::{Format, Report};
 use crate::progress::complain;
-use crate::text_report;
+use crate::render::{html, text};
 
 pub(crate) fn run(arguments: &Report) -> anyhow::Result<ExitCode> {
     let mut context = Context::here()?;
-    // The project's target says what to compile for, not what someone else's dump was made for.
-    context.settings.target.0 = arguments.target;
-    let profile = load(arguments.profile.as_deref(), &context.root, &context.settings)?;
-    show(&profile, arguments.format, &context)
+    ensure!(
+        arguments.baseline.is_none() || arguments.format == Format::Html,
+        "`--baseline` goes with `--format html`. For other formats, use `cyclelens diff`"
+    );
+    context.settings.dump_target = arguments.target.and_then(Target::chip);
+    let profile = context.load(arguments.profile.as_deref(), &arguments.part)?;
+    if let Some(name) = &arguments.counters {
+        let listed = text::counters(&profile.report, name);
+        ensure!(
+            !listed.is_empty(),
+            "the profile has no hardware counter of such a name. Record some with `cyclelens capture --counters`"
+        );
+        print(&listed)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let baseline = arguments
+        .baseline
+        .as_deref()
+        .map(|path| context.load(Some(path), &arguments.part))
+        .transpose()?;
+    show(&profile, baseline.as_ref(), arguments.format, &context)
 }
 
 pub(super) fn show(
     profile: &Profile,
+    baseline: Option<&Profile>,
     format: Format,
     context: &Context,
 ) -> anyhow::Result<ExitCode> {
-    let text = match format {
+    match format {
         Format::Text => {
-            text_report::render(profile, &context.directory, context.settings.hint_floor.0)
+            print(&text::render(profile, &context.directory, context.settings.hint_floor.0))?
         }
-        Format::Json => serde_json::to_string_pretty(&profile.report.to_json())? + "\n",
-    };
-    anstream::stdout().write_all(text.as_bytes())?;
-    profile.report.warnings.iter().for_each(|warning| complain("warning", warning));
+        Format::Json => print_json(&profile.report.to_json())?,
+        Format::CycleCounts => print_json(&profile.cycle_counts().map_err(|why| anyhow!(why))?)?,
+        Format::Html => {
+            std::io::stdout()
+                .write_all(html::render(profile, baseline, &context.root).as_bytes())?;
+            complain(
+                "note",
+                "the page holds the kernels' source and instructions. Share it as you would share those",
+            );
+        }
+    }
+    warn_of(profile);
     let failed = profile.report.kernels.iter().any(KernelReport::failed_to_compile);
     Ok(if failed { ExitCode::from(crate::FAILED) } else { ExitCode::SUCCESS })
 }

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anstyle::{AnsiColor, Style};
+use anstyle::AnsiColor;
 use cyclelens_model::{
-    Basis, Detail, KernelReport, LineReport, Place, Scope, Severity, format, words,
+    Basis, Detail, KernelReport, LineReport, Place, Report, Scope, Severity, format, words,
 };
 use cyclelens_workspace::Profile;
+
+use super::{BOLD, DIM, printable, relative};
 
 const BAR: usize = 8;
 /// Lines without figures between two that have some are shown, up to this many.
 const CONTEXT: u32 = 3;
 const WIDTH: usize = 100;
 const MOST_OPS: usize = 15;
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
 
 /// Paths are shown from `directory`. Lines below `floor` get figures but do not bring in source.
 pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64) -> String {
@@ -33,9 +33,38 @@ pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64) -> String 
     page.text
 }
 
-/// A profile's text must not steer the terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.replace('\t', "    ").replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+/// The counters whose names hold `wanted`: of the whole capture, then of each kernel and scope.
+pub(crate) fn counters(report: &Report, wanted: &str) -> String {
+    let wanted = wanted.to_uppercase();
+    let mut text = String::new();
+    for kernel in report.overview.iter().chain(&report.kernels) {
+        let own = kernel
+            .counters
+            .iter()
+            .filter(|counters| counters.whole_capture == (kernel.detail == Detail::Program));
+        let heading = if kernel.detail == Detail::Program {
+            "the whole capture".to_owned()
+        } else {
+            format!("{}, in one launch", kernel.name)
+        };
+        let scopes = kernel.scopes.iter().filter_map(|scope| {
+            Some((format!("{heading}, scope {}", scope.name), scope.counters.as_ref()?))
+        });
+        for (heading, counters) in own.map(|counters| (heading.clone(), counters)).chain(scopes) {
+            let named = counters.values.iter().filter(|(name, _)| {
+                name.to_uppercase().contains(cyclelens_tpu::counter_name(&wanted))
+            });
+            let rows: String = named
+                .map(|(name, value)| {
+                    format!("{:>18}  {}\n", format::exact(value.round() as u64), printable(name))
+                })
+                .collect();
+            if !rows.is_empty() {
+                text += &format!("{BOLD}{}{BOLD:#}\n{rows}", printable(&heading));
+            }
+        }
+    }
+    text
 }
 
 /// What a line of a GPU compile became, besides its count of instructions.
@@ -252,12 +281,7 @@ impl Page<'_> {
     }
 
     fn path(&self, file: &str) -> String {
-        printable(
-            &Path::new(file)
-                .strip_prefix(self.directory)
-                .unwrap_or(Path::new(file))
-                .to_string_lossy(),
-        )
+        printable(relative(file, self.directory))
     }
 
     fn place(&self, place: &Place) -> String {

@@ -1,0 +1,55 @@
+"""Runs a JAX program on its real devices, under JAX's profiler."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax._src import compiler, profiler, xla_bridge
+from jax._src.lib import _profiler
+
+from . import block_specs, locations
+from .events import Events
+from .patch import around
+from .request import Request
+
+
+def install(request: Request, events: Events) -> Callable[[], None]:
+    """The result stops the profiler, and writes its trace."""
+    locations.install(everywhere=True)
+    block_specs.install()
+    sessions: list[Any] = []
+
+    @around(xla_bridge, "_init_backend")
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        own = os.environ.get("LIBTPU_INIT_ARGS", "").split()
+        flags = dict.fromkeys([*own, *request.libtpu_flags])
+        os.environ["LIBTPU_INIT_ARGS"] = " ".join(flags)
+        return original(*args, **kwargs)
+
+    # Starting any earlier would set up the devices before the program has its say.
+    @around(compiler, "compile_or_get_cached")
+    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+        # A cached kernel has neither the flags nor the repaired lines.
+        jax.config.update("jax_enable_compilation_cache", False)
+        if not sessions:
+            options = jax.profiler.ProfileOptions()
+            options.python_tracer_level = 0
+            options.advanced_configuration = request.configuration
+            sessions.append(_profiler.ProfilerSession(options))
+        return original(*args, **kwargs)
+
+    # Only one profiler can run, and ours covers what the program's would.
+    for owner in (profiler, jax.profiler):
+        for name in ("start_trace", "stop_trace"):
+            around(owner, name)(lambda *_, **__: None)
+
+    def stop() -> None:
+        for session in sessions:
+            jax.block_until_ready([a for a in jax.live_arrays() if not a.is_deleted()])
+            (request.profile_folder() / "trace.xplane.pb").write_bytes(session.stop())
+            events.emit("recorded")
+
+    return stop

@@ -1,0 +1,13 @@
+"""The kernel that `cyclelens doctor` compiles for a GPU, to see that everything works."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def probe(x: tl.tensor) -> None:
+    value = tl.load(x)
+    tl.store(x, value + 1)
+
+
+probe.warmup(tl.float32, grid=(1,))

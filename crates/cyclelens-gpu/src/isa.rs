@@ -1,0 +1,164 @@
+//! What an instruction does, from its SASS or AMDGCN text, or from its bits.
+
+use cyclelens_model::Unit;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// It stands for a whole line, or for code that is not known.
+    #[default]
+    Summary,
+    Arithmetic,
+    Matrix,
+    Special,
+    GlobalLoad,
+    GlobalStore,
+    /// From global memory to shared memory, in the background.
+    AsyncCopy,
+    /// Waits for such copies.
+    CopyWait,
+    SharedLoad,
+    SharedStore,
+    LocalLoad,
+    LocalStore,
+    /// AMD's loads for the scalar unit.
+    ScalarLoad,
+    Control,
+}
+
+/// Which scoreboards an NVIDIA instruction sets and waits for. NVIDIA does not document these bits.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scoreboards {
+    pub(crate) sets: u8,
+    pub(crate) awaits: u8,
+}
+
+impl Scoreboards {
+    pub(crate) fn of(bits: u128) -> Scoreboards {
+        // 7 stands for none, and falls outside the six bits.
+        let named = |shift: u32| (1_u8 << ((bits >> (64 + shift)) & 7)) & 0x3f;
+        Scoreboards { sets: named(46) | named(49), awaits: (bits >> (64 + 52)) as u8 & 0x3f }
+    }
+}
+
+/// The mnemonics that matter here, by the low 12 bits, as seen from sm_80 to sm_100.
+pub(crate) fn sass_mnemonic(bits: u128) -> Option<&'static str> {
+    Some(match bits & 0xfff {
+        0x23c => "HMMA",
+        0x237 => "IMMA",
+        0x23f => "DMMA",
+        0x27a => "QMMA",
+        0x9f0 | 0xdf0 => "HGMMA",
+        0x9f1 | 0xdf1 => "IGMMA",
+        0x9f3 | 0xdf3 => "QGMMA",
+        0x5ea | 0x9ea => "UTCHMMA",
+        0x381 | 0x981 => "LDG",
+        0x386 | 0x986 => "STG",
+        0x983 => "LDL",
+        0x387 | 0x987 => "STL",
+        0x984 => "LDS",
+        0x388 | 0x988 => "STS",
+        0x83b => "LDSM",
+        0x844 => "STSM",
+        0xfae | 0xdae => "LDGSTS",
+        0x5b4 => "UTMALDG",
+        0x91a => "DEPBAR",
+        0x308 | 0x908 | 0xb08 => "MUFU",
+        0xb1d => "BAR",
+        0x547 | 0x947 => "BRA",
+        0x94d => "EXIT",
+        0x918 => "NOP",
+        _ => return None,
+    })
+}
+
+/// The first word after any predicate.
+pub(crate) fn mnemonic(text: &str) -> &str {
+    text.split_whitespace().find(|word| !word.starts_with('@')).unwrap_or_default()
+}
+
+impl Class {
+    pub(crate) fn of(text: &str) -> Class {
+        let word = mnemonic(text);
+        let starts = |stems: &[&str]| stems.iter().any(|stem| word.starts_with(stem));
+        let is_memory = starts(&["global_", "buffer_", "flat_"]);
+        match word.split('.').next().unwrap_or_default() {
+            "LDG" | "LD" | "TEX" | "TLD" | "ATOMG" | "ATOM" => Class::GlobalLoad,
+            "STG" | "ST" | "RED" | "REDG" | "UTMASTG" => Class::GlobalStore,
+            "LDGSTS" | "UTMALDG" => Class::AsyncCopy,
+            "DEPBAR" => Class::CopyWait,
+            "LDS" | "LDSM" | "ATOMS" => Class::SharedLoad,
+            "STS" | "STSM" => Class::SharedStore,
+            "LDL" => Class::LocalLoad,
+            "STL" => Class::LocalStore,
+            "MUFU" => Class::Special,
+            "BRA" | "BAR" | "EXIT" | "NOP" | "BSSY" | "BSYNC" | "WARPSYNC" | "WARPGROUP"
+            | "SYNCS" | "LDGDEPBAR" => Class::Control,
+            stem if stem.ends_with("MMA") || starts(&["v_mfma", "v_smfma", "v_wmma"]) => {
+                Class::Matrix
+            }
+            _ if starts(&["scratch_load"]) || text.contains("Folded Reload") => Class::LocalLoad,
+            _ if starts(&["scratch_store"]) || text.contains("Folded Spill") => Class::LocalStore,
+            _ if is_memory && word.contains("_store") => Class::GlobalStore,
+            _ if is_memory && (word.contains("_load") || word.contains("_atomic")) => {
+                Class::GlobalLoad
+            }
+            _ if starts(&["ds_write", "ds_store"]) => Class::SharedStore,
+            _ if starts(&["ds_"]) => Class::SharedLoad,
+            _ if starts(&["s_load", "s_buffer_load"]) => Class::ScalarLoad,
+            _ if starts(&["s_"]) => Class::Control,
+            _ if starts(&["v_exp", "v_log", "v_rcp", "v_rsq", "v_sqrt", "v_sin", "v_cos"]) => {
+                Class::Special
+            }
+            _ => Class::Arithmetic,
+        }
+    }
+
+    pub(crate) fn unit(self) -> Option<Unit> {
+        Some(match self {
+            Class::Summary => return None,
+            Class::Arithmetic => Unit::Valu,
+            Class::Matrix => Unit::Mxu,
+            Class::Special => Unit::Eup,
+            Class::GlobalLoad
+            | Class::AsyncCopy
+            | Class::SharedLoad
+            | Class::LocalLoad
+            | Class::ScalarLoad => Unit::Load,
+            Class::GlobalStore | Class::SharedStore | Class::LocalStore => Unit::Store,
+            Class::Control | Class::CopyWait => Unit::Scalar,
+        })
+    }
+
+    pub(crate) fn is_spill(self) -> bool {
+        matches!(self, Class::LocalLoad | Class::LocalStore)
+    }
+
+    /// Whether it goes beyond the multiprocessor.
+    pub(crate) fn is_far(self) -> bool {
+        self.is_spill() || matches!(self, Class::GlobalLoad | Class::GlobalStore | Class::AsyncCopy)
+    }
+}
+
+/// The bytes that each thread moves. None for a bulk copy, and for a mnemonic told from bits alone.
+pub(crate) fn access_bytes(text: &str) -> Option<u32> {
+    let word = mnemonic(text);
+    let sizes = [
+        (".256", 32),
+        (".128", 16),
+        (".64", 8),
+        ("16", 2),
+        ("U8", 1),
+        ("S8", 1),
+        ("dwordx4", 16),
+        ("dwordx3", 12),
+        ("dwordx2", 8),
+        ("dword", 4),
+        ("byte", 1),
+        ("short", 2),
+    ];
+    let size = sizes
+        .iter()
+        .find(|(mark, _)| word.replace("LTC128B", "").replace("_d16", "").contains(mark))
+        .map(|(_, bytes)| *bytes);
+    size.or(word.contains(".E").then_some(4)).filter(|_| !word.starts_with("UTMA"))
+}

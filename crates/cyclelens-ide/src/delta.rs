@@ -1,0 +1,57 @@
+//! What has changed since the capture that a kernel is compared with.
+
+use cyclelens_model::{KernelChange, Place, format};
+
+use crate::Shown;
+
+/// A smaller change of a line is the scheduler's noise: as a share of the line, and of the kernel.
+const LEAST_OF_LINE: f64 = 0.02;
+const LEAST_OF_KERNEL: f64 = 0.002;
+
+impl Shown<'_> {
+    /// For a hint: `▼18%`, `new`, or `▼18% vs v5e`. Of the whole kernel without `place`.
+    pub(crate) fn delta(&self, place: Option<&Place>) -> Option<String> {
+        let (change, _) = self.change.as_ref()?;
+        let (before, after) = figures(change, place)?;
+        let difference = (after - before.unwrap_or(0.0)).abs();
+        if difference < LEAST_OF_KERNEL * change.values()?.1
+            || (place.is_some() && difference < LEAST_OF_LINE * after)
+        {
+            return None;
+        }
+        let size = before
+            .filter(|&before| before > 0.0)
+            .map_or("new".to_owned(), |before| format::change(after / before - 1.0));
+        Some(size + &change.unlike.as_ref().map_or(String::new(), |unlike| format!(" vs {unlike}")))
+    }
+
+    /// For a hover: what it was, and in which capture.
+    pub(crate) fn before(&self, place: Option<&Place>) -> Option<String> {
+        let (change, age) = self.change.as_ref()?;
+        let (side, unit) = (change.before.as_ref()?, change.unit?);
+        let was = figures(change, place)?
+            .0
+            .map_or("Had no code".to_owned(), |before| format!("Was {}", unit.write(before)));
+        let variant =
+            Some(&side.variant).filter(|variant| **variant != self.kernel.variant).cloned();
+        let origin =
+            format!("{} {}", side.target.as_deref().unwrap_or("unknown target"), side.basis.name());
+        Some(format!(
+            "{was} ({})",
+            [Some(origin), variant, age.map(format::age)]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" · ")
+        ))
+    }
+}
+
+fn figures(change: &KernelChange, place: Option<&Place>) -> Option<(Option<f64>, f64)> {
+    match place {
+        Some(place) => {
+            change.line(place).and_then(|line| Some((line.inclusive_before, line.inclusive_after?)))
+        }
+        None => change.values().map(|(before, after)| (Some(before), after)),
+    }
+}

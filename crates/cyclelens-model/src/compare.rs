@@ -1,0 +1,272 @@
+//! How a kernel, its lines and its findings differ between two profiles.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::{Basis, Finding, KernelReport, Place, Quantity, format};
+
+/// One kernel before and after. It may be absent on either side.
+#[derive(Clone, Debug, Serialize)]
+pub struct KernelChange {
+    pub id: String,
+    pub name: String,
+    pub before: Option<Side>,
+    pub after: Option<Side>,
+    /// What `value`, and the lines' figures, count. None where the two have nothing in common.
+    pub unit: Option<Yardstick>,
+    /// As a share of the value before.
+    pub change: Option<f64>,
+    /// What sets the earlier side apart, if it is not like the later: `v5e`, `measured`.
+    pub unlike: Option<String>,
+    /// Largest change first.
+    pub lines: Vec<LineChange>,
+    pub findings_added: Vec<Finding>,
+    pub findings_removed: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Side {
+    pub variant: String,
+    pub target: Option<String>,
+    pub basis: Basis,
+    pub value: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Yardstick {
+    Cycles,
+    TimeUs,
+    Samples,
+    Instructions,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LineChange {
+    /// Where it is after, or where it was if it has been removed.
+    #[serde(flatten)]
+    pub place: Place,
+    pub source: Option<String>,
+    /// Its own cost. None on the side where the line has no code.
+    pub before: Option<f64>,
+    pub after: Option<f64>,
+    /// With everything that it calls.
+    pub inclusive_before: Option<f64>,
+    pub inclusive_after: Option<f64>,
+}
+
+/// Pairs kernels by id, and among those by target, basis and the closest variant.
+pub fn pair_kernels<'a>(
+    before: &[&'a KernelReport],
+    after: &[&'a KernelReport],
+) -> Vec<(Option<&'a KernelReport>, Option<&'a KernelReport>)> {
+    let mut earlier: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
+    before
+        .iter()
+        .enumerate()
+        .for_each(|(index, kernel)| earlier.entry(&kernel.id).or_default().push(index));
+    let mut candidates = Vec::new();
+    for (new, kernel) in after.iter().enumerate() {
+        let same = earlier.get(kernel.id.as_str()).into_iter().flatten();
+        candidates
+            .extend(same.map(|&old| (std::cmp::Reverse(closeness(before[old], kernel)), new, old)));
+    }
+    candidates.sort();
+    let (mut partners, mut taken) = (BTreeMap::new(), BTreeSet::new());
+    for (_, new, old) in candidates {
+        if !partners.contains_key(&new) && taken.insert(old) {
+            partners.insert(new, before[old]);
+        }
+    }
+    let kept =
+        after.iter().enumerate().map(|(new, &kernel)| (partners.get(&new).copied(), Some(kernel)));
+    kept.chain(
+        (0..before.len()).filter(|old| !taken.contains(old)).map(|old| (Some(before[old]), None)),
+    )
+    .collect()
+}
+
+/// Greater for two forms of one kernel that are more alike. Shapes come first in a variant.
+pub fn closeness(a: &KernelReport, b: &KernelReport) -> impl Ord + use<> {
+    let words = || a.variant.split([' ', '/']);
+    let leading = words().zip(b.variant.split([' ', '/'])).take_while(|(a, b)| a == b).count();
+    let shared =
+        words().filter(|word| b.variant.split([' ', '/']).any(|other| other == *word)).count();
+    (a.target == b.target, a.basis == b.basis, a.variant == b.variant, leading, shared)
+}
+
+impl Yardstick {
+    fn common(a: &KernelReport, b: &KernelReport) -> Option<Yardstick> {
+        // Cycles of different chips differ in length.
+        let has_times = a.time_us.is_some() && b.time_us.is_some();
+        match (a.quantity, a.quantity == b.quantity) {
+            _ if has_times && (a.target != b.target || a.quantity != b.quantity) => {
+                Some(Yardstick::TimeUs)
+            }
+            (_, false) => None,
+            (Quantity::Cycles, _) => Some(Yardstick::Cycles),
+            (Quantity::Picoseconds, _) => Some(Yardstick::TimeUs),
+            (Quantity::Samples, _) => Some(Yardstick::Samples),
+            (Quantity::Instructions, _) => Some(Yardstick::Instructions),
+        }
+    }
+
+    fn of(self, kernel: &KernelReport, cycles: Option<u64>) -> Option<f64> {
+        if self == Yardstick::TimeUs { kernel.time_of(cycles?) } else { Some(cycles? as f64) }
+    }
+
+    pub fn write(self, value: f64) -> String {
+        match self {
+            Yardstick::Cycles => format::count(value) + " cy",
+            Yardstick::TimeUs => format::time(value),
+            Yardstick::Samples => format::count(value) + " smp",
+            Yardstick::Instructions => format::count(value) + " instr",
+        }
+    }
+}
+
+impl KernelChange {
+    /// `moved` says where a line of `before` is in `after`. At least one side must be there.
+    pub fn of(
+        before: Option<&KernelReport>,
+        after: Option<&KernelReport>,
+        moved: &dyn Fn(&Place) -> Option<Place>,
+    ) -> Option<KernelChange> {
+        let (old, new) = (before.or(after)?, after.or(before)?);
+        let unit = Yardstick::common(old, new);
+        let side = |kernel: &KernelReport| Side {
+            variant: kernel.variant.clone(),
+            target: kernel.target.clone(),
+            basis: kernel.basis,
+            value: unit.and_then(|unit| unit.of(kernel, kernel.cycles)),
+        };
+        let differences = [
+            (old.target != new.target).then(|| old.target.as_deref().unwrap_or("unknown target")),
+            (old.basis != new.basis).then(|| old.basis.name()),
+            (old.lower_bound || new.lower_bound).then_some("lower bound"),
+        ];
+        let mut change = KernelChange {
+            id: new.id.clone(),
+            name: new.name.clone(),
+            before: before.map(side),
+            after: after.map(side),
+            unit,
+            change: None,
+            unlike: Some(differences.into_iter().flatten().collect::<Vec<_>>().join(" "))
+                .filter(|text| !text.is_empty()),
+            lines: Vec::new(),
+            findings_added: Vec::new(),
+            findings_removed: Vec::new(),
+        };
+        let is_same = |old: &Finding, new: &Finding| {
+            old.code == new.code && old.place().map(|place| moved(&place)) == new.place().map(Some)
+        };
+        let [was, is] = [before, after].map(|side| side.map_or(&[][..], |kernel| &kernel.findings));
+        change
+            .findings_added
+            .extend(is.iter().filter(|new| !was.iter().any(|old| is_same(old, new))).cloned());
+        change
+            .findings_removed
+            .extend(was.iter().filter(|old| !is.iter().any(|new| is_same(old, new))).cloned());
+        if let (Some(unit), Some((was, is))) = (unit, change.values()) {
+            change.change = (was > 0.0).then(|| is / was - 1.0);
+            change.lines =
+                if old.detail == new.detail { lines(old, new, unit, moved) } else { Vec::new() };
+        }
+        Some(change)
+    }
+
+    pub fn values(&self) -> Option<(f64, f64)> {
+        self.before.as_ref()?.value.zip(self.after.as_ref()?.value)
+    }
+
+    /// What kernels are ranked by. One that came or went ranks as if it had doubled.
+    pub fn size(&self) -> f64 {
+        self.change.map_or(1.0, f64::abs)
+    }
+
+    /// The line of the later side at `place`.
+    pub fn line(&self, place: &Place) -> Option<&LineChange> {
+        self.lines.iter().find(|line| line.after.is_some() && line.place == *place)
+    }
+
+    /// The lines that account for a notable part of what was added, most first.
+    pub fn grown(&self) -> impl Iterator<Item = &LineChange> {
+        const NOTABLE: f64 = 0.1;
+        let added: f64 = self.lines.iter().map(|line| line.difference().max(0.0)).sum();
+        let most = self.lines.iter().map(LineChange::difference).fold(0.0, f64::max);
+        self.lines
+            .iter()
+            .filter(move |line| most > 0.0 && line.difference() >= most.min(NOTABLE * added))
+    }
+}
+
+impl LineChange {
+    pub fn difference(&self) -> f64 {
+        self.after.unwrap_or(0.0) - self.before.unwrap_or(0.0)
+    }
+}
+
+fn lines(
+    old: &KernelReport,
+    new: &KernelReport,
+    unit: Yardstick,
+    moved: &dyn Fn(&Place) -> Option<Place>,
+) -> Vec<LineChange> {
+    let mut lines: Vec<LineChange> = (new.lines.iter())
+        .map(|line| LineChange {
+            place: line.place.clone(),
+            source: line.source.clone(),
+            before: None,
+            after: unit.of(new, line.cycles),
+            inclusive_before: None,
+            inclusive_after: unit.of(new, line.inclusive_cycles),
+        })
+        .collect();
+    for line in &old.lines {
+        let (before, inclusive_before) =
+            (unit.of(old, line.cycles), unit.of(old, line.inclusive_cycles));
+        match moved(&line.place)
+            .and_then(|now| new.lines.binary_search_by(|other| other.place.cmp(&now)).ok())
+        {
+            Some(index) => {
+                (lines[index].before, lines[index].inclusive_before) = (before, inclusive_before)
+            }
+            None => lines.push(LineChange {
+                place: line.place.clone(),
+                source: line.source.clone(),
+                before,
+                after: None,
+                inclusive_before,
+                inclusive_after: None,
+            }),
+        }
+    }
+    lines.sort_by(|a, b| b.difference().abs().total_cmp(&a.difference().abs()));
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kernels_are_paired_by_identity_and_shape_not_by_order() {
+        let kernel = |(id, variant): (&str, &str)| KernelReport {
+            id: id.into(),
+            variant: variant.into(),
+            ..KernelReport::default()
+        };
+        let before = [("a", "f32[8] grid 2"), ("a", "f32[64] grid 2"), ("gone", "")].map(kernel);
+        let after = [("new", ""), ("a", "f32[64] grid 4"), ("a", "f32[8] grid 1")].map(kernel);
+        let pairs = pair_kernels(&before.each_ref(), &after.each_ref());
+        let expected = [
+            (None, Some(&after[0])),
+            (Some(&before[1]), Some(&after[1])),
+            (Some(&before[0]), Some(&after[2])),
+            (Some(&before[2]), None),
+        ];
+        assert_eq!(pairs, expected);
+    }
+}

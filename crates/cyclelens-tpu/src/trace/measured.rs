@@ -1,0 +1,335 @@
+//! Spreads the times measured inside a kernel over its instructions, by the schedule.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use cyclelens_model::{self as model, Detail, Kernel, PerUnit, Scope, Stall, StallReason};
+
+use super::inside::{Inside, Passes, Path};
+use super::skeleton::Skeleton;
+use crate::costs::Costs;
+use crate::dataflow::Dataflow;
+use crate::locate;
+use crate::opcode::Class;
+use crate::replay::{Branch, Run};
+
+/// A path with a wait and no more vector work than this many bundles is nothing but the wait.
+const ONLY_A_WAIT: f64 = 32.0;
+/// A guess about less than this share of the schedule is not worth listing.
+const NEGLIGIBLE: f64 = 0.02;
+
+struct Spread<'a> {
+    skeleton: &'a Skeleton,
+    /// The bundles that leave an event whenever they run.
+    traced: BTreeSet<usize>,
+    has_lanes: bool,
+    has_sync: bool,
+    run: Run,
+    /// Cycles beyond the schedule, each with its instruction.
+    excess: Vec<(usize, StallReason, f64)>,
+    guessed_guards: BTreeSet<usize>,
+    has_guessed_trips: bool,
+}
+
+/// `kernel` has its time, its launch and the skeleton's sources.
+pub(super) fn fill(kernel: &mut Kernel, skeleton: &Skeleton, inside: &Inside, has_sync: bool) {
+    let (program, length) = (&skeleton.program, skeleton.length());
+    let launches = inside.launches as f64;
+    let cycles = kernel.cycles.unwrap_or(0.0);
+    // An op's own clock can differ from that of the events inside it.
+    let scale =
+        cycles * launches / inside.paths.values().map(|passes| passes.time).sum::<f64>().max(1.0);
+    let markers = skeleton.markers.values().copied().filter(|_| inside.has_markers);
+    let scopes = skeleton
+        .scopes
+        .values()
+        .flatten()
+        .map(|(first, _)| *first)
+        .filter(|_| !inside.scopes.is_empty());
+    let mut spread = Spread {
+        skeleton,
+        traced: markers.chain(scopes).collect(),
+        has_lanes: inside.has_lanes,
+        has_sync,
+        run: Run { issued: vec![0; length], bundle_cycles: vec![0.0; length], ..Run::default() },
+        excess: Vec::new(),
+        guessed_guards: BTreeSet::new(),
+        has_guessed_trips: false,
+    };
+    let mut paths: Vec<(&Path, &Passes)> = inside.paths.iter().collect();
+    paths.sort_by_key(|(path, _)| **path);
+    for (path, passes) in paths {
+        spread.add(
+            path,
+            &Passes {
+                count: passes.count,
+                time: passes.time * scale,
+                waited: passes.waited * scale,
+            },
+        );
+    }
+    spread.run.executed = program
+        .instructions
+        .iter()
+        .map(|instruction| spread.run.issued[instruction.bundle])
+        .collect();
+    spread.run.bundle_cycles.iter_mut().for_each(|cycles| *cycles /= launches);
+
+    let flow = Dataflow::of(program);
+    let bookkeeping =
+        kernel.launch.first().copied().and_then(|span| kernel.sources.stack_id(&[span]));
+    let stacks = locate::locate(
+        program,
+        &flow,
+        &skeleton.module.locations,
+        bookkeeping,
+        &mut kernel.sources,
+    )
+    .stacks;
+    let runs = |bundle: usize| spread.run.issued[bundle] as f64 / launches;
+    kernel.instructions = (program.instructions.iter().zip(&stacks))
+        .map(|(instruction, &stack)| model::Instruction {
+            text: instruction.text.clone(),
+            executions: runs(instruction.bundle),
+            ..instruction.to_model(stack)
+        })
+        .collect();
+    let occupancy = skeleton.module.occupancy.as_ref();
+    let slots = skeleton.module.chip.map_or(0, |chip| chip.delay_slots);
+    let branches: Vec<Branch> =
+        (program.instructions.iter().enumerate().filter(|(_, i)| i.class == Class::Branch))
+            .map(|(instruction, i)| Branch {
+                instruction,
+                bundle: i.bundle,
+                target: length,
+                end: i.bundle + 1 + slots,
+                leaves_loop: false,
+            })
+            .collect();
+    Costs {
+        program,
+        flow: &flow,
+        stacks: &stacks,
+        branches: &branches,
+        occupancy,
+        run: &spread.run,
+    }
+    .share(&mut kernel.instructions);
+    for &(index, reason, cycles) in &spread.excess {
+        let Some(waiter) = kernel.instructions.get_mut(index) else { continue };
+        // Nothing says that this instruction's own line is to blame.
+        if reason == StallReason::Unexplained {
+            waiter.stack = bookkeeping;
+        }
+        waiter.stalls.push(Stall { reason, cycles: cycles / launches, cause: None, operand: None });
+    }
+
+    kernel.detail = Detail::Lines;
+    kernel.bundles = length as u32;
+    kernel.capacity = occupancy.map(|table| table.capacity).unwrap_or_default();
+    add_loops(kernel, skeleton, inside, &runs);
+    let chip = skeleton.module.chip;
+    kernel.scopes = (inside.scopes.iter())
+        .map(|(name, scope)| Scope {
+            name: name.clone(),
+            runs: Some(scope.runs as f64 / launches),
+            time_us: kernel.time_us(scope.time * scale / launches),
+            cycles: Some((scope.time * scale / launches).round() as u64),
+            counters: scope.counters.summary(chip, launches),
+        })
+        .collect();
+    kernel.scopes.sort_by_key(|scope| std::cmp::Reverse(scope.cycles));
+    spread.explain(kernel, inside);
+}
+
+fn add_loops(
+    kernel: &mut Kernel,
+    skeleton: &Skeleton,
+    inside: &Inside,
+    runs: &dyn Fn(usize) -> f64,
+) {
+    for (index, entry) in skeleton.loops.iter().enumerate() {
+        let own = skeleton.program.bundles[entry.bundles.start].start
+            ..skeleton.program.bundles[entry.bundles.end - 1].end;
+        let iterations = runs(entry.bundles.end - 1).round() as u64;
+        let closing =
+            own.clone().rfind(|&at| skeleton.program.instructions[at].class == Class::Branch);
+        let span = closing.and_then(|at| kernel.frames(&kernel.instructions[at]).first()).copied();
+        let is_outermost = skeleton.loops.iter().all(|other| {
+            entry.bundles.start <= other.bundles.start && other.bundles.end <= entry.bundles.end
+        });
+        match span.filter(|span| Some(span) != kernel.launch.first()) {
+            Some(span) => {
+                let stalls = |instruction: &model::Instruction| {
+                    instruction.stalls.iter().map(|stall| stall.cycles).sum::<f64>()
+                };
+                let stall_cycles: f64 = kernel.instructions[own.clone()].iter().map(stalls).sum();
+                kernel.loops.push(model::Loop {
+                    span,
+                    bundles: entry.bundles.start as u32..entry.bundles.end as u32,
+                    iterations,
+                    cycles: kernel.instructions[own]
+                        .iter()
+                        .map(|instruction| instruction.cycles)
+                        .sum::<f64>()
+                        + stall_cycles,
+                    stall_cycles,
+                    counters: inside.loop_counters.get(&index).and_then(|counted| {
+                        counted.summary(skeleton.module.chip, inside.launches as f64)
+                    }),
+                });
+            }
+            None if is_outermost && (entry.trips.is_some() || inside.paths.len() > 1) => {
+                kernel.grid_steps =
+                    Some(iterations.saturating_sub(if entry.has_stages { 2 } else { 0 }));
+            }
+            None => {}
+        }
+    }
+}
+
+impl Spread<'_> {
+    fn add(&mut self, path: &Path, passes: &Passes) {
+        let pieces = match self.skeleton.loop_around(path.from, path.to) {
+            Some(around) if path.to <= path.from => {
+                vec![path.from..around.bundles.end, around.bundles.start..path.to]
+            }
+            _ => std::iter::once(path.from..path.to).collect(),
+        };
+        let runs: Vec<(usize, f64)> = pieces
+            .into_iter()
+            .flat_map(|piece| self.runs_in(piece, path))
+            .filter(|(_, runs)| *runs > 0.0)
+            .collect();
+        let program = &self.skeleton.program;
+        let with = |test: fn(Class) -> bool| {
+            runs.iter().filter_map(move |&(bundle, runs)| {
+                Some((
+                    program.bundles[bundle]
+                        .clone()
+                        .find(|&i| test(program.instructions[i].class))?,
+                    runs,
+                ))
+            })
+        };
+        let waits: Vec<(usize, f64)> = with(|class| class == Class::DmaWait).collect();
+        let scheduled = passes.count as f64 * runs.iter().map(|(_, runs)| runs).sum::<f64>();
+        let is_only_a_wait =
+            with(Class::handles_data).map(|(_, runs)| runs).sum::<f64>() <= ONLY_A_WAIT;
+        let (excess, reason) = match (passes.time - scheduled).max(0.0) {
+            _ if waits.is_empty() => (0.0, StallReason::DmaWait),
+            _ if self.has_sync => (passes.waited, StallReason::DmaWait),
+            beyond if is_only_a_wait => (beyond, StallReason::DmaWait),
+            beyond => (beyond, StallReason::Unexplained),
+        };
+        let all_waits: f64 = waits.iter().map(|(_, runs)| runs).sum();
+        let last_work =
+            program.instructions.iter().rposition(|instruction| instruction.class.handles_data());
+        for (wait, runs) in waits.into_iter().filter(|_| excess > 0.0) {
+            let bundle = program.instructions[wait].bundle;
+            let is_last = reason == StallReason::DmaWait
+                && is_only_a_wait
+                && Some(wait) > last_work
+                && self.skeleton.loop_around(bundle, bundle).is_none();
+            self.excess.push((
+                wait,
+                if is_last { StallReason::DmaDrain } else { reason },
+                excess * runs / all_waits,
+            ));
+        }
+        for (bundle, runs) in runs {
+            let issued = passes.count as f64 * runs;
+            self.run.issued[bundle] = self.run.issued[bundle].saturating_add(issued.round() as u64);
+            self.run.bundle_cycles[bundle] += (passes.time - excess) * issued / scheduled;
+        }
+    }
+
+    /// How often each bundle of `piece` runs in one pass along `path`.
+    fn runs_in(&mut self, piece: Range<usize>, path: &Path) -> Vec<(usize, f64)> {
+        let mut runs = vec![1.0; piece.len()];
+        let mut multiply = |range: &Range<usize>, factor: f64| {
+            runs[range.start - piece.start..range.end - piece.start]
+                .iter_mut()
+                .for_each(|runs| *runs *= factor);
+        };
+        // The event at the path's start shows that whatever holds it is running.
+        let is_passed = |range: &Range<usize>| {
+            piece.start <= range.start
+                && range.end <= piece.end
+                && (path.from == 0 || !range.contains(&path.from))
+        };
+        let is_traced = |range: &Range<usize>| {
+            self.has_lanes || self.traced.range(range.clone()).next().is_some()
+        };
+        let mut stages = Vec::new();
+        for entry in self.skeleton.loops.iter().filter(|entry| is_passed(&entry.bundles)) {
+            let trips = entry.trips.unwrap_or(1) as f64;
+            multiply(&entry.bundles, if is_traced(&entry.bundles) { 0.0 } else { trips });
+            self.has_guessed_trips |= entry.trips.is_none() && !is_traced(&entry.bundles);
+            let inner = self.skeleton.guards.iter().filter(|guard| {
+                entry.bundles.start <= guard.start && guard.end <= entry.bundles.end
+            });
+            stages.extend(
+                inner
+                    .max_by_key(|guard| guard.len())
+                    .filter(|_| entry.has_stages && trips > 2.0)
+                    .map(|guard| (guard, (trips - 2.0) / trips)),
+            );
+        }
+        let passed: Vec<_> =
+            self.skeleton.guards.iter().enumerate().filter(|(_, guard)| is_passed(guard)).collect();
+        for &(index, guard) in &passed {
+            let stage = stages.iter().find(|(stage, _)| *stage == guard).map(|(_, share)| *share);
+            // A body that is most of its path shows in the path's time, unless a wait hides that.
+            let has_wait = || {
+                self.skeleton.program.bundles[piece.clone()]
+                    .iter()
+                    .flat_map(Clone::clone)
+                    .any(|i| self.skeleton.program.instructions[i].class == Class::DmaWait)
+            };
+            let is_plain = 4 * guard.len() > 3 * piece.len() && (path.is_short || !has_wait());
+            match stage {
+                _ if is_traced(guard) || (is_plain && path.is_short) => multiply(guard, 0.0),
+                Some(share) => multiply(guard, share),
+                None if is_plain => {}
+                None => drop(self.guessed_guards.insert(index)),
+            }
+        }
+        piece.zip(runs).collect()
+    }
+
+    fn explain(&self, kernel: &mut Kernel, inside: &Inside) {
+        let measured = match (inside.has_lanes, inside.has_markers || !inside.scopes.is_empty()) {
+            (true, _) => {
+                "Instructions are timed by the profiler, which interpolates between its trace points."
+            }
+            (_, true) => {
+                "The kernel, its regions and its scopes are measured. Lines within them are apportioned by the schedule."
+            }
+            _ if self.has_sync => {
+                "The kernel's time and its waits are measured. The rest is apportioned to lines by the schedule."
+            }
+            _ => {
+                "Only the kernel's time is measured. Lines have their scheduled cycles, and what is left stands on the launch. Region or sync tracing would place it."
+            }
+        };
+        kernel.method = Some(measured.to_owned());
+        let guards = self.guessed_guards.iter().map(|&index| &self.skeleton.guards[index]);
+        let guessed: usize = guards.map(Range::len).sum();
+        let has_guessed_guards = guessed as f64 > NEGLIGIBLE * self.skeleton.length() as f64;
+        let guesses = [
+            (
+                has_guessed_guards,
+                "The trace does not show which branches were taken, so each is assumed to run its body every time.",
+            ),
+            (
+                self.has_guessed_trips,
+                "The trace does not show how long some loop is, so it is assumed to run once.",
+            ),
+        ];
+        for (_, guess) in guesses.into_iter().filter(|(applies, _)| *applies) {
+            kernel.assumptions.push(format!("{guess} Utilization is unknown. An estimate of the kernel, or region tracing, would tell."));
+            (kernel.capacity, kernel.has_guessed_runs) = (PerUnit::default(), true);
+        }
+    }
+}

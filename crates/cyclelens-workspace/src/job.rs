@@ -1,0 +1,149 @@
+//! Makes a capture: runs the program or asks its profiler, reads the result, and stores it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cyclelens_capture::{
+    Command, Connection, Draft, Error, Machine, Observer, Program, Recording, Request, Runner,
+    Store, Target, Targets, Task, find_interpreter, run, set_up,
+};
+
+use crate::finish::finish;
+use crate::{LoadError, Profile, Settings, load};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub root: PathBuf,
+    pub command: Command,
+    pub kernel: Option<String>,
+    pub work: Work,
+    /// Overrides the setting.
+    pub python: Option<String>,
+    pub must_set_up: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Work {
+    /// For this target alone, or else for the setting's.
+    Estimate { target: Option<Target>, must_compute: bool },
+    /// A server records for `duration`, once or, with `snapshots`, that many times in a row.
+    Record { recording: Recording, duration: Duration, snapshots: Option<u64> },
+}
+
+impl Job {
+    /// Calls `each` with every capture as it is stored. A failure stores nothing.
+    pub fn run(
+        &self,
+        settings: &Settings,
+        observer: &dyn Observer,
+        each: &mut dyn FnMut(Profile),
+    ) -> Result<(), LoadError> {
+        let task = match (&self.work, &self.command.program) {
+            (Work::Record { recording, duration, snapshots }, Program::Server(address)) => {
+                let mut connection = Connection::open(address, recording)?;
+                snapshots.map(|_| connection.start()).transpose()?;
+                let mut has_any = false;
+                for _ in 0..snapshots.unwrap_or(1) {
+                    let draft = connection
+                        .capture(&Store::of(&self.root), *duration, observer)
+                        .map_err(LoadError::from);
+                    match draft.and_then(|draft| self.store(draft, settings, observer)) {
+                        Err(LoadError::Capture(Error::EmptyCapture)) if snapshots.is_some() => {
+                            observer.output("nothing ran during this snapshot")
+                        }
+                        Err(LoadError::Capture(Error::Cancelled)) if has_any => break,
+                        stored => {
+                            each(stored?);
+                            has_any = true;
+                        }
+                    }
+                }
+                return if has_any { Ok(()) } else { Err(Error::EmptyCapture.into()) };
+            }
+            (Work::Record { recording, .. }, _) => Task::Record(recording.clone()),
+            (&Work::Estimate { target, must_compute }, _) => {
+                Task::Estimate { targets: Targets::choose(target, settings.target.0), must_compute }
+            }
+        };
+        let machine = self.machine(settings, observer)?;
+        let request = Request {
+            root: self.root.clone(),
+            command: self.command.clone(),
+            kernel: self.kernel.clone(),
+            task,
+            machine,
+        };
+        each(self.store(run(&request, observer)?, settings, observer)?);
+        Ok(())
+    }
+
+    pub fn machine(&self, settings: &Settings, observer: &dyn Observer) -> Result<Machine, Error> {
+        if !settings.runner.0.is_empty() {
+            if self.must_set_up {
+                return Err(Error::SetUp("it installs on this machine, and a runner is set. Install `jax[tpu]` on the other one".to_owned()));
+            }
+            let python = self.python.clone().unwrap_or(settings.runner_python.clone());
+            return Ok(Machine::There(Runner {
+                words: settings.runner.0.clone(),
+                python,
+                uploads: settings.runner_uploads.0.clone(),
+            }));
+        }
+        let near = self.root.join(if let Program::Script(script) = &self.command.program {
+            script
+        } else {
+            &self.command.directory
+        });
+        let named = self.python.as_deref().or(settings.python.as_deref());
+        Ok(Machine::Here(
+            match find_interpreter(named, settings.editor_python.as_deref(), &near, &self.root) {
+                Ok(named) if self.must_set_up && named.is_explicit => {
+                    set_up(Some(&named.path), observer)?
+                }
+                _ if self.must_set_up => set_up(None, observer)?,
+                found => found?,
+            },
+        ))
+    }
+
+    fn store(
+        &self,
+        mut draft: Draft,
+        settings: &Settings,
+        observer: &dyn Observer,
+    ) -> Result<Profile, LoadError> {
+        let is_recording = draft.capture.manifest.recording.is_some();
+        observer.progress(if is_recording {
+            "reading the profile"
+        } else {
+            "replaying the schedule"
+        });
+        let mut profile = match load::of_capture(draft.capture.clone(), &self.root, settings) {
+            Ok(data) => finish(data, &self.root, settings),
+            Err(LoadError::NoOps { .. }) => return Err(Error::EmptyCapture.into()),
+            // Time on a real device is dear, so what it recorded stays.
+            Err(error) if is_recording => {
+                return Err(LoadError::Bad {
+                    path: draft.set_aside()?,
+                    message: format!("has the recording, which cannot be read: {error}"),
+                });
+            }
+            Err(error) => return Err(error),
+        };
+        if is_recording {
+            let first = profile.report.overview.iter().chain(&profile.report.kernels).next();
+            draft.capture.manifest.target =
+                first.and_then(|kernel| kernel.target.clone()).unwrap_or_default();
+            for (recorded, local) in &profile.local_paths {
+                let is_new = !draft.capture.manifest.sources.contains_key(recorded)
+                    && Path::new(local).is_file();
+                if let Some(text) = profile.texts.get(local).filter(|_| is_new) {
+                    draft.keep_source(recorded, Some(text.as_str().as_bytes()))?;
+                }
+            }
+        }
+        let capture = draft.publish(settings.keep)?;
+        (profile.path, profile.capture) = (capture.folder.clone(), Some(capture));
+        Ok(profile)
+    }
+}

@@ -1,0 +1,179 @@
+//! Tells what a file is by its content, through any compression, and finds the profiles in a folder.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use cyclelens_tpu::Trace;
+use tempfile::NamedTempFile;
+use walkdir::WalkDir;
+
+use crate::LoadError;
+
+const HEAD: u64 = 1 << 16;
+/// A compressed file may unpack to this many times its size, or to `SMALL`, up to `LARGEST`.
+const MOST_EXPANSION: u64 = 500;
+const SMALL: u64 = 64 << 20;
+const LARGEST: u64 = 16 << 30;
+/// For the formats that are read whole. Traces and Nsight's reports are streamed.
+const LARGEST_WHOLE: u64 = 512 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    XSpace,
+    TraceJson,
+    Gpu(cyclelens_gpu::Format),
+    CycleCounts,
+    Json,
+    Other,
+}
+
+/// A file that is ready to be read.
+pub(crate) struct Input {
+    pub(crate) kind: Kind,
+    pub(crate) original: PathBuf,
+    unpacked: Option<NamedTempFile>,
+    stamp: Stamp,
+}
+
+type Stamp = Option<(u64, Option<std::time::SystemTime>)>;
+
+impl Input {
+    pub(crate) fn open(path: &Path) -> Result<Input, LoadError> {
+        let unreadable = |source| LoadError::Io { path: path.to_owned(), source };
+        // A pipe or a device may never end.
+        if !path.metadata().map_err(unreadable)?.is_file() {
+            return Err(LoadError::Unrecognized(path.to_owned()));
+        }
+        let mut input = Input {
+            kind: Kind::Other,
+            original: path.to_owned(),
+            unpacked: None,
+            stamp: stamp(path),
+        };
+        let file = File::open(path).map_err(unreadable)?;
+        match head(path).map_err(unreadable)?[..] {
+            [0x1f, 0x8b, ..] => input.unpack(flate2::read::MultiGzDecoder::new(file))?,
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+                input.unpack(zstd::Decoder::new(file).map_err(unreadable)?)?
+            }
+            _ => {}
+        }
+        input.kind = kind(&head(input.path()).map_err(unreadable)?, path);
+        let is_streamed = matches!(
+            input.kind,
+            Kind::XSpace
+                | Kind::TraceJson
+                | Kind::Gpu(cyclelens_gpu::Format::NcuReport)
+                | Kind::Other
+        );
+        if !is_streamed && stamp(input.path()).is_some_and(|(size, _)| size > LARGEST_WHOLE) {
+            return Err(
+                input.error("is over 512 MiB, the limit for its format. Record fewer kernels")
+            );
+        }
+        Ok(input)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.unpacked.as_ref().map_or(&self.original, NamedTempFile::path)
+    }
+
+    /// `message` follows the file's name.
+    pub(crate) fn error(&self, message: impl ToString) -> LoadError {
+        LoadError::Bad { path: self.original.clone(), message: message.to_string() }
+    }
+
+    /// Whatever came of reading it holds only if the file stayed the same meanwhile.
+    pub(crate) fn check<T>(&self, read: Result<T, impl ToString>) -> Result<T, LoadError> {
+        if stamp(&self.original) != self.stamp {
+            return Err(self.error("changed while it was read. Open it again once it is written"));
+        }
+        read.map_err(|error| self.error(error))
+    }
+
+    fn unpack(&mut self, packed: impl Read) -> Result<(), LoadError> {
+        let limit = self
+            .stamp
+            .map_or(0, |(size, _)| size)
+            .saturating_mul(MOST_EXPANSION)
+            .clamp(SMALL, LARGEST);
+        let mut file = NamedTempFile::new()
+            .map_err(|error| self.error(format!("cannot be unpacked: {error}. Check `TMPDIR`")))?;
+        match io::copy(&mut packed.take(limit + 1), &mut file) {
+            Ok(size) if size > limit => Err(self.error(format!("unpacks to over {} MiB, which is too much for its size. If it is real, unpack it yourself", limit >> 20))),
+            Ok(_) => {
+                self.unpacked = Some(file);
+                Ok(())
+            }
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => Err(self.error(format!("cannot be unpacked: {error}. Check `TMPDIR`"))),
+            Err(error) => Err(self.error(format!("is truncated or damaged: {error}. Copy it again once the profiler has finished"))),
+        }
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    path.metadata().ok().map(|data| (data.len(), data.modified().ok()))
+}
+
+fn head(path: &Path) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    File::open(path)?.take(HEAD).read_to_end(&mut head).map(|_| head)
+}
+
+fn kind(head: &[u8], path: &Path) -> Kind {
+    let text = String::from_utf8_lossy(head);
+    let start = text.trim_start_matches('\u{feff}').trim_start();
+    let has_key = |key: &str| start.starts_with('{') && text.contains(&format!("\"{key}\""));
+    match cyclelens_gpu::Format::of(head) {
+        _ if Trace::is_xspace(head) => Kind::XSpace,
+        Some(format) => Kind::Gpu(format),
+        None if has_key("traceEvents") || (start.starts_with('[') && text.contains("\"ph\"")) => {
+            Kind::TraceJson
+        }
+        None if has_key("cycle_counts") && !has_key("schema") => Kind::CycleCounts,
+        None if start.starts_with('{') => Kind::Json,
+        // An empty or damaged one deserves its own message.
+        None if path.to_string_lossy().contains(".xplane.pb") => Kind::XSpace,
+        None => Kind::Other,
+    }
+}
+
+/// The files of one recording under `folder`: the hosts of TensorBoard's newest run, or a GPU profiler's.
+pub(crate) fn profiles_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = WalkDir::new(folder).max_depth(6).sort_by_file_name().into_iter();
+    let visible = entries.filter_entry(|entry| {
+        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
+    });
+    let files: Vec<PathBuf> = visible
+        .flatten()
+        .take(100_000)
+        .map(walkdir::DirEntry::into_path)
+        .filter(|path| path.is_file())
+        .collect();
+    let named = |endings: &[&str]| -> Vec<PathBuf> {
+        let fits = |path: &&PathBuf| {
+            endings.iter().any(|ending| {
+                path.to_string_lossy()
+                    .trim_end_matches(".gz")
+                    .trim_end_matches(".zst")
+                    .ends_with(ending)
+            })
+        };
+        files.iter().filter(fits).cloned().collect()
+    };
+    let traces = [named(&[".xplane.pb"]), named(&[".trace.json"])];
+    // A run's folder is named by its date.
+    if let Some(newest) = traces
+        .iter()
+        .flatten()
+        .filter_map(|path| path.parent())
+        .max_by_key(|run| (run.file_name(), *run))
+    {
+        let of_run = |files: &Vec<PathBuf>| {
+            files.iter().filter(|path| path.parent() == Some(newest)).cloned().collect::<Vec<_>>()
+        };
+        return traces.iter().map(of_run).find(|files| !files.is_empty()).unwrap_or_default();
+    }
+    named(&[".hatchet", ".hatchet_msgpack", ".ncu-rep", ".ncu-repz", "/code.json", "\\code.json"])
+}

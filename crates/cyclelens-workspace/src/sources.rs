@@ -1,0 +1,97 @@
+//! Pairs each file that a profile names with a file on this machine, and with the text that it had.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use cyclelens_model::is_triton_library;
+use cyclelens_source::{Text, Texts};
+
+use crate::locate::{Evidence, Located, Locator, misfit};
+use crate::{Settings, read_source};
+
+/// For each recorded path, the lines and columns that the profile names in it.
+pub(crate) type Positions = BTreeMap<String, BTreeSet<(u32, u32)>>;
+
+/// Of the files that are missing, this many are named.
+const NAMED: usize = 3;
+const CURE: &str = "Say where with the `sourceMap` setting.";
+
+#[derive(Default)]
+pub(crate) struct Matched {
+    /// By local path.
+    pub(crate) texts: Texts,
+    /// The local path of each recorded one.
+    pub(crate) local: BTreeMap<String, String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Matched {
+    pub(crate) fn of(
+        positions: &Positions,
+        copies: &BTreeMap<String, Option<Vec<u8>>>,
+        profile: &Path,
+        root: &Path,
+        settings: &Settings,
+    ) -> Matched {
+        let locator = Locator::new(root, profile, &settings.source_map);
+        let (mut matched, mut missing) = (Matched::default(), Vec::new());
+        for (recorded, positions) in positions {
+            let positions: Vec<(u32, u32)> = positions.iter().copied().collect();
+            let copy = copies.get(recorded).map(|bytes| bytes.as_deref().map(Text::from_bytes));
+            let evidence = copy
+                .as_ref()
+                .and_then(Option::as_ref)
+                .map_or(Evidence::Positions(&positions), Evidence::Copy);
+            let mut warn = |text: String| {
+                matched.warnings.extend(Some(text).filter(|_| !positions.is_empty()))
+            };
+            let path = match locator.locate(recorded, &evidence) {
+                Located::At(path) => Some(path),
+                Located::Ambiguous(paths) => {
+                    warn(format!("{recorded} could be {}. {CURE}", paths.join(" or ")));
+                    None
+                }
+                Located::Missing => {
+                    let is_notable = !positions.is_empty() && !is_triton_library(recorded);
+                    missing.extend(is_notable.then_some((
+                        recorded.contains("-packages/"),
+                        recorded.as_str(),
+                        matches!(copy, Some(Some(_))),
+                    )));
+                    None
+                }
+            };
+            let on_disk = || {
+                let text = read_source(Path::new(path.as_ref()?))?;
+                let Some(line) = misfit(&text, &positions) else { return Some(text) };
+                warn(format!(
+                    "{recorded} is not the text that was profiled: its line {line} does not fit. Restore that version, or profile again."
+                ));
+                None
+            };
+            let text = copy.unwrap_or_else(on_disk);
+            let path = path.unwrap_or_else(|| root.join(recorded).to_string_lossy().into_owned());
+            matched.texts.extend(text.map(|text| (path.clone(), Arc::new(text))));
+            matched.local.insert(recorded.clone(), path);
+        }
+
+        missing.sort_unstable();
+        let shown = if missing.iter().all(|(.., has_copy)| *has_copy) {
+            "the capture's copy is shown"
+        } else {
+            "lines have no text"
+        };
+        let names: Vec<&str> = missing.iter().take(NAMED).map(|(_, name, _)| *name).collect();
+        matched.warnings.extend(match missing.len() {
+            0 => None,
+            1 => Some(format!("{} is not in this workspace, so {shown}. {CURE}", names[0])),
+            count => Some(format!(
+                "{count} files are not in this workspace, so {shown}: {}{}. {CURE}",
+                names.join(", "),
+                if count > NAMED { " and more" } else { "" }
+            )),
+        });
+        matched
+    }
+}

@@ -1,0 +1,169 @@
+//! What only the source can tell of a kernel: its function, its loops, and which frames are real.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use cyclelens_model::{Basis, Detail, FileId, Kernel, SourceLoop, Span, is_triton_library};
+use cyclelens_source::{Function, Texts};
+
+use crate::locate::python_files;
+use crate::read_source;
+use crate::sources::Matched;
+
+/// JAX's lowering cache adds the frames of an op's first use to the stacks of its later uses.
+pub(crate) fn drop_stray_frames(kernel: &mut Kernel, texts: &Texts) {
+    if kernel.is_gpu || kernel.detail != Detail::Lines || kernel.record.is_some() {
+        return;
+    }
+    let mut is_unchecked = false;
+    kernel.change_stacks(|sources, frames| {
+        let text_of = |span: &Span| texts.get(sources.path(span.file));
+        let is_stray = |&inner: &usize| {
+            let (callee, caller) = (&frames[inner], &frames[inner + 1]);
+            let Some(text) = text_of(caller) else {
+                is_unchecked = true;
+                return false;
+            };
+            let function =
+                text_of(callee).and_then(|text| text.syntax().function_around(callee.line));
+            !text.can_call(
+                &((caller.line, caller.column)..(caller.end_line, caller.end_column)),
+                function,
+            )
+        };
+        if let Some(stray) = (0..frames.len() - 1).rfind(is_stray) {
+            frames.drain(..=stray);
+        }
+    });
+    if is_unchecked && kernel.basis == Basis::Measured {
+        kernel.assumptions.push("Without the source, JAX's locations are taken as they are: a repeated op may stand on the line of its first use.".to_owned());
+    }
+}
+
+/// Finds the kernel's `def`, and gives it the id that an estimate of it would have.
+pub(crate) fn identify(kernel: &mut Kernel, texts: &Texts, root: &Path) {
+    let syntax = |file: FileId| texts.get(kernel.sources.path(file)).map(|text| text.syntax());
+    if let Some(definition) = &mut kernel.definition {
+        // A decorated function's code starts at its first decorator.
+        definition.line = syntax(definition.file)
+            .and_then(|syntax| syntax.function_at(definition.line))
+            .map_or(definition.line, |f| f.line);
+    }
+    if kernel.record.is_some() || kernel.detail == Detail::Program {
+        return;
+    }
+    let files = || {
+        (0..kernel.sources.files.len() as u32)
+            .map(FileId)
+            .filter(|&file| !is_triton_library(kernel.sources.path(file)))
+    };
+    let named = |file: FileId| {
+        Some((
+            file,
+            syntax(file)?.functions.iter().find(|function| function.name() == kernel.name)?,
+        ))
+    };
+    let launched = || {
+        let call = kernel.launch.first().filter(|_| kernel.detail == Detail::Lines)?;
+        let syntax = syntax(call.file)?;
+        Some((
+            call.file,
+            syntax
+                .functions
+                .get(syntax.launches.iter().find(|launch| launch.line == call.line)?.kernel?)?,
+        ))
+    };
+    let is_triton = kernel.is_gpu && kernel.launch.is_empty();
+    let found: Option<(FileId, &Function)> =
+        if is_triton { files().find_map(named) } else { launched() };
+    let outermost = || {
+        kernel
+            .sources
+            .stacks()
+            .iter()
+            .filter_map(|stack| stack.last())
+            .map(|span| span.file)
+            .find(|file| files().any(|own| own == *file))
+    };
+    let file = found
+        .map(|(file, _)| file)
+        .or(kernel.launch.first().map(|span| span.file))
+        .or_else(|| outermost().filter(|_| is_triton));
+    let name = found.map_or(&kernel.name, |(_, function)| &function.qualified_name);
+    match file {
+        Some(file) => {
+            kernel.id = id(
+                Path::new(kernel.sources.path(file))
+                    .strip_prefix(root)
+                    .map_or(kernel.sources.path(file), |path| path.to_str().unwrap_or_default()),
+                name,
+            )
+        }
+        None if kernel.id.is_empty() => kernel.id = name.clone(),
+        None => {}
+    }
+    kernel.definition = found.map(|(file, function)| Span::at_line(file, function.line));
+}
+
+/// An installed package's file is named from `site-packages`, so its id is the same everywhere.
+pub(crate) fn id(file: &str, function: &str) -> String {
+    format!("{}::{function}", file.rsplit_once("-packages/").map_or(file, |(_, rest)| rest))
+}
+
+/// A GPU profile with no lines has only a kernel's name. If just one Triton function of the
+/// workspace is called so, its time can stand there.
+pub(crate) fn find_triton_kernels(kernels: &mut [Kernel], root: &Path, matched: &mut Matched) {
+    let is_bare = |kernel: &Kernel| {
+        kernel.is_gpu
+            && kernel.id.is_empty()
+            && kernel.sources.files.is_empty()
+            && !kernel.name.starts_with("_Z")
+    };
+    let names: BTreeSet<String> = kernels
+        .iter()
+        .filter(|kernel| is_bare(kernel))
+        .map(|kernel| format!("def {}(", kernel.name))
+        .collect();
+    if names.is_empty() {
+        return;
+    }
+    let own = python_files(root).into_iter().filter(|path| !path.contains("-packages/"));
+    let texts = own.filter_map(|path| Some((Arc::new(read_source(Path::new(&path))?), path)));
+    let texts: Vec<_> = texts
+        .filter(|(text, _)| {
+            names.iter().any(|name| text.as_str().contains(name)) && text.syntax().has_triton
+        })
+        .collect();
+    for kernel in kernels.iter_mut().filter(|kernel| is_bare(kernel)) {
+        let mut defining = texts.iter().filter(|(text, _)| {
+            text.syntax().functions.iter().any(|f| f.is_kernel && f.name() == kernel.name)
+        });
+        if let (Some((text, path)), None) = (defining.next(), defining.next()) {
+            kernel.sources.file_id(path);
+            matched.texts.entry(path.clone()).or_insert_with(|| text.clone());
+            matched.local.insert(crate::portable(Path::new(path), root), path.clone());
+        }
+    }
+}
+
+pub(crate) fn loops(kernel: &Kernel, texts: &Texts) -> Vec<SourceLoop> {
+    let mut loops = Vec::new();
+    for (index, path) in
+        kernel.sources.files.iter().enumerate().filter(|_| kernel.detail == Detail::Lines)
+    {
+        let written = texts.get(path).into_iter().flat_map(|text| &text.syntax().loops);
+        loops.extend(written.map(|entry| {
+            // A GPU's line tables have no columns, so its loop starts with its first line.
+            let start =
+                (entry.extent.start.0, if kernel.is_gpu { 0 } else { entry.extent.start.1 });
+            SourceLoop {
+                file: FileId(index as u32),
+                line: entry.line,
+                body_line: entry.body_line,
+                extent: start..entry.extent.end,
+            }
+        }));
+    }
+    loops
+}

@@ -1,0 +1,75 @@
+//! Reads the traces of one or many hosts, on every core.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cyclelens_tpu::Trace;
+
+use crate::LoadError;
+use crate::finish::Data;
+use crate::recognize::{Input, Kind};
+
+/// A host that cannot be read becomes a warning, unless none can.
+pub(crate) fn read(
+    first: Input,
+    others: &[PathBuf],
+    device: Option<&str>,
+) -> Result<Data, LoadError> {
+    let path = first.original.clone();
+    let (next, first) = (AtomicUsize::new(0), Mutex::new(Some(first)));
+    let read = |index: usize| {
+        let input = match first.lock().ok().and_then(|mut first| first.take_if(|_| index == 0)) {
+            Some(input) => input,
+            None => Input::open(&others[index.saturating_sub(1)])?,
+        };
+        let name = input.original.file_name().unwrap_or_default().to_string_lossy();
+        let host = name
+            .split(".xplane")
+            .next()
+            .and_then(|name| name.split(".trace").next())
+            .filter(|_| !others.is_empty());
+        let read = if input.kind == Kind::TraceJson { Trace::of_json } else { Trace::of_xspace };
+        input.check(read(input.path(), host, device))
+    };
+    let gathered = Mutex::new((None::<Trace>, Vec::new()));
+    let work = || {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for result in indices.take_while(|&index| index <= others.len()).map(read) {
+            let Ok(mut gathered) = gathered.lock() else { return };
+            match result {
+                Ok(trace) => gathered.0.get_or_insert_default().merge(trace),
+                Err(error) => gathered.1.push(error),
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        (1..cores.min(others.len() + 1)).for_each(|_| drop(scope.spawn(work)));
+        work();
+    });
+
+    let (trace, mut errors) = gathered.into_inner().unwrap_or_default();
+    let trace =
+        trace.ok_or_else(|| errors.pop().unwrap_or(LoadError::Unrecognized(path.clone())))?;
+    let found = trace.into_kernels(device).map_err(|error| match error {
+        cyclelens_tpu::TraceError::NoOps => LoadError::NoOps { path, message: error.to_string() },
+        _ => LoadError::Bad { path, message: error.to_string() },
+    })?;
+    let mut data = Data { overview: Some(found.overview), ..Data::default() };
+    for (kernel, hlo) in found.kernels {
+        data.pallas_calls.extend(hlo.map(|hlo| (data.kernels.len(), hlo)));
+        data.kernels.push(kernel);
+    }
+    let started = found
+        .started
+        .filter(|&time| time > 0)
+        .and_then(|time| jiff::Timestamp::from_nanosecond(time.into()).ok());
+    data.report.created = started.map(|time| time.to_string());
+    (data.report.versions, data.report.devices, data.report.warnings) =
+        (found.versions, found.devices, found.warnings);
+    data.report
+        .warnings
+        .extend(errors.iter().map(|error| format!("{error}. The other hosts are shown.")));
+    Ok(data)
+}

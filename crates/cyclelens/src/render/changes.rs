@@ -1,0 +1,170 @@
+//! A comparison, for the terminal and for a pull request.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use cyclelens_ide::markdown::{code, escape, message};
+use cyclelens_model::{Finding, KernelChange, LineChange, Side, Yardstick, format};
+
+use super::{BOLD, DIM, printable, relative};
+
+const MOST_KERNELS: usize = 30;
+const MOST_LINES: usize = 12;
+/// A line is listed if its change is this share of its kernel.
+const NOTABLE: f64 = 0.002;
+
+/// `54k cy → 44k cy ▼18%`, or why there is no such figure.
+pub(super) fn headline(kernel: &KernelChange) -> String {
+    let write = |side: &Side| {
+        kernel.unit.zip(side.value).map_or("unknown".to_owned(), |(unit, value)| unit.write(value))
+    };
+    let origin = |side: &Side| {
+        format!("{} {}", side.target.as_deref().unwrap_or("unknown target"), side.basis.name())
+    };
+    match (&kernel.before, &kernel.after) {
+        (Some(before), Some(after)) => {
+            let size =
+                kernel.change.map_or(String::new(), |share| format!(" {}", format::change(share)));
+            let figures = if kernel.unit.is_some() {
+                format!("{} → {}{size}", write(before), write(after))
+            } else {
+                "no figure in common".to_owned()
+            };
+            let origins = if origin(before) == origin(after) {
+                origin(after)
+            } else {
+                format!("unlike: {} → {}", origin(before), origin(after))
+            };
+            let is_bound =
+                kernel.unlike.as_ref().is_some_and(|unlike| unlike.ends_with("lower bound"));
+            format!("{figures} ({origins}{})", if is_bound { ", with a lower bound" } else { "" })
+        }
+        (Some(side), None) => format!("removed: {} ({})", write(side), origin(side)),
+        (None, side) => side
+            .as_ref()
+            .map_or(String::new(), |side| format!("added: {} ({})", write(side), origin(side))),
+    }
+}
+
+pub(super) fn variants(kernel: &KernelChange) -> String {
+    let mut both: Vec<&str> =
+        kernel.before.iter().chain(&kernel.after).map(|side| side.variant.as_str()).collect();
+    both.dedup();
+    both.join(" → ")
+}
+
+/// The notable lines, each as before, after, difference, place and source.
+pub(super) fn rows(kernel: &KernelChange, folder: &Path) -> Vec<[String; 5]> {
+    let (Some(unit), Some((before, after))) = (kernel.unit, kernel.values()) else {
+        return Vec::new();
+    };
+    let row = |line: &LineChange| {
+        let figure = |value: Option<f64>, absent: &str| {
+            value.map_or(absent.to_owned(), |value| Yardstick::write(unit, value))
+        };
+        let difference = format!(
+            "{}{}",
+            if line.difference() < 0.0 { '−' } else { '+' },
+            unit.write(line.difference().abs())
+        );
+        let place = format!("{}:{}", relative(&line.place.file, folder), line.place.line);
+        [
+            figure(line.before, "new"),
+            figure(line.after, "removed"),
+            difference,
+            place,
+            line.source.as_deref().unwrap_or_default().trim().to_owned(),
+        ]
+    };
+    kernel
+        .lines
+        .iter()
+        .take_while(|line| line.difference().abs() > NOTABLE * before.max(after))
+        .take(MOST_LINES)
+        .map(row)
+        .collect()
+}
+
+/// Each with `new` or `gone`, and its place.
+pub(super) fn findings<'a>(kernel: &'a KernelChange, folder: &Path) -> Vec<(String, &'a Finding)> {
+    let lists = [("new", &kernel.findings_added), ("gone", &kernel.findings_removed)];
+    let describe = |(state, finding): (&str, &'a Finding)| {
+        let place = finding.place().map_or(String::new(), |place| {
+            format!(" at {}:{}", relative(&place.file, folder), place.line)
+        });
+        (format!("{state}: {}{place}", finding.code.name()), finding)
+    };
+    lists
+        .into_iter()
+        .flat_map(|(state, list)| list.iter().map(move |finding| (state, finding)))
+        .map(describe)
+        .collect()
+}
+
+fn rest(kernels: &[KernelChange]) -> String {
+    let more = kernels.len().saturating_sub(MOST_KERNELS) as u64;
+    if more == 0 {
+        String::new()
+    } else {
+        format!("And {} with smaller changes.\n", format::counted(more, "kernel", "kernels"))
+    }
+}
+
+pub(crate) fn text(kernels: &[KernelChange], folder: &Path) -> String {
+    let mut text = String::new();
+    for kernel in kernels.iter().take(MOST_KERNELS) {
+        let _ = writeln!(
+            text,
+            "{BOLD}{}{BOLD:#}  {}\n{}",
+            printable(&kernel.name),
+            printable(&variants(kernel)),
+            printable(&headline(kernel))
+        );
+        for [before, after, difference, place, source] in
+            rows(kernel, folder).into_iter().map(|row| row.map(|cell| printable(&cell)))
+        {
+            let _ = writeln!(
+                text,
+                "{difference:>12} {DIM}{before:>10} → {after:<10}{DIM:#} {place}  {source}"
+            );
+        }
+        for (lead, _) in findings(kernel, folder) {
+            let _ = writeln!(text, "  {}", printable(&lead));
+        }
+        text.push('\n');
+    }
+    text + &rest(kernels)
+}
+
+pub(crate) fn markdown(kernels: &[KernelChange], warning: Option<&str>, root: &Path) -> String {
+    let mut text = warning.map_or(String::new(), |warning| format!("> {}\n\n", escape(warning)));
+    // A table splits its rows at a bar even inside a code span.
+    let quoted =
+        |text: &str| if text.is_empty() { String::new() } else { code(text).replace('|', "\\|") };
+    for kernel in kernels.iter().take(MOST_KERNELS) {
+        let _ = writeln!(
+            text,
+            "### {}: {}\n\n{}\n",
+            code(&kernel.name),
+            escape(&headline(kernel)),
+            escape(&variants(kernel))
+        );
+        let rows = rows(kernel, root);
+        if !rows.is_empty() {
+            text += "| change | before | after | line | source |\n|--:|--:|--:|---|---|\n";
+            for [before, after, difference, place, source] in &rows {
+                let _ = writeln!(
+                    text,
+                    "| {difference} | {before} | {after} | {} | {} |",
+                    quoted(place),
+                    quoted(source)
+                );
+            }
+            text.push('\n');
+        }
+        for (lead, finding) in findings(kernel, root) {
+            let _ = writeln!(text, "- **{}** {}\n", escape(&lead), message(&finding.message));
+        }
+    }
+    text + &rest(kernels)
+}
