@@ -1,6 +1,6 @@
 """Compiles a kernel for v6e with plain JAX: what `cyclelens estimate` is timed against.
 
-Usage: bare_compile.py attention | flash | matmul
+Usage: bare_compile.py attention | flash | matmul | splash
 """
 
 import sys
@@ -42,5 +42,16 @@ def matmul() -> Any:
     return kernels.matmul.lower(x, x, block_shape=(1024, 1024), block_k=512)
 
 
+def splash() -> Any:
+    from jax.experimental.pallas.ops.tpu import splash_attention as kernels
+
+    mask = kernels.MultiHeadMask([kernels.CausalMask((8192, 8192))] * 8)
+    blocks = kernels.BlockSizes(1024, 1024, 512)
+    attend = kernels.make_splash_mha_single_device(mask, block_sizes=blocks)
+    scaled = jax.jit(lambda q, k, v: attend(q * 128**-0.5, k, v))
+    return scaled.lower(*[shaped(8, 8192, 128)] * 3)
+
+
 if __name__ == "__main__":
-    {"attention": attention, "flash": flash, "matmul": matmul}[sys.argv[1]]().compile()
+    cases = {case.__name__: case for case in (attention, flash, matmul, splash)}
+    cases[sys.argv[1]]().compile()

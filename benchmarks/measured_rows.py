@@ -159,7 +159,8 @@ def splash(config: str) -> None:
     )
     q = jnp.zeros((heads, length, size), BF16)
     kv = q[0] if shared else q
-    attend(q, kv, kv)
+    # The table does not say what stood around the kernel. See docs/accuracy.md.
+    jax.jit(lambda q, k, v: attend(q * size**-0.5, k, v))(q, kv, kv)
 
 
 def grouped_matmul(transposed: bool, config: str) -> None:

@@ -6,14 +6,13 @@ dump flags, and they take turns.
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+from timing import in_turns, run
 
 HERE = Path(__file__).resolve().parent
 ROWS = str(HERE / "measured_rows.py")
@@ -30,7 +29,7 @@ FLAGS = (
     "--xla_xprof_register_llo_debug_info=true "
     "--xla_jf_dump_llo_pass_label_regex="
 )
-PASSES = "^(packed-bundles-post-ra|final_bundles|llo_module|pre-delay.*)$"
+PASSES = "^(packed-bundles-post-ra|llo_module|pre-delay.*)$"
 LIMIT = 1.25
 
 
@@ -48,10 +47,11 @@ def compile_bare(python: str, case: str, dump: Path, passes: str = PASSES) -> No
     subprocess.run(command, env=environment, check=True, capture_output=True)
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def estimate(options: argparse.Namespace, arguments: list[str]) -> None:
+    """In a new workspace, which has no compile to reuse."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [options.cyclelens, "estimate", "--python", options.python]
+        run(*command, *arguments, cwd=folder)
 
 
 def main() -> None:
@@ -64,17 +64,9 @@ def main() -> None:
     ratios = []
     for case, arguments in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
-            command = [options.cyclelens, "estimate", "--python", options.python]
             bare = partial(compile_bare, options.python, case, Path(folder, "dump"))
-            ours = partial(
-                subprocess.run,
-                command + arguments,
-                cwd=folder,
-                check=True,
-                capture_output=True,
-            )
-            pairs = [(seconds(bare), seconds(ours)) for _ in range(options.runs)]
-        theirs, own = (statistics.median(times) for times in zip(*pairs, strict=True))
+            both = in_turns(options.runs, bare, partial(estimate, options, arguments))
+        theirs, own = (usage.seconds for usage in both)
         ratios.append(own / theirs)
         print(f"| {case} | {theirs:.2f} s | {own:.2f} s | {ratios[-1]:.2f} |")
     sys.exit(max(ratios) > LIMIT)

@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 
 import pytest
-from support import KERNELS, PYTHONS, Workspace
+from lsp_client import Client
+from support import KERNELS, PYTHONS, Workspace, wait_for
 
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 
@@ -57,3 +58,26 @@ def estimated(tmp_path_factory):
         return known[key]
 
     return estimate
+
+
+@pytest.fixture
+def connect(workspace):
+    clients = []
+
+    def start(path, **settings):
+        clients.append(client := Client(workspace, **settings))
+        client.open(path)
+        return client
+
+    yield start
+    for client in clients:
+        if client.process.poll() is None:
+            client.close()
+
+
+@pytest.fixture
+def recorded(workspace, connect):
+    path = workspace.add_recorded_capture()
+    client = connect(path)
+    wait_for(lambda: client.hints(path))
+    return client, path

@@ -12,7 +12,7 @@ class Client:
     def __init__(self, workspace, encoding="utf-16", **settings):
         self.settings = {"python": str(PYTHONS["newest"]), **settings}
         self.process = subprocess.Popen(
-            [BINARY, "lsp"],
+            [*workspace.inside, BINARY, "lsp"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=workspace.env,
@@ -102,7 +102,7 @@ class Client:
             range={"start": at(line), "end": at(line)},
             context={"diagnostics": [], "triggerKind": 1 if asked else 2},
         )
-        return {action["title"]: action["command"] for action in found}
+        return {action["title"]: action.get("command", action) for action in found}
 
     def act(self, path, line, title):
         actions = self.actions(path, line, asked=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -13,11 +14,14 @@ TOOLS = REPO / ".tools"
 KERNELS = REPO / "fixtures/kernels"
 ATTENTION = REPO / "examples/attention.py"
 CAPTURE = REPO / "fixtures/captures/format-1"
+TRITON_MATMUL = REPO / "examples/triton_matmul.py"
 PYTHONS = {
     "newest": TOOLS / "jax/bin/python",
     "oldest": TOOLS / "jax-oldest/bin/python",
     "measured": TOOLS / "jax-measured/bin/python",
     "bare": TOOLS / "conda/bin/python",
+    "triton": TOOLS / "triton/bin/python",
+    "xprof": TOOLS / "xprof/bin/python",
 }
 TARGETS = ["v4", "v5e", "v5p", "v6e", "tpu7x"]
 
@@ -42,9 +46,12 @@ class Workspace:
         self.root = root.resolve()
         self.root.mkdir(exist_ok=True)
         self.write("cyclelens.toml", "")
+        # A command that every run goes through.
+        self.inside = []
         hidden = ("VIRTUAL_ENV", "CONDA_PREFIX")
         self.env = {k: v for k, v in os.environ.items() if k not in hidden}
         self.env["CYCLELENS_CACHE"] = str(self.root / ".cache")
+        self.env["XDG_CONFIG_HOME"] = str(self.root.parent / "config")
 
     def write(self, name, text):
         path = self.root / name
@@ -65,7 +72,7 @@ class Workspace:
 
     def run(self, *args, status=0, binary=BINARY):
         done = subprocess.run(
-            [binary, *args],
+            [*self.inside, binary, *args],
             cwd=self.root,
             env=self.env,
             capture_output=True,
@@ -98,6 +105,7 @@ class Report(dict):
         super().__init__(json.loads(done.stdout))
         self.status, self.stderr = done.returncode, done.stderr
         self.kernels = [Kernel(kernel) for kernel in self["kernels"]]
+        self.overview = self["overview"] and Kernel(self["overview"])
 
     def kernel(self, name=None):
         (found,) = (k for k in self.kernels if name in (None, k["name"]))
@@ -109,11 +117,23 @@ class Kernel(dict):
 
     def __init__(self, fields):
         super().__init__(fields)
-        if self["cycles"] is not None:
-            own = sum(line["cycles"] for line in self["lines"])
-            assert own + self["unattributed_cycles"] == self["cycles"]
+        name = "cycles" if self["quantity"] == "cycles" else "cost"
+        if self[name] is not None:
+            own = sum(line[name] for line in self["lines"])
+            assert own + self[f"unattributed_{name}"] == self[name]
             places = [(line["file"], line["line"]) for line in self["lines"]]
             assert len(set(places)) == len(places)
+
+    def at(self, line, file=".py"):
+        (found,) = (
+            entry
+            for entry in self["lines"]
+            if entry["line"] == line and entry["file"].endswith(file)
+        )
+        return found
+
+    def hottest(self):
+        return max(self["lines"], key=lambda line: line["share"])
 
     def tagged(self, entries, tag):
         (found,) = (e for e in self[entries] if source(e).endswith(f"# {tag}"))
@@ -146,6 +166,16 @@ def wait_for(look, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
     return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
 
 
 def is_alive(pid):

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import pytest
-from lsp_client import Client, ServerError, at
+from lsp_client import ServerError, at
 from support import (
     ATTENTION,
     CAPTURE,
@@ -24,29 +24,6 @@ DEF, DOT, EXP, LOOP, LAUNCH = (
     for text in ("def flash", "s = jnp.dot", " p = jnp.exp", "fori_loop", "pallas_call")
 )
 SMALL_DEF, SMALL_BODY = line_of(SMALL, "def kernel"), line_of(SMALL, "# body")
-
-
-@pytest.fixture
-def connect(workspace):
-    clients = []
-
-    def start(path, **settings):
-        clients.append(client := Client(workspace, **settings))
-        client.open(path)
-        return client
-
-    yield start
-    for client in clients:
-        if client.process.poll() is None:
-            client.close()
-
-
-@pytest.fixture
-def recorded(workspace, connect):
-    path = workspace.add_recorded_capture()
-    client = connect(path)
-    wait_for(lambda: client.hints(path))
-    return client, path
 
 
 def test_a_code_action_brings_hints_diagnostics_and_hovers(workspace, connect):
@@ -182,7 +159,7 @@ def test_saving_estimates_only_when_the_user_has_opted_in(workspace, connect):
     text = SMALL + "run()\n"
     path = workspace.write("k.py", text)
     client = connect(path)
-    assert "only your editor's own settings" in client.take_message()
+    assert "only your own settings" in client.take_message()
     client.save(path, text)
     client.wait_until_idle(path)
     assert not (workspace.root / ".cyclelens").exists()

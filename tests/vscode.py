@@ -5,11 +5,10 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 
 from playwright.sync_api import expect, sync_playwright
-from support import BINARY, PYTHONS, REPO, TOOLS, wait_for
+from support import BINARY, PYTHONS, REPO, TOOLS, free_port, is_listening, wait_for
 
 CODE_SERVER = TOOLS / "conda/bin/code-server"
 PACKAGE = REPO / "editors/vscode/cyclelens.vsix"
@@ -89,8 +88,7 @@ def editor(workspace, settings=None, trusted=True, has_binary=True):
         timeout=120,
     )
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     flags = [*SERVER_FLAGS.split(), "--bind-addr", f"127.0.0.1:{port}"]
     flags += ["--disable-workspace-trust"] if trusted else []
     server = subprocess.Popen([*base, *flags], env=environment, start_new_session=True)
@@ -110,11 +108,6 @@ def editor(workspace, settings=None, trusted=True, has_binary=True):
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.wait()
-
-
-def is_listening(port):
-    with socket.socket() as connection:
-        return connection.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Editor:

@@ -34,6 +34,7 @@ pub(crate) const FILES: &[(&str, &str)] = &embed![
     "cyclelens_driver/main.py",
     "cyclelens_driver/patch.py",
     "cyclelens_driver/paths.py",
+    "cyclelens_driver/programs.py",
     "cyclelens_driver/request.py",
     "cyclelens_driver/reuse.py",
     "cyclelens_driver/session.py",
@@ -100,6 +101,7 @@ pub(crate) enum Fatal {
     NoTarget,
     CannotHookTriton,
     MissingTool,
+    CannotWrite,
 }
 
 /// What is known of a kernel once it is compiled.
@@ -109,6 +111,9 @@ pub(crate) struct Made {
     pub(crate) key: Option<String>,
     pub(crate) is_reused: bool,
     pub(crate) shared_memory: Option<u64>,
+    pub(crate) pipelined: Vec<crate::PipelinedRecord>,
+    pub(crate) vmem_limit: Option<u64>,
+    pub(crate) lacks_surroundings: bool,
 }
 
 /// Runs the driver on this machine. It writes in `output`.

@@ -13,6 +13,8 @@ pub enum Error {
          on such a machine, through `--runner` or the `runner` setting"
     )]
     Platform { os: &'static str, arch: &'static str },
+    #[error("cannot write the capture: {0}. Make room in the workspace and in `TMPDIR`")]
+    CannotWrite(String),
     #[error("there is no script at {}. Check the path, or use `-m` for a module", .0.display())]
     NoScript(PathBuf),
     #[error("{0}. Name an interpreter with `--python` or the `python` setting")]

@@ -72,6 +72,12 @@ pub struct KernelRecord {
     /// Inputs, then outputs, as the compiler numbers them.
     pub operands: Vec<OperandRecord>,
     pub matmuls: Vec<MatmulRecord>,
+    /// The operands of `emit_pipeline`s inside it.
+    pub pipelined: Vec<PipelinedRecord>,
+    /// The VMEM that libtpu's flags allow each kernel, in bytes.
+    pub vmem_limit: Option<u64>,
+    /// Its jitted program has other ops, and it was compiled without them.
+    pub lacks_surroundings: bool,
     /// None where the program ended before it could tell.
     pub runs: Option<Runs>,
     pub error: Option<Failure>,
@@ -120,6 +126,14 @@ pub struct OperandRecord {
     pub block_spec: Option<Frame>,
     /// How many buffers its `BlockSpec` asks for, if it does.
     pub buffers: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PipelinedRecord {
+    pub block_spec: Frame,
+    pub buffers: u32,
+    pub block_bytes: u64,
+    pub is_output: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

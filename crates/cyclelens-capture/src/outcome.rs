@@ -84,6 +84,8 @@ impl Outcome {
                 (kernel.matmuls, kernel.key, kernel.is_reused) =
                     (matmuls, made.key, made.is_reused);
                 kernel.shared_memory = made.shared_memory;
+                kernel.lacks_surroundings = made.lacks_surroundings;
+                (kernel.pipelined, kernel.vmem_limit) = (made.pipelined, made.vmem_limit);
                 observer.progress("running the rest of the program");
             }
             Event::Failed { number, failure } => self.finish(number).error = Some(failure),
@@ -240,6 +242,7 @@ impl Outcome {
             }
             Some((Fatal::CannotHookTriton, detail)) => Error::CannotHookTriton { versions, detail },
             Some((Fatal::MissingTool, tool)) => Error::MissingTool(tool),
+            Some((Fatal::CannotWrite, detail)) => Error::CannotWrite(detail),
             Some((Fatal::CannotHook, detail)) => Error::CannotHook { versions, detail },
             Some((Fatal::NoTarget, detail)) => Error::NoTarget { target, versions, detail },
             // A flag that libtpu does not know ends the process.

@@ -143,9 +143,13 @@ impl Report {
         let base = entry
             .and_then(|(_, metric)| elements(metric).first()?.value.as_ref()?.large)
             .or(relocated.map(|function| function.address));
-        let [grid, block] = [launch.grid, launch.block]
-            .map(Option::unwrap_or_default)
-            .map(|e| format!("{}x{}x{}", e.x, e.y, e.z).replace("x1x1", ""));
+        let [grid, block] = [launch.grid, launch.block].map(Option::unwrap_or_default).map(|e| {
+            match (e.x, e.y, e.z) {
+                (0, ..) => "?".to_owned(),
+                (x, 1, 1) => x.to_string(),
+                (x, y, z) => format!("{x}x{y}x{z}"),
+            }
+        });
 
         let all = self
             .kernels
@@ -153,7 +157,8 @@ impl Report {
             .or_default();
         all.name.clone_from(if launch.name.is_empty() { &launch.symbol } else { &launch.name });
         all.count += 1;
-        for (name, metric) in named() {
+        // A metric that several passes collected is listed once for each. The last is `ncu`'s.
+        for (name, metric) in named().collect::<FxHashMap<_, _>>() {
             if BY_ADDRESS.contains(&name)
                 || (name.starts_with(REASONS) && !name.ends_with("_not_issued"))
             {

@@ -86,7 +86,9 @@ fn about_kernel(shown: &Shown) -> Vec<String> {
 
 /// What is known of the kernel as a whole, and of no line.
 fn whole_kernel(kernel: &KernelReport) -> Vec<String> {
-    let mut facts: Vec<String> = kernel.facts.iter().map(|fact| message(fact)).collect();
+    let verdict = kernel.verdict.iter().map(|verdict| &verdict.message);
+    let mut facts: Vec<String> = verdict.chain(&kernel.facts).map(|fact| message(fact)).collect();
+    facts.extend(kernel.vmem.as_ref().map(|vmem| format!("VMEM: {}", words::vmem(vmem))));
     facts.extend(words::spread(kernel).map(|spread| format!("The {}", escape(&spread))));
     facts.extend(counted_by_hardware(kernel.counters.as_ref()));
     for scope in kernel.scopes.iter().take(MOST_SCOPES) {
@@ -124,7 +126,10 @@ fn about_loop(shown: &Shown, entry: &LoopReport) -> Vec<String> {
     let kernel = shown.kernel;
     let mut facts =
         vec![words::iterations(entry).unwrap_or_else(|| "Summed over its lines".to_owned())];
-    facts.extend(entry.bound.iter().map(|bound| format!("Bound by {}", escape(bound))));
+    // The grid has the kernel's verdict instead.
+    let bound =
+        entry.bound.iter().filter(|_| entry.kind != LoopKind::Grid || kernel.verdict.is_none());
+    facts.extend(bound.map(|bound| format!("Bound by {}", escape(bound))));
     let stalled = entry.stall_cycles.filter(|&stalled| stalled > 0 && cycles > 0);
     let reasons = words::stalls(&entry.stalls, entry.cycles)
         .map_or(String::new(), |list| format!(": {list}"));

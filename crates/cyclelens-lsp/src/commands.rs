@@ -166,8 +166,15 @@ fn show(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
 
 /// Without `capture` or `target`, goes back to the baseline or the previous capture.
 fn compare(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
-    let entry = named_entry(state, &arguments)?;
-    lock(&state.catalog).pin(&entry, arguments.capture.is_some() || arguments.target.is_some());
+    if arguments.capture.is_some() || arguments.target.is_some() {
+        let entry = named_entry(state, &arguments)?;
+        lock(&state.catalog).pin(&entry, true);
+    } else {
+        let (path, mut catalog) = (arguments.path(state)?, lock(&state.catalog));
+        for entry in catalog.shown().iter().filter(|e| arguments.names(e) && e.touches(&path)) {
+            catalog.pin(entry, false);
+        }
+    }
     state.changed.notify_one();
     Ok(Value::Null)
 }

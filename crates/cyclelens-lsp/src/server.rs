@@ -329,3 +329,23 @@ fn capabilities(encoding: Encoding) -> ServerCapabilities {
         ..ServerCapabilities::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tower_lsp_server::LspService;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_becomes_an_error_and_the_server_goes_on() {
+        let (service, _socket) = LspService::new(Server::new);
+        let (server, uri): (_, Uri) = (service.inner(), "file:///nowhere/k.py".parse().unwrap());
+        server.0.documents.open(uri.clone(), "x = 1");
+        let reply = server.on_file::<()>(&uri, |_, _| {
+            let _held = lock(&server.0.catalog);
+            panic!("on purpose")
+        });
+        assert_eq!(reply, Err(bug()));
+        assert_eq!(server.on_file(&uri, |file, _| Some(file.text.as_str().len())), Ok(Some(5)));
+    }
+}

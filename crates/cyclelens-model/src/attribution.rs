@@ -37,6 +37,7 @@ pub fn attribute(
         cores: kernel.cores.max(1),
         lower_bound: kernel.is_lower_bound,
         dma_busy: kernel.dma_busy,
+        vmem: kernel.vmem,
         assumptions: kernel.assumptions.clone(),
         validation: kernel.validation.clone(),
         definition: kernel.definition.map(|span| place(kernel, line_of(&span))),
@@ -54,6 +55,7 @@ pub fn attribute(
         add_lines(&mut report, kernel, &tallies);
         report.loops = loops::report(kernel, &tallies, source_loops);
         loops::divide_by_iterations(kernel, &mut report);
+        report.verdict = crate::verdict::of(&report);
     }
     report.findings = findings::find(kernel, &report, &tallies, thresholds);
     report
@@ -76,9 +78,9 @@ pub(crate) struct Tally {
     other_work: f64,
     work: PerUnit,
     pub(crate) busy: PerUnit,
-    mxu_useful: f64,
+    pub(crate) mxu_useful: f64,
     /// Some matmul's FLOPs are not known.
-    mxu_useful_is_partial: bool,
+    pub(crate) mxu_useful_is_partial: bool,
     pub(crate) stalls: BTreeMap<StallReason, f64>,
 }
 

@@ -43,6 +43,14 @@ pub fn time(microseconds: f64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+pub fn bytes(bytes: u64) -> String {
+    let (value, unit) = match bytes as f64 / 1024.0 {
+        kibibytes if kibibytes < 1023.5 => (kibibytes, "KiB"),
+        kibibytes => (kibibytes / 1024.0, "MiB"),
+    };
+    format!("{} {unit}", format!("{value:.1}").trim_end_matches(".0"))
+}
+
 /// A fraction as a percentage. One that is small but not zero never reads `0%`.
 pub fn percent(fraction: f64) -> String {
     if fraction > 0.0 && fraction < 0.005 {

@@ -2,7 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Basis, Counters, Detail, DeviceTime, PerUnit, Quantity, Scope, StallReason, Unit};
+use crate::{
+    Basis, Counters, Detail, DeviceTime, PerUnit, Quantity, Scope, StallReason, Unit, Vmem,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Kernel {
@@ -54,11 +56,28 @@ pub struct Kernel {
     pub capacity: PerUnit,
     /// The share of the time in which a transfer moved data.
     pub dma_busy: Option<f64>,
+    /// The cycles before a read's first data moves.
+    pub dma_start_up: Option<f64>,
+    /// The rows and columns of an MXU.
+    pub mxu_width: Option<u32>,
+    pub vmem: Option<Vmem>,
+    pub buffered: Vec<Buffered>,
     pub compile_error: Option<CompileError>,
     /// How many bundles its schedule has.
     pub bundles: u32,
     /// Its number in the capture that it comes from.
     pub record: Option<usize>,
+}
+
+/// An operand that a pipeline copies block by block.
+#[derive(Clone, Debug)]
+pub struct Buffered {
+    /// Its `BlockSpec`.
+    pub span: Span,
+    pub buffers: u32,
+    /// The most that its pipeline supports.
+    pub most_buffers: u32,
+    pub block_bytes: u64,
 }
 
 /// Interned file names and call stacks.
@@ -105,6 +124,8 @@ pub struct Instruction {
     pub mxu_useful: Option<f64>,
     /// It saves or restores a vector register.
     pub is_spill: bool,
+    /// It only moves data within or between registers, as for a transpose or an unaligned slice.
+    pub is_relayout: bool,
     /// Its part of the cycles in which spills, and no compute unit, were the limit.
     pub spill_bound_cycles: f64,
     /// The cycles in which it waited.
@@ -250,6 +271,7 @@ impl Kernel {
             self.change_stacks(|_, frames| frames.iter_mut().for_each(change));
             let error = self.compile_error.as_mut().and_then(|error| error.span.as_mut());
             let loops = self.loops.iter_mut().map(|entry| &mut entry.span);
+            let loops = loops.chain(self.buffered.iter_mut().map(|operand| &mut operand.span));
             self.launch
                 .iter_mut()
                 .chain(&mut self.definition)

@@ -16,6 +16,7 @@ mod loops;
 mod report;
 mod stall;
 mod timeline;
+mod verdict;
 mod vocabulary;
 pub mod words;
 

@@ -38,7 +38,7 @@ impl ListingKind {
         use ListingKind::*;
         match (kernel.detail, kernel.gpu, kernel.basis) {
             (Detail::Op | Detail::Program, ..) => &[],
-            (_, false, Basis::Estimated) => &[Llo, Mlir, Hlo],
+            (_, false, Basis::Estimated | Basis::Static) => &[Llo, Mlir, Hlo],
             (_, false, _) => &[Llo],
             (_, true, Basis::Static)
                 if kernel.target.as_ref().is_some_and(|t| t.starts_with("gfx")) =>

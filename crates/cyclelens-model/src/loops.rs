@@ -25,7 +25,7 @@ pub struct SourceLoop {
 pub type Extent = std::ops::Range<(u32, u32)>;
 
 /// A unit that is busy in this share of the cycles leaves a schedule little to gain.
-const SATURATED: f64 = 0.7;
+pub(crate) const SATURATED: f64 = 0.7;
 /// Waits that take this share of the cycles are the first thing to fix.
 const WAIT_BOUND: f64 = 0.25;
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Code, Detail, LoopKind, Quantity, Severity, StallReason, Unit};
+use crate::{Basis, Bound, Code, Detail, LoopKind, Quantity, Severity, StallReason, Unit};
 
 pub const SCHEMA: u32 = 1;
 
@@ -60,6 +60,8 @@ pub struct KernelReport {
     pub spills: Option<u64>,
     pub utilization: Utilization,
     pub dma_busy: Option<f64>,
+    pub verdict: Option<Verdict>,
+    pub vmem: Option<Vmem>,
     pub assumptions: Vec<String>,
     pub validation: Option<String>,
     pub definition: Option<Place>,
@@ -84,6 +86,25 @@ pub struct DeviceTime {
     pub launches: u64,
     /// Of one launch.
     pub time_us: f64,
+}
+
+/// What limits a TPU kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub bound: Bound,
+    /// The part of the time that its busiest resource needs. No reordering makes it faster than that.
+    pub of_limit: f64,
+    pub message: String,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vmem {
+    pub used: u64,
+    /// What the compiler lets the kernel have.
+    pub limit: u64,
+    /// What the core has.
+    pub capacity: u64,
 }
 
 /// What the hardware counted.

@@ -38,6 +38,10 @@ reasons! {
     DmaFill "first DMA in",
     /// The wait for the last blocks to be written.
     DmaDrain "last DMA out",
+    /// A vector load of what has just been stored.
+    StoreToLoad "load after store",
+    /// Code that does not fit in the core is fetched in pieces.
+    Overlay "instruction overlay",
     BranchDelay "branch delay",
     /// The latency of an ordinary instruction, such as a load or a scalar comparison.
     Dependency "instruction latency",

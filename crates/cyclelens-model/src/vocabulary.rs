@@ -171,6 +171,17 @@ pub enum Severity {
     Information,
 }
 
+/// The resource that limits a kernel. With `Latency`, none is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Bound {
+    Mxu,
+    Vector,
+    Scalar,
+    Hbm,
+    Latency,
+}
+
 /// How a loop is written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

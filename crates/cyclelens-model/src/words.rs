@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::format::{self, counted, exact, percent};
 use crate::{
     Basis, Counters, Detail, KernelReport, LineReport, LoopKind, LoopReport, Quantity, StallReason,
-    Unit, Utilization,
+    Unit, Utilization, Vmem,
 };
 
 /// `estimated for v6e · 2 launches · 3 min ago`. `age` is in seconds.
@@ -94,6 +94,12 @@ pub fn utilization(utilization: &Utilization, is_gpu: bool) -> Option<String> {
         format!("{} {}{useful}", unit.label(is_gpu), percent(busy))
     };
     list(utilization.known().filter(|&(_, busy)| busy > 0.0).map(part))
+}
+
+/// `2.1 MiB of the 32 MiB that it may use; the core has 128 MiB`.
+pub fn vmem(vmem: &Vmem) -> String {
+    let [used, limit, capacity] = [vmem.used, vmem.limit, vmem.capacity].map(format::bytes);
+    format!("{used} of the {limit} that it may use; the core has {capacity}")
 }
 
 /// `MXU 31%, HBM 62%, SYNC_WAIT 40%`.

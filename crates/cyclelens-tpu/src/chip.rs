@@ -22,6 +22,9 @@ pub struct Chip {
     pub(crate) table_id: (u32, u32),
     /// (jax) bf16 FLOPs of one MXU in one cycle.
     pub(crate) mxu_flops: f64,
+    pub(crate) mxu_width: u32,
+    /// In MiB: (jax) the VMEM of a core, and (libtpu) what a kernel may use unless it asks for more.
+    pub(crate) vmem: (u64, u64),
     /// (jax) Operand types that the MXU multiplies faster than bf16, by prefix, with the factor.
     pub(crate) faster_types: &'static [(&'static str, f64)],
     /// (libtpu) Bundles that still run after a branch.
@@ -30,6 +33,11 @@ pub struct Chip {
     pub(crate) granule: u32,
     /// (measured on v4 and v5e) Vector bundles by which the scalar unit can run ahead.
     pub(crate) run_ahead: usize,
+    /// (measured) Cycles from a vector store to a load of the same words, where the chip needs
+    /// more than its compiler leaves.
+    pub(crate) store_to_load: Option<usize>,
+    /// (measured) Whether the constants of `overlay` are known to hold.
+    pub(crate) has_known_overlays: bool,
     /// Achieved HBM bandwidth, in GB/s.
     pub(crate) read_bandwidth: f64,
     pub(crate) write_bandwidth: f64,
@@ -46,11 +54,21 @@ pub(crate) mod dma {
     pub(crate) const WRITE_START: f64 = 230.0;
     /// A read's start-up pauses while written data moves, for at most this long.
     pub(crate) const READ_PAUSE: f64 = 400.0;
-    /// While both directions move, each written byte costs this much more.
+    /// While a read is ready too, each written byte costs this much more.
     pub(crate) const MIXED_PER_BYTE: f64 = 0.2e-3;
     /// The cost of each piece of a transfer whose pieces lie `WIDE_STRIDE` lengths apart or more.
     pub(crate) const WIDE_PIECE: f64 = 0.65;
     pub(crate) const WIDE_STRIDE: f64 = 8.0;
+}
+
+/// How a program runs that is too long for the core's memory. All are measured on v5e.
+pub(crate) mod overlay {
+    /// In bundles that are not empty.
+    pub(crate) const CAPACITY: usize = 65_536;
+    pub(crate) const LENGTH: usize = 21_700;
+    /// In nanoseconds: going to a neighbouring overlay, which is there already, and fetching another.
+    pub(crate) const SWITCH: f64 = 300.0;
+    pub(crate) const LOAD: f64 = 7_700.0;
 }
 
 /// (measured) v5e's achieved bandwidths over its peak of 820 GB/s (jax).
@@ -72,10 +90,14 @@ pub static CHIPS: [Chip; 5] = [
         proto_id: (3, ""),
         table_id: (4, 2),
         mxu_flops: 2.0 * 128.0 * 128.0,
+        mxu_width: 128,
+        vmem: (16, 16),
         faster_types: &[],
         delay_slots: 1,
         granule: 512,
         run_ahead: 20,
+        store_to_load: None,
+        has_known_overlays: false,
         read_bandwidth: 615.0 * READ_SHARE,
         write_bandwidth: 615.0 * WRITE_SHARE,
         borrowed: Some(FROM_V5E),
@@ -93,10 +115,14 @@ pub static CHIPS: [Chip; 5] = [
         proto_id: (4, "lite"),
         table_id: (4, 3),
         mxu_flops: 2.0 * 128.0 * 128.0,
+        mxu_width: 128,
+        vmem: (128, 16),
         faster_types: INTEGERS,
         delay_slots: 4,
         granule: 32,
         run_ahead: 12,
+        store_to_load: Some(10),
+        has_known_overlays: true,
         read_bandwidth: 820.0 * READ_SHARE,
         write_bandwidth: 820.0 * WRITE_SHARE,
         borrowed: None,
@@ -112,10 +138,14 @@ pub static CHIPS: [Chip; 5] = [
         proto_id: (4, ""),
         table_id: (4, 3),
         mxu_flops: 2.0 * 128.0 * 128.0,
+        mxu_width: 128,
+        vmem: (64, 16),
         faster_types: INTEGERS,
         delay_slots: 4,
         granule: 32,
         run_ahead: 12,
+        store_to_load: None,
+        has_known_overlays: false,
         read_bandwidth: 1230.0 * READ_SHARE,
         write_bandwidth: 1230.0 * WRITE_SHARE,
         borrowed: Some(FROM_V5E),
@@ -132,10 +162,14 @@ pub static CHIPS: [Chip; 5] = [
         proto_id: (5, ""),
         table_id: (2, 2),
         mxu_flops: 4.0 * 256.0 * 256.0,
+        mxu_width: 256,
+        vmem: (128, 32),
         faster_types: INTEGERS,
         delay_slots: 4,
         granule: 32,
         run_ahead: 12,
+        store_to_load: None,
+        has_known_overlays: false,
         read_bandwidth: 1640.0 * READ_SHARE,
         write_bandwidth: 1640.0 * WRITE_SHARE,
         borrowed: Some(FROM_V5E),
@@ -152,10 +186,14 @@ pub static CHIPS: [Chip; 5] = [
         proto_id: (6, ""),
         table_id: (2, 2),
         mxu_flops: 4.0 * 256.0 * 256.0,
+        mxu_width: 256,
+        vmem: (64, 32),
         faster_types: &[("float8", 2.0)],
         delay_slots: 6,
         granule: 32,
         run_ahead: 12,
+        store_to_load: None,
+        has_known_overlays: false,
         read_bandwidth: 3160.0, // measured
         write_bandwidth: 3160.0 * WRITE_SHARE / READ_SHARE,
         borrowed: Some(

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// The passes that an estimate reads, for `--xla_jf_dump_llo_pass_label_regex`.
-pub const PASS_LABELS: &str = "^(packed-bundles-post-ra|final_bundles|llo_module|pre-delay.*)$";
+pub const PASS_LABELS: &str = "^(packed-bundles-post-ra|llo_module|pre-delay.*)$";
 
 /// Programs of the runtime, not of the user.
 const RUNTIME_PROGRAMS: [&str; 3] = ["TLP", "<late-initialization>", "<late-finalization>"];

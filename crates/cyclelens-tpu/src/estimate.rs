@@ -14,7 +14,7 @@ use crate::module::Module;
 use crate::occupancy::Occupancy;
 use crate::opcode::Class;
 use crate::replay::{self, Guess, Inputs, Plan, Run};
-use crate::{CHIPS, Chip, layout, locate};
+use crate::{CHIPS, Chip, hlo, layout, locate};
 
 /// What is known of a kernel besides its dump. For someone else's dump, nothing.
 #[derive(Debug, Default)]
@@ -25,6 +25,8 @@ pub struct Launch {
     pub matmuls: Vec<Matmul>,
     /// The compiled HLO, which has the operands' layouts.
     pub hlo: String,
+    /// The VMEM that the program's flags allow each kernel, in bytes.
+    pub vmem_limit: Option<u64>,
     /// Where frames of the dump are now, if it was compiled from an earlier text.
     pub moved: Vec<(Span, Span)>,
 }
@@ -67,10 +69,12 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
         program.instructions.iter_mut().for_each(|instruction| instruction.locations.clear());
     }
     let flow = Dataflow::of(&program);
-    let delay_slots = chip.filter(|_| is_schedule).map(|chip| chip.delay_slots);
-    let plan = Plan::new(&program, &flow, delay_slots).map_err(|reason| DumpError::Damaged {
-        path: dump.bundles().map(ToOwned::to_owned).unwrap_or_default(),
-        reason,
+
+    let plan = Plan::new(&program, &flow, chip.filter(|_| is_schedule)).map_err(|reason| {
+        DumpError::Damaged {
+            path: dump.bundles().map(ToOwned::to_owned).unwrap_or_default(),
+            reason,
+        }
     })?;
     let inputs = Inputs { chip: timed, images: images(launch), step_limit: replay::STEP_LIMIT };
     let runs = replay_cores(&program, &plan, &inputs, chip.map_or(1, |chip| chip.cores));
@@ -90,6 +94,7 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
     let (branches, occupancy) = (&plan.branches[..], occupancy.as_ref());
     let costs = Costs { program: &program, flow: &flow, stacks: &stacks, branches, occupancy, run };
     let stalled = costs.share(&mut kernel.instructions);
+    crate::relayouts::mark(&program, &flow, &module.locations, kernel);
     add_waits(kernel, launch, run, bookkeeping);
     add_loops(kernel, &program, &plan, &runs, &stalled, bookkeeping);
     if let Some(chip) = chip {
@@ -106,6 +111,10 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
     kernel.is_lower_bound = timed.is_none() || run.was_cut_short;
     kernel.dma_busy = timed.map(|_| run.dma_busy_cycles / run.cycles.max(1.0));
     kernel.validation = timed.map(|chip| chip.validation.to_owned());
+    kernel.dma_start_up = timed.map(|chip| crate::chip::dma::READ_START * chip.clock_ghz);
+    kernel.mxu_width = chip.map(|chip| chip.mxu_width);
+    kernel.vmem = chip.and_then(|chip| hlo::vmem(&launch.hlo, chip, launch.vmem_limit));
+    kernel.facts.extend(resident_operands(launch));
     if kernel.variant.is_empty() {
         kernel.variant = input_shapes(&program);
     }
@@ -114,6 +123,11 @@ pub fn estimate(dump: &Dump, launch: &Launch, kernel: &mut Kernel) -> Result<(),
     kernel.assumptions.splice(0..0, limits.into_iter().chain(guesses));
     kernel.assumptions.extend(has_guessed_matmuls.then(|| {
         "This libtpu drops the lines of some matmuls, and they are assumed to follow the order of the source. A newer JAX keeps them.".to_owned()
+    }));
+    let is_long =
+        !plan.overlay_starts.is_empty() && timed.is_some_and(|chip| !chip.has_known_overlays);
+    kernel.assumptions.extend(is_long.then(|| {
+        "The code is assumed to fit in the core. At this length a v5e fetches it in pieces, and loses time.".to_owned()
     }));
     kernel.assumptions.extend(timed.and_then(|chip| chip.borrowed).map(str::to_owned));
     for (instruction, parsed) in kernel.instructions.iter_mut().zip(&mut program.instructions) {
@@ -163,6 +177,19 @@ fn recognize(program: &Program, table: &Occupancy) -> Option<&'static Chip> {
         pop.is_none_or(|pop| pop.mnemonic().contains(".mrb") == (chip.name == "tpu7x"))
     });
     fitting.next().filter(|_| fitting.next().is_none())
+}
+
+fn resident_operands(launch: &Launch) -> Option<String> {
+    let operands = launch.operands.iter().enumerate();
+    let resident = operands.filter(|(index, operand)| {
+        operand.values.is_none() && hlo::is_in_vmem(&launch.hlo, *index)
+    });
+    let names: Vec<String> =
+        resident.filter_map(|(_, o)| Some(format!("`{}`", o.name.as_ref()?))).collect();
+    (!names.is_empty()).then(|| {
+        let names = names.join(", ");
+        format!("In this program XLA keeps {names} in VMEM. Copies to and from there count as other ops.")
+    })
 }
 
 fn images(launch: &Launch) -> BTreeMap<u32, Vec<u32>> {

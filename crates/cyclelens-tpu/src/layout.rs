@@ -5,11 +5,7 @@
 
 /// The operand's 32-bit words. None if the HLO does not describe `values`.
 pub(crate) fn image(hlo: &str, operand: usize, values: &[i64]) -> Option<Vec<u32>> {
-    let call = hlo.lines().find(|line| line.contains("\"tpu_custom_call\""))?;
-    let (arguments, _) = call.split_once(" custom-call(")?.1.split_once(')')?;
-    let name = arguments.split('%').nth(operand + 1)?.split([',', ' ']).next()?;
-    let (_, definition) = hlo.split_once(&format!(" %{name} = "))?;
-    Layout::parse(definition.split(' ').next()?)?.image(values)
+    Layout::parse(crate::hlo::operand_type(hlo, operand)?)?.image(values)
 }
 
 struct Layout {

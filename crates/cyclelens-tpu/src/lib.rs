@@ -10,6 +10,7 @@ mod costs;
 mod dataflow;
 mod dump;
 mod estimate;
+mod hlo;
 mod layout;
 mod locate;
 mod lost_matmuls;
@@ -17,7 +18,9 @@ mod mlir;
 mod module;
 mod occupancy;
 mod opcode;
+mod relayouts;
 mod replay;
+mod sparsecore;
 mod trace;
 
 #[allow(unreachable_pub)]
@@ -29,4 +32,5 @@ pub use chip::{CHIPS, Chip};
 pub use dump::{Dump, DumpError, PASS_LABELS};
 pub use estimate::{Launch, Matmul, Operand, estimate};
 pub use mlir::{hlo_listing, mlir_listing};
+pub use sparsecore::sparsecore;
 pub use trace::{Kernels, Trace, TraceError, counter_index, counter_name};

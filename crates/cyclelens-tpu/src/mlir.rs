@@ -27,7 +27,10 @@ pub fn mlir_listing(mlir: &str) -> Listing {
 /// The HLO, with the custom call's encoded body replaced by the module that it encodes.
 pub fn hlo_listing(hlo: &str, mlir: &str, launch: &[Place]) -> Listing {
     let mut rows = Vec::new();
-    for line in hlo.lines() {
+    // A kernel's metadata breaks its call over several lines.
+    for line in
+        hlo.replace("kernel_metadata={\n", "kernel_metadata={").replace("\"\n}}", "\"}}").lines()
+    {
         let Some((call, config)) =
             line.split_once(", backend_config=").filter(|_| line.contains("\"tpu_custom_call\""))
         else {

@@ -25,6 +25,7 @@ pub(crate) struct Location {
     pub(crate) frames: Vec<Span>,
     pub(crate) ordinals: Vec<u32>,
     pub(crate) is_dot: bool,
+    pub(crate) is_reduction: bool,
     primitive: Option<i32>,
 }
 
@@ -62,12 +63,16 @@ impl Module {
                 end_column: frame.end_column.try_into().ok()?,
             })
         };
+        let primitive = |location: &proto::Location| {
+            let name = location.primitive.and_then(|at| map.strings.get(usize::try_from(at).ok()?));
+            name.map_or("", String::as_str)
+        };
         let locations = map.locations.iter().map(|location| Location {
             frames: location.frames.iter().rev().filter_map(&mut span).collect(),
-            is_dot: (location
-                .primitive
-                .and_then(|index| map.strings.get(usize::try_from(index).ok()?)))
-            .is_some_and(|primitive| primitive == "dot_general"),
+            is_dot: primitive(location) == "dot_general",
+            is_reduction: ["reduce", "arg"]
+                .iter()
+                .any(|stem| primitive(location).starts_with(stem)),
             primitive: location.primitive,
             ordinals: location.ordinals.iter().filter_map(|&n| n.try_into().ok()).collect(),
         });

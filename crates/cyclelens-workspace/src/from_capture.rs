@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use cyclelens_capture::{Backend, Capture, Frame, KernelRecord, OperandRecord};
-use cyclelens_model::{Basis, Kernel, Sources, Span, format};
+use cyclelens_model::{Basis, Buffered, Kernel, Sources, Span, format};
 use cyclelens_tpu::{Chip, Dump, Launch, Matmul, Operand};
 
 use crate::{LoadError, compile_error, structure};
@@ -58,6 +58,12 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
         );
         return Ok(kernel);
     }
+    if record.backend == Backend::SparseCore {
+        let text = fs::read_to_string(folder.join("sparsecore.txt")).unwrap_or_default();
+        cyclelens_tpu::sparsecore(&text, &mut kernel)
+            .map_err(|why| damaged(capture, record, &format!("its assembly is damaged: {why}")))?;
+        return Ok(kernel);
+    }
     if let Some(runs) = record.runs.as_ref().filter(|_| !scalars.is_empty()) {
         let caveats = [
             (
@@ -74,6 +80,9 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
         );
     }
 
+    kernel.assumptions.extend(record.lacks_surroundings.then(|| {
+        "It was compiled without the rest of its jitted program, which is large, sharded or has other kernels. There, XLA may keep some operands in VMEM and spare their copies.".to_owned()
+    }));
     let operands = record.operands.iter().enumerate().map(|(index, operand)| Operand {
         name: Some(operand.name.clone()).filter(|name| !name.is_empty()),
         block_spec: spans(&mut kernel.sources, &operand.block_spec).pop(),
@@ -103,15 +112,41 @@ pub(crate) fn kernel(capture: &Capture, record: &KernelRecord) -> Result<Kernel,
     });
     let launch = Launch {
         moved: moved.collect(),
+        vmem_limit: record.vmem_limit,
         chip: Chip::named(&capture.manifest.target).ok(),
         operands,
         matmuls,
         hlo: fs::read_to_string(folder.join("hlo.txt")).unwrap_or_default(),
     };
+    kernel.buffered = buffered(record, &mut kernel.sources);
     let dump = Dump::find(&folder).ok().and_then(|mut dumps| dumps.pop());
     let dump = dump.ok_or_else(|| damaged(capture, record, "libtpu left no schedule for it"))?;
     cyclelens_tpu::estimate(&dump, &launch, &mut kernel)?;
     Ok(kernel)
+}
+
+/// The compiler's own pipeline has at most two buffers an operand, as have `emit_pipeline`'s outputs.
+fn buffered(record: &KernelRecord, sources: &mut Sources) -> Vec<Buffered> {
+    const USUAL: u32 = 2;
+    /// Beyond this, larger blocks are the better cure.
+    const PLENTY: u32 = 8;
+    let of_call = record.operands.iter().filter_map(|operand| {
+        let bits = operand.dtype.split(|c: char| !c.is_ascii_digit()).find_map(|n| n.parse().ok());
+        let bits = operand
+            .block
+            .as_ref()?
+            .iter()
+            .fold(bits.unwrap_or(32), |all: u64, &size| all.saturating_mul(size));
+        Some((operand.block_spec.as_ref()?, operand.buffers.unwrap_or(USUAL), USUAL, bits / 8))
+    });
+    let inner = record.pipelined.iter().map(|operand| {
+        let most = if operand.is_output { USUAL } else { PLENTY };
+        (&operand.block_spec, operand.buffers, most, operand.block_bytes)
+    });
+    let convert = |(spec, buffers, most_buffers, block_bytes)| {
+        Some(Buffered { span: spans(sources, [spec]).pop()?, buffers, most_buffers, block_bytes })
+    };
+    of_call.chain(inner).filter_map(convert).collect()
 }
 
 fn damaged(capture: &Capture, record: &KernelRecord, why: &str) -> LoadError {

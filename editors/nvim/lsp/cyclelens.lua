@@ -27,7 +27,10 @@ return {
   },
   commands = {
     ["cyclelens.estimate"] = function(command, context)
-      require("cyclelens.server").estimate(context.bufnr, command.arguments[1])
+      require("cyclelens.server").start(context.bufnr, "estimate", command.arguments[1])
+    end,
+    ["cyclelens.capture"] = function(command, context)
+      require("cyclelens.server").start(context.bufnr, "capture", command.arguments[1])
     end,
     ["cyclelens.showCode"] = function(command, context)
       require("cyclelens.listing").show(context.bufnr, command.arguments[1])

@@ -4,8 +4,9 @@ import * as vscode from "vscode";
 import { Heat } from "./heat";
 import { HotLines } from "./hotLines";
 import { Listings } from "./listings";
+import { compare, pick } from "./pickers";
 import { type Argument, Server } from "./server";
-import { StatusBar, pick } from "./statusBar";
+import { StatusBar } from "./statusBar";
 import { showTimeline } from "./timelinePanel";
 
 /** The age in the status bar is in minutes. */
@@ -26,15 +27,17 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     }
     const status = await server.status(sourceEditor()?.document);
     statusBar.draw(status);
-    await vscode.commands.executeCommand("setContext", "cyclelens.hasKernels", status?.hasKernels);
-    await vscode.commands.executeCommand(
-      "setContext",
-      "cyclelens.hasFigures",
-      !!status?.hints.length,
-    );
+    const keys = {
+      hasKernels: status?.hasKernels,
+      hasFigures: !!status?.hints.length,
+      listings: status?.kernels.flatMap(({ listings }) => listings).join(" "),
+    };
+    for (const [key, value] of Object.entries(keys)) {
+      await vscode.commands.executeCommand("setContext", `cyclelens.${key}`, value);
+    }
     await hotLines.refresh(server);
   };
-  const estimate = async (argument: Argument): Promise<void> => {
+  const start = async (command: string, argument: Argument): Promise<void> => {
     // The program is run from disk.
     const isUnsaved = (document: vscode.TextDocument): boolean =>
       document.isDirty && !document.isUntitled && document.languageId === "python";
@@ -42,20 +45,40 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
       vscode.workspace.textDocuments.filter(isUnsaved).map((document) => document.save()),
     );
     await server.settingsChanged();
-    await server.run("estimate", argument);
+    await server.run(command, argument);
   };
-  server.overrides.set("cyclelens.estimate", (argument) => explained(() => estimate(argument)));
+  const connect = async (): Promise<void> => {
+    const argument = cursor();
+    const address = await vscode.window.showInputBox({
+      title: "Capture from jax.profiler.start_server",
+      prompt: "HOST:PORT",
+      value: (await server.status(sourceEditor()?.document))?.connect ?? "localhost:9999",
+    });
+    if (address) {
+      await start("capture", { ...argument, connect: address.trim() });
+    }
+  };
+  for (const name of ["estimate", "capture"]) {
+    server.overrides.set(`cyclelens.${name}`, (argument) => explained(() => start(name, argument)));
+  }
   server.overrides.set("cyclelens.showCode", (argument) =>
     explained(() => listings.show(server, argument)),
   );
 
   const commands: Record<string, () => Promise<unknown>> = {
-    estimate: () => estimate(cursor()),
+    estimate: () => start("estimate", cursor()),
+    capture: () => start("capture", cursor()),
+    connect,
+    compare: () => compare(server, requireEditor().document),
     pick: () => pick(server, requireEditor().document),
-    openProfile: () => openProfile(server),
+    openProfile: () => openProfile(server, false),
+    openProfileFolder: () => openProfile(server, true),
     showLlo: () => listings.show(server, cursor()),
     showMlir: () => listings.show(server, { ...cursor(), kind: "mlir" }),
     showHlo: () => listings.show(server, { ...cursor(), kind: "hlo" }),
+    showTtir: () => listings.show(server, { ...cursor(), kind: "ttir" }),
+    showTtgir: () => listings.show(server, { ...cursor(), kind: "ttgir" }),
+    showPtx: () => listings.show(server, { ...cursor(), kind: "ptx" }),
     showTimeline: () => showTimeline(context, server, cursor()),
     switchUnit: () => server.run("setUnit", cursor()),
     clear: () => server.run("clear", cursor()),
@@ -106,10 +129,15 @@ function cursor(): Argument {
   return { uri: document.uri.toString(), line: selection.active.line + 1 };
 }
 
-async function openProfile(server: Server): Promise<void> {
+/** On Linux and Windows, one dialog cannot choose both files and folders. */
+async function openProfile(server: Server, isFolder: boolean): Promise<void> {
   const [chosen] =
     (await vscode.window.showOpenDialog({
-      title: "Open a capture's manifest.json, a JSON report, or any file of an LLO dump",
+      title: isFolder
+        ? "Open a TensorBoard log, a capture, an LLO dump or a thread trace"
+        : "Open an XProf trace, a Proton or Nsight Compute profile, or a JSON report",
+      canSelectFiles: !isFolder,
+      canSelectFolders: isFolder,
       openLabel: "Open profile",
     })) ?? [];
   if (chosen !== undefined) {

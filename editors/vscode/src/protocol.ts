@@ -15,6 +15,7 @@ export interface Status {
     cycles: number | null;
     age: string | null;
     outOfDate: boolean;
+    listings: string[];
     choices: { label: string; shown: boolean; argument: object }[];
   }[];
   hasKernels: boolean;
@@ -22,6 +23,7 @@ export interface Status {
   unit: string;
   target: string;
   targets: string[];
+  connect: string | null;
 }
 
 export interface Hot extends Partial<Place> {

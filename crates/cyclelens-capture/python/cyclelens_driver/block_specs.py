@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from jax._src.pallas import core as pallas_core
@@ -12,6 +13,7 @@ from .frames import Stack
 from .patch import around
 
 _SITE = "_cyclelens_site"
+_operands: dict[str, dict[str, Any]] = {}
 
 
 class _Origin(str):
@@ -58,7 +60,19 @@ def install() -> None:
         site = getattr(buffer.spec, _SITE, ())
         if not site:
             return original(buffer, *args)
-        with locations.traced_at(site):
+        window = buffer.window_ref
+        if window is None or not buffer.is_buffered:
+            return original(buffer, *args)
+        size = math.prod(window.shape) * window.dtype.itemsize
+        operand = {
+            "block_spec": site[0]._asdict(),
+            "buffers": buffer.buffer_count,
+            "block_bytes": size // buffer.buffer_count,
+            "is_output": bool(buffer.is_output),
+        }
+        # A pipeline waits for one operand in several places.
+        operand = _operands.setdefault(repr(operand), operand)
+        with locations.traced_at(site, operand):
             return original(buffer, *args)
 
     around(pipeline.BufferedRef, "wait_in")(wait_at_spec)

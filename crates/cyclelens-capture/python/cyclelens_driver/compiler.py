@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
 import os
+import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax._src import core
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -19,30 +22,33 @@ from .events import Events
 from .kernel import Kernel
 from .request import SCRATCH, Request
 
-# The dump's files are named after the jitted function or the call's name.
+# A kernel that is compiled alone gets this name, which compile errors then carry.
 _PROGRAM = "cyclelens_kernel"
 _DUMP = SCRATCH / "dump"
+_SPARSECORE = r"jit_.*_\d+_bundles\.txt"
 
 
 class Compiler:
     def __init__(self, request: Request, events: Events) -> None:
         self._request = request
         self._events = events
+        self._devices: list[Any] = []
 
     def compile(self, number: int, kernel: Kernel) -> None:
         """Leaves the dump in the folder `number`, or reports why there is none."""
-        devices = self._devices
+        self._load()
         self._events.emit("compiling", number=number)
-        folder = self._request.kernel_folder(number)
-        with locations.watch_lowering() as seen, jax.enable_x64(kernel.x64):
+        has_program = kernel.surroundings.jaxpr is not None and not kernel.mesh_axes
+        if has_program and kernel.backend == "tensorcore":
+            # Whatever stops the program, the kernel alone tells whether it is to blame.
+            with contextlib.suppress(Exception), locations.watch_lowering() as seen:
+                return self._compile(number, kernel, seen, _lower_program)
+        with locations.watch_lowering() as seen:
             try:
-                lowered = _lower(kernel, devices)
-                key = reuse.key(seen, lowered.as_text(), str(self._request.topology))
-                earlier = self._request.compiled.get(key)
-                is_reused = bool(earlier and reuse.restore(seen, Path(earlier), folder))
-                hlo = "" if is_reused else lowered.compile().as_text()
+                self._compile(number, kernel, seen, _lower_alone)
+            except OSError as error:
+                self._events.fail("cannot-write", str(error))
             except Exception as error:
-                self._collect_dump(None)
                 # JAX gives an error of Mosaic's the traceback of the op that failed.
                 stack = seen.failed_at or frames.of_exception(error)
                 self._events.emit(
@@ -51,25 +57,43 @@ class Compiler:
                     message=f"{type(error).__name__}: {error}",
                     stack=[frame._asdict() for frame in stack],
                 )
-                return
-        if not is_reused:
-            self._collect_dump(folder)
-            (folder / "hlo.txt").write_text(_without_frames(hlo), encoding="utf-8")
-            reuse.remember(seen, folder)
+        return None
+
+    def _compile(
+        self,
+        number: int,
+        kernel: Kernel,
+        seen: locations.Lowering,
+        lower: Callable[[Kernel, list[Any]], Any],
+    ) -> None:
+        folder = self._request.kernel_folder(number)
+        with jax.enable_x64(kernel.x64):
+            lowered = lower(kernel, self._devices)
+            key = reuse.key(seen, lowered.as_text(), str(self._request.topology))
+            earlier = self._request.compiled.get(key)
+            is_reused = bool(earlier and reuse.restore(seen, Path(earlier), folder))
+            if not is_reused:
+                _compile_into(folder, lowered)
+                reuse.remember(seen, folder)
         (folder / "mlir.txt").write_text(seen.mlir, encoding="utf-8")
         files = sorted({f.file for tags in seen.tags.values() for s in tags for f in s})
+        is_alone = lower is _lower_alone
         self._events.emit(
             "compiled",
             number=number,
             matmuls=seen.matmuls,
+            pipelined=list(seen.pipelined.values()),
+            vmem_limit=_flagged_vmem_limit(),
+            lacks_surroundings=is_alone and kernel.surroundings.has_other_ops,
             files=files,
             key=key,
             is_reused=is_reused,
         )
 
-    @functools.cached_property
-    def _devices(self) -> list[Any]:
+    def _load(self) -> None:
         """Loads libtpu: as late as can be, so that the program's own flags count."""
+        if self._devices:
+            return
         request = self._request
         own = os.environ.get("LIBTPU_INIT_ARGS", "").split()
         _DUMP.mkdir(exist_ok=True)
@@ -83,29 +107,55 @@ class Compiler:
         )
         self._events.emit("loading")
         try:
-            return list(
-                topologies.get_topology_desc(str(request.topology), "tpu").devices
-            )
+            topology = topologies.get_topology_desc(str(request.topology), "tpu")
+            self._devices = list(topology.devices)
         except Exception as error:
             self._events.fail("no-target", f"{type(error).__name__}: {error}")
 
-    def _collect_dump(self, folder: Path | None) -> None:
-        """Empties libtpu's folder, keeping the kernel's own files in `folder`."""
+
+def _compile_into(folder: Path, lowered: Any) -> None:
+    """Keeps the HLO and the kernel's own files of the dump, and empties libtpu's folder."""
+    try:
+        hlo = lowered.compile().as_text()
+        name = re.findall(r'%(\S+) = .*_target="tpu_custom_call"', hlo)[0]
         for path in _DUMP.iterdir():
-            if folder is not None and _PROGRAM in path.name:
+            if f"-{name}-" in path.name and "schedule-analysis" not in path.name:
                 shutil.move(path, folder / path.name)
-            elif path.is_file():
+            elif re.fullmatch(_SPARSECORE, path.name):
+                shutil.move(path, folder / "sparsecore.txt")
+        (folder / "hlo.txt").write_text(_without_frames(hlo), encoding="utf-8")
+    finally:
+        for path in _DUMP.iterdir():
+            if path.is_file():
                 path.unlink()
 
 
+def _flagged_vmem_limit() -> int | None:
+    flags = os.environ["LIBTPU_INIT_ARGS"]
+    given = re.findall(r"xla_tpu_scoped_vmem_limit_kib=(\d+)", flags)
+    return int(given[-1]) * 1024 if given else None
+
+
 def _without_frames(hlo: str) -> str:
-    """Drops the module's table of stack frames, which are all this driver's."""
+    """Drops the module's table of stack frames, which name this driver."""
     head, _, rest = hlo.partition("\n")
     starts = [at for at in (rest.find("\n%"), rest.find("\nENTRY")) if at >= 0]
     return f"{head}\n{rest[min(starts, default=0) :]}"
 
 
-def _lower(kernel: Kernel, devices: list[Any]) -> Any:
+def _lower_program(kernel: Kernel, devices: list[Any]) -> Any:
+    jaxpr = kernel.surroundings.jaxpr
+    sharding = jax.sharding.SingleDeviceSharding(devices[0])
+    operands = [
+        jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding)
+        for aval in jaxpr.in_avals
+    ]
+    # A program with no operands still has to be placed on the target.
+    program = jax.jit(core.jaxpr_as_fun(jaxpr), out_shardings=sharding)
+    return program.lower(*operands)
+
+
+def _lower_alone(kernel: Kernel, devices: list[Any]) -> Any:
     params = {**kernel.params, "interpret": False, "debug": False}
     params["out_avals"] = tuple(_unsharded(aval) for aval in params["out_avals"])
 

@@ -14,6 +14,7 @@ import numpy as np
 from . import block_specs, frames
 from .frames import Frame
 from .paths import portable
+from .programs import Surroundings
 from .sites import Site
 
 # The scalar unit can branch only on what fits in SMEM, 1 MiB on every target.
@@ -29,6 +30,7 @@ class Kernel:
     # The axes of the `shard_map` around the call, if there is one.
     mesh_axes: dict[str, int]
     x64: bool
+    surroundings: Surroundings
 
     @property
     def jaxprs(self) -> tuple[Any, ...]:

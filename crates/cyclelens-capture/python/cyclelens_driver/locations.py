@@ -50,6 +50,8 @@ class Lowering:
     # The equation whose lowering raised, if one did.
     failed_at: Stack = ()
     matmuls: list[dict[str, object]] = field(default_factory=list)
+    # What is known of each operand of an `emit_pipeline`, by its identity.
+    pipelined: dict[int, dict[str, object]] = field(default_factory=dict)
     # The Mosaic module as text, with its locations.
     mlir: str = ""
     # The same without them, and the stack that each op was given, in order.
@@ -78,7 +80,7 @@ class _Current(threading.local):
 
 _current = _Current()
 # Tracebacks that stand for given frames. Each is kept, so its id stays its own.
-_stand_ins: dict[int, tuple[Any, Stack]] = {}
+_stand_ins: dict[int, tuple[Any, Stack, dict[str, object] | None]] = {}
 
 
 def install(everywhere: bool = False) -> None:
@@ -102,12 +104,15 @@ def watch_lowering() -> Iterator[Lowering]:
 
 
 @contextlib.contextmanager
-def traced_at(stack: Stack) -> Iterator[None]:
-    """Ops traced inside get `stack`. With an empty one, they get their real stack."""
+def traced_at(stack: Stack, operand: dict[str, object] | None = None) -> Iterator[None]:
+    """Ops traced inside get `stack`. With an empty one, they get their real stack.
+
+    A kernel that has any of them lists `operand` as one of its pipelines'.
+    """
     traceback = None
     if stack:
         traceback = source_info_util.xla_client.Traceback.get_traceback()
-        _stand_ins[id(traceback)] = (traceback, stack)
+        _stand_ins[id(traceback)] = (traceback, stack, operand)
     state = source_info_util._source_info_context
     before = state.context
     state.context = source_info_util.SourceInfo(traceback, before.name_stack)
@@ -168,6 +173,8 @@ def _join_nested_stacks(everywhere: bool) -> None:
             return original(ctx, primitive, scopes, traceback)
         stand_in = _stand_ins.get(id(traceback))
         own = stand_in[1] if stand_in else frames.of_traceback(traceback)
+        if stand_in and stand_in[2] is not None:
+            seen.pipelined[id(stand_in[2])] = stand_in[2]
         outer = seen.levels[-2] if len(seen.levels) > 1 else _Level()
         # An op that a lowering rule traces for itself repeats its parent's frames.
         repeats = not own or own == outer.own

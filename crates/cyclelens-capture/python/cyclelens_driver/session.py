@@ -23,7 +23,7 @@ from jax._src.interpreters import mlir
 from jax._src.pallas import mpmd, pallas_call
 from jax.experimental.pallas import tpu as pltpu
 
-from . import block_specs, disguise, locations, sites
+from . import block_specs, disguise, locations, programs, sites
 from .compiler import Compiler
 from .events import Events
 from .kernel import Kernel
@@ -42,8 +42,9 @@ def install(request: Request, events: Events) -> Callable[[], None]:
     locations.install()
     block_specs.install()
     sites.install()
+    programs.install()
     session = _Session(request, events)
-    for primitive in (pallas_call.pallas_call_p, mpmd.mpmd_map_p):
+    for primitive in programs.KERNELS:
         rule = functools.partial(session.lower, primitive)
         mlir.register_lowering(primitive, rule, platform="cpu")
     return session.drain
@@ -82,6 +83,7 @@ class _Session:
             sites.take(params),
             _mesh_axes(ctx),
             bool(jax.config.jax_enable_x64),
+            programs.surroundings(),
         )
         wanted = self._request.kernel
         if not self._request.wants(kernel.definition.file, *kernel.names):

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod tpu;
+mod transfers;
 
 use crate::attribution::{Line, Tallies, Tally, line_of, place};
 use crate::{Code, Detail, Finding, Kernel, KernelReport, Related, Severity, StallReason, words};

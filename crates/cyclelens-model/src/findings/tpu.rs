@@ -1,16 +1,16 @@
 //! Findings on a TPU's schedule.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::{Finder, Thresholds};
-use crate::attribution::{Line, Tally, line_of};
+use crate::attribution::{Line, line_of};
 use crate::format::{count, percent};
 use crate::{Code, Severity, StallReason, Unit, loops};
 
-/// With data moving in this share of the time, waits are a limit of bandwidth, not of latency.
-const BANDWIDTH_BOUND: f64 = 0.85;
-/// Of a kernel's DMA waits, the share that earns a line a finding of its own.
-const NOTABLE_WAIT: f64 = 0.25;
+/// With the MXU this busy, whatever else is lost is small.
+const TUNED: f64 = 0.9;
+/// Relayouts on a line, or unused rows of the MXU, are reported from this share of the kernel.
+const NOTABLE: f64 = 0.1;
 
 impl Finder<'_> {
     pub(super) fn on_tpu(&mut self, thresholds: &Thresholds) {
@@ -19,6 +19,13 @@ impl Finder<'_> {
         self.dma_waits(cycles, thresholds.dma_wait);
         self.spills(cycles, thresholds.spill);
         self.idle_mxu(cycles, thresholds.mxu_idle);
+        self.relayouts(cycles);
+        self.underfilled_matmuls(cycles);
+        if self.report.utilization.mxu > Some(TUNED) {
+            for finding in self.found.iter_mut().filter(|f| f.severity == Severity::Warning) {
+                finding.severity = Severity::Information;
+            }
+        }
     }
 
     fn stalls(&mut self, cycles: f64, threshold: f64) {
@@ -52,67 +59,6 @@ impl Finder<'_> {
         }
     }
 
-    fn dma_waits(&mut self, cycles: f64, threshold: f64) {
-        let waits = |tally: &Tally| tally.stalled(|reason| reason == StallReason::DmaWait);
-        let total = waits(&self.whole);
-        if total <= 0.0 || total < threshold * cycles {
-            return;
-        }
-        let (severity, advice) = match self.kernel.dma_busy {
-            Some(busy) if busy > BANDWIDTH_BOUND => (
-                Severity::Information,
-                format!(
-                    "Data moves {} of the time, so HBM bandwidth is the limit and more buffers \
-                     cannot help. Move fewer bytes: reuse blocks for longer, or use narrower types.",
-                    percent(busy)
-                ),
-            ),
-            Some(busy) => (
-                Severity::Warning,
-                format!(
-                    "Data moves only {} of the time, so latency is exposed. Try larger blocks, \
-                     or start the copies earlier with more buffers.",
-                    percent(busy)
-                ),
-            ),
-            None => (Severity::Warning, "Try larger blocks, or more buffers.".to_owned()),
-        };
-        let mut lines: Vec<Option<Line>> = (self.tallies.by_line.iter())
-            .filter(|(_, tally)| waits(tally) >= NOTABLE_WAIT * total)
-            .map(|(&line, _)| Some(line))
-            .collect();
-        if lines.is_empty() {
-            lines.push(self.heaviest(waits));
-        }
-        for line in lines {
-            let here = line.map_or(total, |line| waits(&self.tallies.by_line[&line]));
-            let in_all = match percent(total / cycles) {
-                all if all == percent(here / cycles) => String::new(),
-                all => format!("; all DMA waits take {all}"),
-            };
-            let message = format!(
-                "{} cycles ({} of the kernel) waiting for {}{in_all}. {advice}",
-                count(here),
-                percent(here / cycles),
-                self.transfers_awaited_on(line),
-            );
-            self.add(Code::DmaWait, severity, line, message);
-        }
-    }
-
-    fn transfers_awaited_on(&self, line: Option<Line>) -> String {
-        let operands: BTreeSet<&str> = (self.kernel.instructions.iter())
-            .filter(|instruction| self.kernel.frames(instruction).first().map(line_of) == line)
-            .flat_map(|instruction| &instruction.stalls)
-            .filter(|stall| stall.reason == StallReason::DmaWait)
-            .filter_map(|stall| stall.operand.as_deref())
-            .collect();
-        if operands.is_empty() {
-            return "transfers".to_owned();
-        }
-        format!("transfers of {}", operands.into_iter().collect::<Vec<_>>().join(", "))
-    }
-
     fn spills(&mut self, cycles: f64, threshold: f64) {
         let bound = self.whole.spill_bound_cycles;
         if bound <= 0.0 || bound < threshold * cycles {
@@ -131,6 +77,52 @@ impl Finder<'_> {
             percent(bound / cycles),
         );
         self.add(Code::Spill, Severity::Warning, line, message);
+    }
+
+    fn relayouts(&mut self, cycles: f64) {
+        let all = &self.kernel.instructions;
+        let mut lines: BTreeMap<Line, f64> = BTreeMap::new();
+        let mut add = |index: usize, cost: f64| {
+            let instruction = all.get(index).filter(|instruction| instruction.is_relayout);
+            if let Some(span) = instruction.and_then(|i| self.kernel.frames(i).first()) {
+                *lines.entry(line_of(span)).or_default() += cost;
+            }
+        };
+        for (index, instruction) in all.iter().enumerate() {
+            add(index, instruction.cycles);
+            instruction
+                .stalls
+                .iter()
+                .for_each(|stall| add(stall.cause.unwrap_or(index), stall.cycles));
+        }
+        for (line, cost) in lines.into_iter().filter(|(_, cost)| *cost >= NOTABLE * cycles) {
+            let message = format!(
+                "{} only rearrange data here. Store an operand the way it is used instead of \
+                 transposing it, and keep slices and reshapes to whole tiles of 8 rows and 128 lanes.",
+                self.part(cost)
+            );
+            self.add(Code::Relayout, Severity::Warning, Some(line), message);
+        }
+    }
+
+    /// It is no warning, since a model's own sizes often leave no choice.
+    fn underfilled_matmuls(&mut self, cycles: f64) {
+        let Some(width) = self.kernel.mxu_width else { return };
+        for (&line, tally) in self.tallies.by_line.iter().filter(|(_, t)| !t.mxu_useful_is_partial)
+        {
+            let busy = tally.busy[Unit::Mxu];
+            let wasted = (busy - tally.mxu_useful) / self.kernel.capacity[Unit::Mxu].max(1.0);
+            if wasted >= NOTABLE * cycles {
+                let message = format!(
+                    "This matmul fills only {} of the MXU while it holds it, which wastes {}. Make \
+                     its inner and last dimensions multiples of {width}, for example by joining \
+                     several small matmuls, and give it bf16 or narrower operands.",
+                    percent(tally.mxu_useful / busy),
+                    self.part(wasted),
+                );
+                self.add(Code::MxuUnderfill, Severity::Information, Some(line), message);
+            }
+        }
     }
 
     fn idle_mxu(&mut self, cycles: f64, threshold: f64) {

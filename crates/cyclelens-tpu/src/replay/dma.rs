@@ -1,4 +1,7 @@
 //! The DMA engine: one queue for reads and one for writes, which share HBM. Times are in cycles.
+//!
+//! That writes go first is fitted to the measured matmuls and grouped matmuls: with an even split,
+//! those near the bandwidth limit come out up to 8% too fast.
 
 use std::collections::VecDeque;
 
@@ -98,23 +101,23 @@ impl Engine {
     /// Moves to the next event, or to `limit`.
     fn advance(&mut self, limit: f64) {
         let now = self.now;
-        let moving = [0, 1].map(|side| {
+        let [can_read, writing] = [0, 1].map(|side| {
             self.queues[side].transfers.front().is_some_and(|head| head.ready <= now + NEGLIGIBLE)
         });
-        let writing = moving[Direction::Write as usize];
-        // Each direction gets half of the time, less what turning HBM around costs.
-        let turnaround = dma::MIXED_PER_BYTE * self.chip.write_bandwidth / 2.0;
-        let rate = if moving == [true; 2] { 0.5 / (1.0 + turnaround) } else { 1.0 };
+        // Written data goes first, and a read that waits meanwhile slows it.
+        let moving = [can_read && !writing, writing];
+        let turnaround = dma::MIXED_PER_BYTE * self.chip.write_bandwidth;
+        let rate = if can_read && writing { 1.0 / (1.0 + turnaround) } else { 1.0 };
+
         let mut step = limit - now;
         for (queue, moving) in self.queues.iter().zip(moving) {
-            if let Some(head) = queue.transfers.front() {
-                let paused = if writing { head.patience } else { 0.0 };
-                step = step.min(if moving {
-                    head.remaining / rate
-                } else {
-                    head.ready - now + paused
-                });
-            }
+            step = step.min(match queue.transfers.front() {
+                Some(head) if moving => head.remaining / rate,
+                Some(head) if head.ready > now + NEGLIGIBLE => {
+                    head.ready - now + if writing { head.patience } else { 0.0 }
+                }
+                _ => f64::INFINITY,
+            });
         }
         if writing {
             let reads = self.queues[Direction::Read as usize].transfers.iter_mut().rev();

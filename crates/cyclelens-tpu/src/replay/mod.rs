@@ -6,6 +6,7 @@
 
 mod decode;
 mod dma;
+mod hazards;
 mod plan;
 mod scalar;
 #[cfg(test)]
@@ -16,8 +17,11 @@ mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cyclelens_model::StallReason;
+
 use self::decode::{Kind, Operation, Route};
 use self::dma::{Direction, Shape};
+use self::hazards::Overlays;
 pub(crate) use self::plan::{Branch, Plan};
 use self::scalar::{ScalarUnit, Window};
 use self::timing::Clock;
@@ -27,7 +31,7 @@ use crate::Chip;
 use crate::bundles::Program;
 
 /// Steps after which a replay stops: some seconds of work, and over a million grid steps.
-pub(crate) const STEP_LIMIT: u64 = 200_000_000;
+pub(crate) const STEP_LIMIT: u64 = if cfg!(fuzzing) { 20_000 } else { 200_000_000 };
 /// The unit of a DMA's `steps_per_stride`, in bytes.
 const PIECE_UNIT: u32 = 512;
 
@@ -82,11 +86,22 @@ pub(crate) fn replay(program: &Program, plan: &Plan, inputs: &Inputs, core: u32)
     let mut runs = vec![0_u64; plan.steps.len()];
     let mut skips = vec![0_u64; plan.counters];
     machine.load_operands();
+    let mut overlays = (inputs.chip)
+        .filter(|chip| chip.has_known_overlays && !plan.overlay_starts.is_empty())
+        .map(|chip| Overlays {
+            starts: &plan.overlay_starts,
+            chip,
+            current: 0,
+            waits: Waits::new(),
+        });
     let mut jump: Option<&Branch> = None;
     let mut next = 0;
     while let Some(step) = plan.steps.get(next).filter(|_| machine.budget > 0) {
         machine.budget -= 1;
         runs[next] += 1;
+        if let Some(overlays) = &mut overlays {
+            overlays.run(program, step.bundles.start, step.bundles.end - 1, &mut machine.clock);
+        }
         machine.clock.issue(step.bundles.clone(), step.vector_bundles.clone());
         if let Some(branch) = step.branch.filter(|&branch| machine.is_taken(step, branch)) {
             jump = Some(&plan.branches[branch]);
@@ -107,9 +122,14 @@ pub(crate) fn replay(program: &Program, plan: &Plan, inputs: &Inputs, core: u32)
     }
 
     let cycles = machine.clock.finish();
-    let (waits, dma_busy_cycles) =
+    let (mut waits, dma_busy_cycles) =
         machine.transfers.map(|transfers| transfers.finish(cycles)).unwrap_or_default();
     let issued: Vec<u64> = (0..program.bundles.len()).map(|b| runs[plan.step_of[b]]).collect();
+    waits.extend(overlays.into_iter().flat_map(|overlays| overlays.waits));
+    for hold in &plan.holds {
+        let cycles = issued[hold.bundle] as f64 * hold.cycles as f64;
+        waits.insert((hold.instruction, StallReason::StoreToLoad, None), cycles);
+    }
     let executed = (program.instructions.iter().zip(&plan.counter_of))
         .map(|(instruction, counter)| issued[instruction.bundle] - counter.map_or(0, |c| skips[c]));
     let bundle_cycles =

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::decode::{self, Guard, Operation};
+use super::hazards::{self, Hold};
 use super::timing::Pacing;
+use crate::Chip;
 use crate::bundles::{Instruction, Program, leading_number};
 use crate::dataflow::Dataflow;
 use crate::opcode::Class;
@@ -11,6 +13,8 @@ use crate::opcode::Class;
 pub(crate) struct Plan {
     pub(super) steps: Vec<Step>,
     pub(super) pacing: Pacing,
+    pub(super) holds: Vec<Hold>,
+    pub(crate) overlay_starts: Vec<usize>,
     pub(crate) branches: Vec<Branch>,
     /// For each instruction with a guard, which counter of `Step::guards` it shares.
     pub(super) counter_of: Vec<Option<usize>>,
@@ -58,14 +62,17 @@ impl Branch {
 const MOST_DELAY_SLOTS: usize = 6;
 
 impl Plan {
-    /// Without `delay_slots`, a branch's slots reach to the end of its region.
+    /// `chip` is None unless the program is that chip's full schedule. A branch's delay slots then
+    /// reach to the end of its region.
     pub(crate) fn new(
         program: &Program,
         flow: &Dataflow,
-        delay_slots: Option<usize>,
+        chip: Option<&Chip>,
     ) -> Result<Plan, String> {
         let count = program.bundles.len();
-        let branches = branches(program, delay_slots)?;
+        let branches = branches(program, chip.map(|chip| chip.delay_slots))?;
+        let latency = chip.and_then(|chip| chip.store_to_load);
+        let holds = latency.map_or(Vec::new(), |cycles| hazards::store_to_load(program, cycles));
         let mut is_delay_slot = vec![false; count];
         let mut starts_step = vec![false; count + 1];
         for branch in &branches {
@@ -83,7 +90,9 @@ impl Plan {
 
         let mut plan = Plan {
             steps: Vec::new(),
-            pacing: Pacing::of(program, flow, &is_delay_slot),
+            pacing: Pacing::of(program, flow, &is_delay_slot, &holds),
+            holds,
+            overlay_starts: hazards::overlay_starts(program),
             branches,
             counter_of: vec![None; program.instructions.len()],
             counters: 0,

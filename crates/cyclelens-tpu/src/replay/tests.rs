@@ -13,7 +13,7 @@ use crate::dataflow::Dataflow;
 fn run(listing: &str) -> (Program, Dataflow, Plan, Run) {
     let program = assemble(listing);
     let flow = Dataflow::of(&program);
-    let plan = Plan::new(&program, &flow, Some(1)).unwrap();
+    let plan = Plan::new(&program, &flow, Chip::named("v4").ok()).unwrap();
     let inputs =
         Inputs { chip: Chip::named("v4").ok(), images: BTreeMap::new(), step_limit: 5_000 };
     let run = replay(&program, &plan, &inputs, 0);

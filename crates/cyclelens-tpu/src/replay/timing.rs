@@ -9,6 +9,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::hazards::Hold;
 use crate::bundles::Program;
 use crate::dataflow::Dataflow;
 use crate::opcode::Class;
@@ -18,6 +19,8 @@ pub(super) struct Pacing {
     bundles: Vec<Pace>,
     /// The bundles that have vector instructions, in order.
     vector: Vec<usize>,
+    /// For each bundle, the cycles for which all before it are held. One more is at the end.
+    held_before: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,7 +53,12 @@ pub(super) struct Clock<'a> {
 const LONGEST_GAP: usize = 1 << 12;
 
 impl Pacing {
-    pub(super) fn of(program: &Program, flow: &Dataflow, is_delay_slot: &[bool]) -> Pacing {
+    pub(super) fn of(
+        program: &Program,
+        flow: &Dataflow,
+        is_delay_slot: &[bool],
+        holds: &[Hold],
+    ) -> Pacing {
         let count = program.bundles.len();
         let mut in_flight = vec![0_i32; count + 1];
         for (index, pop) in program.instructions.iter().enumerate() {
@@ -83,7 +91,18 @@ impl Pacing {
                 vector_cycle: next_is_vector || in_flight[bundle] > 0,
             };
         }
-        Pacing { vector: (0..count).filter(|&b| bundles[b].is_vector).collect(), bundles }
+        let mut held_before = vec![0; count + 1];
+        holds.iter().for_each(|hold| held_before[hold.bundle + 1] = hold.cycles);
+        (0..count).for_each(|bundle| held_before[bundle + 1] += held_before[bundle]);
+        Pacing {
+            vector: (0..count).filter(|&b| bundles[b].is_vector).collect(),
+            bundles,
+            held_before,
+        }
+    }
+
+    fn held(&self, bundles: Range<usize>) -> f64 {
+        (self.held_before[bundles.end] - self.held_before[bundles.start]) as f64
     }
 
     /// The positions in `vector` of the vector bundles among `bundles`.
@@ -116,7 +135,7 @@ impl<'a> Clock<'a> {
     /// Issues one bundle, or several that have no scalar instructions and no delay slots.
     pub(super) fn issue(&mut self, bundles: Range<usize>, vector_bundles: Range<usize>) {
         if self.run_ahead == 0 {
-            self.vector += bundles.len() as f64;
+            self.vector += bundles.len() as f64 + self.pacing.held(bundles);
             return;
         }
         let vector = &self.pacing.vector[vector_bundles];
@@ -125,7 +144,8 @@ impl<'a> Clock<'a> {
         if vector.len() > self.run_ahead + 2 {
             let resume = vector.len() - self.run_ahead - 2;
             (next..=vector[0]).for_each(|bundle| self.issue_one(bundle));
-            self.vector += (vector[resume] - vector[0]) as f64;
+            let skipped = vector[0] + 1..vector[resume] + 1;
+            self.vector += skipped.len() as f64 + self.pacing.held(skipped);
             self.scalar += resume as f64;
             self.queue.clear();
             next = vector[resume] + 1;
@@ -170,7 +190,7 @@ impl<'a> Clock<'a> {
         }
         self.settle(self.scalar);
         self.scalar += 1.0;
-        self.vector += 1.0;
+        self.vector += 1.0 + self.pacing.held(bundle..bundle + 1);
         self.queue.push_back(self.vector);
         if pace.synchronizes {
             self.drain();

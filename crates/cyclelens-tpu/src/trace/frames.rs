@@ -17,7 +17,7 @@ pub(super) struct Frame {
     pub(super) end_column: u32,
 }
 
-/// Rows of `path:line:column` in `source_stack`, innermost first, or else `path:line` in `source`.
+/// Innermost first, from rows of `path:line:column` in `source_stack`, and `path:line` in `source`.
 pub(super) fn of_stats(source_stack: Option<&str>, source: Option<&str>) -> Vec<Frame> {
     fn split(text: &str) -> Option<(&str, u32)> {
         let (rest, number) = text.trim_end().rsplit_once(':')?;
@@ -33,9 +33,14 @@ pub(super) fn of_stats(source_stack: Option<&str>, source: Option<&str>) -> Vec<
             ..Frame::default()
         })
     };
-    let stack: Vec<Frame> =
+    let mut stack: Vec<Frame> =
         source_stack.into_iter().flat_map(str::lines).filter_map(frame).take(DEEPEST).collect();
-    if stack.is_empty() { source.and_then(frame).into_iter().collect() } else { stack }
+    let Some(innermost) = source.and_then(frame) else { return stack };
+    // Older traces list the outermost frame first.
+    if stack.first() != Some(&innermost) && stack.last() == Some(&innermost) {
+        stack.reverse();
+    }
+    if stack.is_empty() { vec![innermost] } else { stack }
 }
 
 /// The opcodes and stacks of a module's instructions, by name.
@@ -97,5 +102,6 @@ mod tests {
         let expected = [(r"C:\a.py".to_owned(), 48), ("b.py".to_owned(), 7)];
         assert_eq!(places(Some("C:\\a.py:48:9\nb.py:7:-1\n"), None), expected);
         assert_eq!(places(Some(""), Some("b.py:7")), expected[1..]);
+        assert_eq!(places(Some("b.py:7:2\nC:\\a.py:48:9"), Some(r"C:\a.py:48")), expected);
     }
 }

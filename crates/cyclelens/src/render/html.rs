@@ -150,6 +150,8 @@ impl Page<'_> {
             .filter(|&rest| rest > 0)
             .map(|rest| format::percent(report.share_of(rest)));
         let figures = [
+            report.verdict.as_ref().map(|verdict| verdict.message.clone()),
+            labelled("VMEM", report.vmem.as_ref().map(words::vmem)),
             labelled("Busy", words::utilization(&report.utilization, report.gpu)),
             labelled("Stalled", stalls),
             labelled("On no line", rest),

@@ -107,6 +107,12 @@ impl Page<'_> {
         if !scopes.is_empty() {
             self.wrapped("scopes:  ", &scopes.join(", "));
         }
+        if let Some(verdict) = &kernel.verdict {
+            self.wrapped("verdict: ", &verdict.message);
+        }
+        if let Some(vmem) = &kernel.vmem {
+            self.wrapped("VMEM:    ", &words::vmem(vmem));
+        }
         if let Some(busy) = words::utilization(&kernel.utilization, kernel.gpu) {
             self.wrapped("busy:    ", &busy);
         }
@@ -117,7 +123,9 @@ impl Page<'_> {
         }
         if let Some(rest) = kernel.unattributed_cycles.filter(|&rest| rest > 0) {
             let share = format::percent(kernel.share_of(rest));
-            self.line(&format!("on no line: {} ({share})", words::rounded(kernel, rest as f64)));
+            let why = if kernel.detail == Detail::Program { ", in ops with no source" } else { "" };
+            let rest = words::rounded(kernel, rest as f64);
+            self.line(&format!("on no line: {rest} ({share}){why}"));
         }
     }
 
@@ -138,7 +146,9 @@ impl Page<'_> {
             let [all, each] = [op.time_us.map(|_| op.weight()), op.time_us]
                 .map(|time| time.map_or("unknown".to_owned(), format::time));
             let launches = op.launches.map_or(String::new(), format::exact);
-            let place = op.launch.first().map_or(String::new(), |place| self.place(place));
+            let place = op.launch.first().map_or(printable(&op.variant), |place| self.place(place));
+            let busy = words::utilization(&op.utilization, op.gpu);
+            let place = place + &busy.map_or(String::new(), |busy| format!(" · {busy}"));
             let name: String = printable(&op.name).replace('\n', " ").chars().take(60).collect();
             self.line(
                 format!("{all:>9} {launches:>8} {each:>9}  {name}  {DIM}{place}{DIM:#}").trim_end(),
@@ -149,6 +159,10 @@ impl Page<'_> {
                 "and {} more, which `--format json` lists",
                 format::exact((ops.len() - MOST_OPS) as u64)
             ));
+        }
+        let unsaid = ops.iter().filter(|op| !op.is_annotated());
+        for method in unsaid.filter_map(|op| op.method.as_ref()).collect::<BTreeSet<_>>() {
+            self.wrapped("method:   ", method);
         }
     }
 
@@ -166,6 +180,11 @@ impl Page<'_> {
         for place in lines.chain(loops).chain(definition) {
             files.entry(&place.file).or_default().insert(place.line);
         }
+        // A file with neither text nor cost of its own only calls the others.
+        let has_cost = |file: &str| {
+            kernel.lines.iter().any(|line| line.place.file == file && line.cycles > Some(0))
+        };
+        files.retain(|file, _| self.profile.texts.contains_key(*file) || has_cost(file));
         for (file, lines) in files {
             self.line(&format!("\n{BOLD}{}{BOLD:#}", self.path(file)));
             self.line(&format!(

@@ -13,6 +13,12 @@ local subcommands = {
       return vim.b.cyclelens and vim.b.cyclelens.targets or {}
     end,
   },
+  capture = {
+    run = cyclelens.capture,
+    complete = function()
+      return { "jax", "proton", "ncu", "rocprofv3" }
+    end,
+  },
   unit = {
     run = cyclelens.unit,
     complete = function()
@@ -32,10 +38,12 @@ local subcommands = {
   },
   cancel = { run = cyclelens.cancel },
   clear = { run = cyclelens.clear },
+  compare = { run = cyclelens.compare },
+  connect = { run = cyclelens.connect },
   hot = { run = cyclelens.hot },
   pick = { run = cyclelens.pick },
 }
-for _, kind in ipairs({ "llo", "mlir", "hlo" }) do
+for _, kind in ipairs({ "llo", "mlir", "hlo", "ttir", "ttgir", "ptx", "asm" }) do
   subcommands[kind] = {
     run = function()
       cyclelens.code(kind)

@@ -13,7 +13,25 @@ end
 
 ---@param target? string
 function M.estimate(target)
-  server.estimate(vim.api.nvim_get_current_buf(), { target = target, line = vim.fn.line(".") })
+  local argument = { target = target, line = vim.fn.line(".") }
+  server.start(vim.api.nvim_get_current_buf(), "estimate", argument)
+end
+
+--- Runs the program under a profiler.
+---@param profiler? "jax"|"proton"|"ncu"|"rocprofv3"
+function M.capture(profiler)
+  local argument = { profiler = profiler, line = vim.fn.line(".") }
+  server.start(vim.api.nvim_get_current_buf(), "capture", argument)
+end
+
+--- Captures from `jax.profiler.start_server`.
+---@param address? string `HOST:PORT`. Without it, the setting `capture.connect`.
+function M.connect(address)
+  address = address or server.present((vim.b.cyclelens or {}).connect)
+  if not address then
+    return server.complain("name the profiler server's HOST:PORT")
+  end
+  run("capture", { connect = address })
 end
 
 function M.cancel()
@@ -35,7 +53,8 @@ function M.open(path)
   run("open", { profile = vim.uri_from_fname(vim.fs.abspath(path)) })
 end
 
----@param kind "llo"|"mlir"|"hlo"
+--- Without a kind, shows the machine code.
+---@param kind? cyclelens.Listing
 function M.code(kind)
   require("cyclelens.listing").show(
     vim.api.nvim_get_current_buf(),
@@ -67,49 +86,72 @@ function M.hot()
   end)
 end
 
---- Offers the targets to estimate for, and the captures of this file's kernels.
-function M.pick()
+---@alias cyclelens.Item { label: string, run: fun() }
+
+--- Offers the captures of this file's kernels, each for the command `name`, and then `others`.
+---@param name "show"|"compare"
+---@param others fun(buffer: integer, status: cyclelens.Status): cyclelens.Item[]
+local function offer(name, others)
   local buffer = vim.api.nvim_get_current_buf()
   ---@param status cyclelens.Status
   run("status", {}, function(status)
     local items = {}
     for _, kernel in ipairs(status.kernels) do
       for _, choice in ipairs(server.present(kernel.cycles) and kernel.choices or {}) do
-        local label = ("%s %s%s"):format(
-          kernel.name,
-          choice.label,
-          choice.shown and " (shown)" or ""
-        )
-        table.insert(items, { label = label, show = choice.argument })
+        table.insert(items, {
+          label = ("%s %s%s"):format(kernel.name, choice.label, choice.shown and " (shown)" or ""),
+          run = function()
+            server.run(buffer, name, choice.argument)
+          end,
+        })
       end
     end
-    for _, target in ipairs(status.targets) do
-      table.insert(items, { label = "Estimate for " .. target, target = target })
-    end
     local options = {
-      prompt = "cyclelens",
+      prompt = "cyclelens: " .. name,
       format_item = function(item)
         return item.label
       end,
     }
-    vim.ui.select(items, options, function(item)
-      if item and item.show then
-        server.run(buffer, "show", item.show)
-      elseif item then
-        server.estimate(buffer, { target = item.target })
+    vim.ui.select(vim.list_extend(items, others(buffer, status)), options, function(item)
+      if item then
+        item.run()
       end
     end)
   end)
 end
 
---- For a status line: `v6e estimated`, `estimating…`, or nothing.
+--- Offers the captures to show, and the targets to estimate for.
+function M.pick()
+  offer("show", function(buffer, status)
+    return vim.tbl_map(function(target)
+      return {
+        label = "Estimate for " .. target,
+        run = function()
+          server.start(buffer, "estimate", { target = target })
+        end,
+      }
+    end, status.targets)
+  end)
+end
+
+--- Offers the captures that hints can compare with.
+function M.compare()
+  offer("compare", function(buffer)
+    local function reset()
+      server.run(buffer, "compare", {})
+    end
+    return { { label = "The baseline, or else the previous capture", run = reset } }
+  end)
+end
+
+--- For a status line: `v6e estimated`, `running…`, or nothing.
 ---@return string
 function M.status()
   ---@type cyclelens.Status?
   local status = vim.b.cyclelens
   local kernel = status and status.kernels[1]
   if status and status.running then
-    return "estimating…"
+    return "running…"
   elseif not kernel then
     return ""
   end

@@ -4,6 +4,8 @@ local server = require("cyclelens.server")
 
 local M = {}
 
+---@alias cyclelens.Listing "llo"|"mlir"|"hlo"|"ttir"|"ttgir"|"ptx"|"asm"
+
 ---@class cyclelens.CodeView
 ---@field name string
 ---@field text string
@@ -72,7 +74,7 @@ local function open(view)
 end
 
 ---@param buffer integer
----@param argument { line: integer, kind: "llo"|"mlir"|"hlo" }
+---@param argument { line: integer, kind?: cyclelens.Listing }
 function M.show(buffer, argument)
   server.run(buffer, "code", argument, open)
 end

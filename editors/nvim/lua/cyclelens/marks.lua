@@ -23,6 +23,7 @@ local M = {}
 ---@field kernels cyclelens.Kernel[]
 ---@field running boolean
 ---@field targets string[]
+---@field connect? string
 
 local namespace = vim.api.nvim_create_namespace("cyclelens")
 

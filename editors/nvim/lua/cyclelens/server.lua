@@ -36,14 +36,15 @@ end
 
 --- Writes the buffer first, since the program is run from disk.
 ---@param buffer integer
+---@param name "estimate"|"capture"
 ---@param argument table<string, any>
-function M.estimate(buffer, argument)
+function M.start(buffer, name, argument)
   if M.client(buffer) then
     vim.api.nvim_buf_call(buffer, function()
       vim.cmd("silent update")
     end)
   end
-  M.run(buffer, "estimate", argument)
+  M.run(buffer, name, argument)
 end
 
 --- JSON's null arrives as `vim.NIL` in some places, and is left out in others.

@@ -1,0 +1,34 @@
+//! What limits a TPU kernel, and how far it is from that limit.
+
+use crate::format::percent;
+use crate::loops::SATURATED;
+use crate::{Bound, KernelReport, StallReason, Unit, Verdict, words};
+
+/// None where the units' occupancy is unknown.
+pub(crate) fn of(kernel: &KernelReport) -> Option<Verdict> {
+    let (unit, busy) = kernel.utilization.busiest().filter(|_| !kernel.gpu)?;
+    let (bound, name, of_limit) = match (unit, kernel.dma_busy) {
+        (_, Some(moving)) if moving > busy => (Bound::Hbm, "HBM bandwidth".to_owned(), moving),
+        (Unit::Mxu, _) => (Bound::Mxu, "the MXU".to_owned(), busy),
+        (Unit::Scalar, _) => (Bound::Scalar, "the scalar unit".to_owned(), busy),
+        _ => (Bound::Vector, format!("the vector units ({})", unit.label(false)), busy),
+    };
+    let floor = words::amount(kernel, (kernel.cycles? as f64 * of_limit).round() as u64);
+    let share = percent(of_limit);
+    if of_limit >= SATURATED {
+        let message = format!("Bound by {name}, at {share} of that limit ({floor}).");
+        return Some(Verdict { bound, of_limit, message });
+    }
+    // A trace does not tell whether data moved while the kernel waited for it.
+    let is_outside =
+        |reason: StallReason| reason.awaits_transfer() || reason == StallReason::Unexplained;
+    let waited: u64 =
+        kernel.stalls.iter().filter(|(reason, _)| is_outside(**reason)).map(|(_, n)| n).sum();
+    if kernel.dma_busy.is_none() && kernel.share_of(waited) > 1.0 - SATURATED {
+        return None;
+    }
+    let message = format!(
+        "Bound by latency: nothing is full. The nearest limit is {name}, at {share} ({floor})."
+    );
+    Some(Verdict { bound: Bound::Latency, of_limit, message })
+}

@@ -1,0 +1,121 @@
+"""Has the real tools make small inputs for each reader. See `harness.rs` for their form."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from assembled import US, Plane
+from support import KERNELS, PYTHONS, REPO, TOOLS, Workspace
+from wire import encode
+
+TINY = """\
+import jax, jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+def kernel(n_ref, x_ref, o_ref):
+    @pl.loop(0, n_ref[1, 2] // n_ref[0, 0])
+    def _(i):
+        with jax.named_scope("s"):
+            o_ref[...] = jnp.exp(x_ref[...] @ x_ref[...].T @ x_ref[...])
+x, rows = jnp.ones((32, 128)), pl.BlockSpec((8, 128), lambda i: (i, 0))
+specs = [pl.BlockSpec(memory_space=pltpu.SMEM), rows]
+pl.pallas_call(kernel, x, grid=(4,), in_specs=specs, out_specs=rows)(jnp.ones((2, 3), int), x)
+"""
+
+
+def trace_of(module: bytes) -> bytes:
+    call = '%k = f32[] custom-call(), custom_call_target="tpu_custom_call"'
+    device = Plane("/device:TPU:0", device_type_string="TPU v6 Lite")
+    device.line("XLA Ops", [(call, 0, 9 * US, {})])
+    device.line("XLA TraceMe", [("s", n * US, US // 2, {}) for n in range(4)])
+    device.line("Tensor Core Sync Flag", [("SyncWait", 5 * US, US, {})])
+    device.line(
+        "MXU0 Instructions", [("v", n, 0, {"bundle_number": n}) for n in (9, 99)]
+    )
+    samples = [("COUNT_CYCLES", n * US, 0, {"TC Stats": 1750}) for n in range(10)]
+    device.line("_counters_", samples)
+    fields = [(2, "/host:metadata")]
+    programs = [
+        ("m(0)", "Hlo Proto", encode((1, encode((5, 1))))),
+        ("m(1)::k", "llo_proto", module),
+    ]
+    for key, (name, stat, value) in enumerate(programs, 1):
+        kind = encode((2, name), (5, encode((1, key), (6, value))))
+        fields += [
+            (4, encode((1, key), (2, kind))),
+            (5, encode((1, key), (2, encode((2, stat))))),
+        ]
+    return bytes(device) + encode((1, encode(*fields)))
+
+
+def make(workspace: Workspace) -> list[tuple[str, list[bytes]]]:
+    def newest(*patterns: str) -> list[bytes]:
+        folder = workspace.captures()[-1]
+        found = (next(folder.rglob(pattern), None) for pattern in patterns)
+        return [path.read_bytes() if path else b"" for path in found]
+
+    seeds = []
+    workspace.write("k.py", TINY)
+    for target in ("v5e", "v6e"):
+        report = workspace.estimate("k.py", "--target", target)
+        seeds += [("d", newest("*post-ra.txt", "*utilization.txt", "*.pb", "hlo.txt"))]
+    seeds += [
+        ("d", newest("*post-ra.txt", "*utilization.txt")),
+        ("l", newest("mlir.txt", "hlo.txt")),
+    ]
+    seeds += [("p", newest("*post-ra.txt")), ("p", [trace_of(*newest("*.pb"))])]
+    seeds += [("p", [json.dumps(report).encode()])]
+    workspace.estimate(KERNELS / "sparsecore.py")
+    seeds += [("l", newest("sparsecore.txt"))]
+    workspace.env["JAX_PLATFORMS"] = "cpu"
+    workspace.write(
+        "cpu.py", "import jax\njax.jit(lambda x: x @ x)(jax.numpy.ones((9, 9)))"
+    )
+    workspace.run("capture", "cpu.py", "--python", PYTHONS["newest"])
+    seeds += [("p", newest("*.xplane.pb"))]
+    for target in ("sm_90", "gfx942"):
+        probe = REPO / "crates/cyclelens-capture/python/triton_probe.py"
+        workspace.estimate(probe, "--target", target, "--python", PYTHONS["triton"])
+        seeds += [("g", newest("amdgcn.txt", "*.cubin", "live.txt", "resources.txt"))]
+        seeds += [("l", newest("ptx.txt"))]
+    event = {
+        "ph": "X",
+        "pid": 1,
+        "ts": 1,
+        "dur": 2,
+        "args": {"hlo_op": "a", "source": "k.py:1"},
+    }
+    events = [
+        {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "CPU"}},
+        event,
+    ]
+    seeds += [("p", [json.dumps({"traceEvents": events}).encode()])]
+    seeds += [("s", [TINY.encode(), TINY.replace("x_ref", "🙂\r\n").encode()])]
+    seeds += [
+        (
+            "t",
+            [b"target='v4'\nhints.floor='2%'\n[[budgets]]\nmaxTime='8us'\nminMxu=0.5"],
+        )
+    ]
+    recorded = list(
+        TOOLS.glob("oracles/nsight-*/extras/samples/*/addConstDouble.ncu-rep")
+    )
+    if data := os.environ.get("CYCLELENS_DATA"):
+        gpu = Path(data, "gpu")
+        recorded += [
+            *gpu.glob("*.hatchet"),
+            *gpu.glob("*.csv"),
+            *gpu.glob("*/code.json"),
+        ]
+    return seeds + [("p", [path.read_bytes()]) for path in recorded]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        made = make(Workspace(Path(scratch, "project")))
+    corpus = Path(sys.argv[1])
+    corpus.mkdir(parents=True)
+    for number, (reader, parts) in enumerate(made):
+        (corpus / f"seed-{number}").write_bytes(reader.encode() + b"@@@@".join(parts))

@@ -1,0 +1,160 @@
+"""Each kind of advice, followed; verdicts; and kernels that depend on their data."""
+
+import re
+
+import pytest
+from pytest import approx
+from support import KERNELS, PYTHONS, REPO, SMALL, line_of, source, wait_for
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("stall", "stall"),
+        ("stall", "mxu-idle"),
+        ("spill", "spill"),
+        ("relayout", "relayout"),
+        ("small_blocks", "small-blocks"),
+        ("mxu_underfill", "mxu-underfill"),
+        ("bandwidth", "dma-wait"),
+    ],
+)
+def test_following_advice_improves_the_estimate(estimated, name, code):
+    before = estimated("advice.py", target="v5e").kernel(name)
+    after = estimated("advice.py", "fixed", target="v5e").kernel(name)
+    assert code in [finding["code"] for finding in before["findings"]]
+    assert code not in after.codes("warning")
+    assert after["cycles"] < 0.95 * before["cycles"]
+
+
+def test_a_verdict_names_the_limit(estimated):
+    report = estimated("advice.py", target="v5e")
+    bounds = {kernel["name"]: kernel["verdict"]["bound"] for kernel in report.kernels}
+    assert [bounds[n] for n in ("bandwidth", "spill", "stall")] == [
+        "hbm",
+        "vector",
+        "latency",
+    ]
+    kernel = report.kernel("bandwidth")
+    assert "more buffers cannot help" in kernel["findings"][0]["message"]
+    assert not any(finding["buffers"] for finding in kernel["findings"])
+    # Two buffers each for the input and the output.
+    assert kernel["vmem"]["used"] == approx(4 * 512 * 1024 * 4, rel=0.02)
+
+
+@pytest.mark.parametrize("target", ["v4", "v5e", "v5p", "v6e", "tpu7x"])
+def test_the_vmem_limit_is_the_compilers(workspace, target):
+    workspace.write("k.py", SMALL + "run(8)\nrun(12_000)\n")
+    fits, too_large = workspace.estimate("k.py", "--target", target, status=1).kernels
+    limit = re.search(r"limit (?:of )?([\d.]+)M", too_large["findings"][0]["message"])
+    assert fits["vmem"]["limit"] == float(limit[1]) * 2**20
+
+
+@pytest.mark.parametrize("jax", ["newest", "oldest"])
+def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax):
+    path = workspace.copy(REPO / "examples/buffering.py")
+    text, python = path.read_text(), str(PYTHONS[jax])
+    spec, definition = line_of(text, "rows = "), line_of(text, "def matmul")
+    client = connect(path, target="tpu7x", python=python)
+    client.act(path, definition, "Estimate cycles")
+    (wait,) = wait_for(lambda: client.found(path, "dma-wait"))
+    assert wait["range"]["start"]["line"] == spec - 1
+    assert "transfers of `x_hbm`" in wait["message"]
+    before = workspace.report().kernel()
+
+    fix = client.actions(path, spec)["Give this operand 3 buffers"]
+    (edit,) = fix["edit"]["changes"][path.as_uri()]
+    rows, (start, end) = (
+        text.split("\n"),
+        (edit["range"][k]["character"] for k in ("start", "end")),
+    )
+    rows[spec - 1] = rows[spec - 1][:start] + edit["newText"] + rows[spec - 1][end:]
+    client.save(path, "\n".join(rows))
+    client.act(path, definition, "Estimate cycles")
+    wait_for(lambda: "▼" in client.hints(path)[definition])
+    assert 0.6 < workspace.report().kernel()["cycles"] / before["cycles"] < 0.8
+
+
+def test_an_operand_from_an_earlier_kernel_is_assumed_or_computed(workspace):
+    workspace.write(
+        "k.py",
+        """\
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+def count(x_ref, o_ref):
+    o_ref[...] = x_ref[...] + 4
+def repeat(n_ref, o_ref):
+    o_ref[...] = jnp.zeros_like(o_ref)
+    @pl.loop(0, n_ref[0])  # loop
+    def _(i):
+        o_ref[...] += 1
+x = jnp.ones((8, 128), jnp.int32)
+n = pl.pallas_call(count, x)(x)[0, :1]
+out = pl.pallas_call(repeat, x, in_specs=[pl.BlockSpec(memory_space=pltpu.SMEM)])(n)
+assert (out == 5).all()
+""",
+    )
+    report = workspace.estimate("k.py")
+    assert any("`--compute`" in text for text in report.kernel("repeat")["assumptions"])
+    assert "AssertionError" in report["warnings"][0]
+    report = workspace.estimate("k.py", "--compute")
+    assert report["warnings"] == []
+    assert report.kernel("repeat").loop("loop")["iterations"] == 5
+
+
+def test_a_sparsecore_kernel_gets_its_size_and_no_time(estimated):
+    kernel = estimated("sparsecore.py").kernel()
+    assert (kernel["basis"], kernel["cycles"], kernel["time_us"]) == (
+        "static",
+        None,
+        None,
+    )
+    assert [fact.split()[1] for fact in kernel["facts"]] == ["SparseCore", "loop"]
+
+
+def test_narrow_types_and_remote_copies(estimated):
+    report = estimated("narrow_and_remote.py")
+    mxu = {k["name"]: k["utilization"]["mxu"] * k["cycles"] for k in report.kernels}
+    assert mxu["int8"] == approx(mxu["bfloat16"] / 2, rel=0.02)
+    assert mxu["float8_e4m3fn"] > 0
+    assert any(
+        "another device" in text for text in report.kernel("shift")["assumptions"]
+    )
+
+
+def test_a_planted_statement_takes_the_cycles_that_it_adds(estimated):
+    def work(kernel):
+        """Each line's cycles, without its waits for transfers."""
+        return {
+            entry["line"]: entry["cycles"]
+            - sum(n for why, n in entry["stalls"].items() if "dma" in why)
+            for entry in kernel["lines"]
+        }
+
+    plain, planted = estimated("planted.py"), estimated("planted.py", "planted")
+    shares = []
+    for kernel in planted.kernels:
+        before, after = work(plain.kernel(kernel["name"])), work(kernel)
+        added = sum(after.values()) - sum(before.values())
+        gains = {line: (n - before.get(line, 0)) / added for line, n in after.items()}
+        shares.append(gains.pop(kernel.line("planted")["line"]))
+        print(kernel["name"], shares[-1], max(gains.values()))
+        assert max(gains.values()) <= 0.15
+    assert len(shares) == 5
+    assert min(shares) >= 0.65
+    assert sorted(shares)[2] >= 0.9
+
+
+def test_only_a_kernel_that_changed_is_compiled_again(workspace):
+    text = (KERNELS / "matmul.py").read_text()
+    workspace.write("k.py", text)
+    first = workspace.estimate("k.py").kernel("matmul")
+    workspace.write("k.py", "# moved\n" + text.replace(":32", ":64"))
+    second = workspace.estimate("k.py").kernel("matmul")
+    manifest = (workspace.captures()[-1] / "manifest.json").read_text()
+    assert re.findall(r'"is_reused": (\w+)', manifest) == ["true", "false"]
+    assert [(e["line"] + 1, e["cycles"]) for e in first["lines"]] == [
+        (e["line"], e["cycles"]) for e in second["lines"]
+    ]
+    assert "jnp.dot" in source(second.hottest())

@@ -1,0 +1,68 @@
+"""`report --format html`, in real Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support import SMALL
+from vscode import BROWSER_FLAGS
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("chromium"), reason="there is no chromium on PATH"
+)
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture
+def show(workspace):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=BROWSER_FLAGS
+        )
+        page, requests = browser.new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+
+        def open_page(*args):
+            done = workspace.run("report", "--format", "html", *args)
+            assert "holds the kernels' source" in done.stderr
+            page.goto(address := workspace.write("page.html", done.stdout).as_uri())
+            assert set(requests) == {address}
+            return page
+
+        yield open_page
+
+
+def test_users_text_stays_text(workspace, show):
+    name, comment = f"{MARKUP}.py", f"# </span><script>alert(1)</script>{MARKUP}"
+    text = SMALL.replace("# body", comment)
+    for rows in (256, 512):
+        workspace.write(name, f"{text}run({rows})\n")
+        workspace.estimate(name)
+    page = show("--baseline", "@1")
+    expect(page.locator("img, script")).to_have_count(0)
+    expect(page.locator(".source")).to_contain_text(comment)
+    expect(page.locator("h3", has_text=name)).to_be_visible()
+    expect(page.locator(".comparison")).to_contain_text("▲")
+
+
+def test_a_tpu_page_has_heat_findings_loops_and_instructions(workspace, show):
+    workspace.add_recorded_capture()
+    page = show()
+    expect(page.locator(".note", has_text="stall")).to_be_visible()
+    expect(page.locator("h3", has_text="One iteration of the loop")).to_be_visible()
+    assert page.locator("svg path").count() > 20
+    line = page.locator("details", has_text="p = jnp.exp(s")
+    expect(line.locator("pre")).to_be_hidden()
+    line.locator("summary").click()
+    expect(line.locator("pre")).to_contain_text("vexp2")
+    colours = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        colours.add(page.evaluate("getComputedStyle(document.body).color"))
+    assert len(colours) == 2
+
+
+def test_a_gpu_page_has_its_stalls(show, data):
+    page = show(data / "gpu/gh200-silu.source.csv")
+    expect(page.locator(".note").first).to_contain_text("global memory")
+    expect(page.locator("pre", has_text="LDG")).to_have_count(1)
