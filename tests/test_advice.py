@@ -4,7 +4,7 @@ import re
 
 import pytest
 from pytest import approx
-from support import KERNELS, PYTHONS, REPO, SMALL, line_of, source, wait_for
+from support import KERNELS, PYTHONS, REPO, SMALL, line_of, wait_for
 
 
 @pytest.mark.parametrize(
@@ -46,8 +46,9 @@ def test_a_verdict_names_the_limit(estimated):
 def test_the_vmem_limit_is_the_compilers(workspace, target):
     workspace.write("k.py", SMALL + "run(8)\nrun(12_000)\n")
     fits, too_large = workspace.estimate("k.py", "--target", target, status=1).kernels
-    limit = re.search(r"limit (?:of )?([\d.]+)M", too_large["findings"][0]["message"])
-    assert fits["vmem"]["limit"] == float(limit[1]) * 2**20
+    reason = too_large["findings"][0]["message"]
+    mebibytes, size = re.search(r"limit (?:of )?([\d.]+)M|size=(\d+)", reason).groups()
+    assert fits["vmem"]["limit"] == int(size or float(mebibytes) * 2**20)
 
 
 @pytest.mark.parametrize("jax", ["newest", "oldest"])
@@ -139,7 +140,6 @@ def test_a_planted_statement_takes_the_cycles_that_it_adds(estimated):
         added = sum(after.values()) - sum(before.values())
         gains = {line: (n - before.get(line, 0)) / added for line, n in after.items()}
         shares.append(gains.pop(kernel.line("planted")["line"]))
-        print(kernel["name"], shares[-1], max(gains.values()))
         assert max(gains.values()) <= 0.15
     assert len(shares) == 5
     assert min(shares) >= 0.65
@@ -157,4 +157,4 @@ def test_only_a_kernel_that_changed_is_compiled_again(workspace):
     assert [(e["line"] + 1, e["cycles"]) for e in first["lines"]] == [
         (e["line"], e["cycles"]) for e in second["lines"]
     ]
-    assert "jnp.dot" in source(second.hottest())
+    assert second.line("dot")["matrix_instructions"] > 0

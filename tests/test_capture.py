@@ -139,6 +139,7 @@ def test_a_script_runs_under_the_profiler(workspace, jax):
     assert (hot["file"], hot["line"], hot["executions"]) == (str(script), HOT, 5)
     assert "llo_debug_info=true --xla_enable_custom_call_region_trace" in report.stderr
     assert "adds instructions" in report["warnings"][0]
+    assert not any("barrier" in kernel["variant"] for kernel in report.kernels)
     script.write_text("# gone\n")
     assert "y = x @ x" in workspace.run("report").stdout
 
@@ -155,6 +156,18 @@ def test_counters_are_checked_before_anything_runs(workspace):
     ]:
         assert message in workspace.refuse("capture", *flags, *PYTHON)
     assert not (workspace.root / "ran").exists()
+
+
+def with_own_account(folder):
+    """Run by root, sshd needs a user of its own and an empty folder. Only it sees them."""
+    if os.geteuid():
+        return []
+    script = """
+        { cat /etc/passwd; echo sshd:x:65534:65534::/:/bin/false; } >"$0"
+        mount --bind "$0" /etc/passwd && mount -t tmpfs tmpfs /var && mkdir /var/empty
+        exec "$@"
+    """
+    return ["unshare", "--mount", "sh", "-c", script, folder / "passwd"]
 
 
 @pytest.fixture
@@ -175,9 +188,8 @@ def ssh(workspace, tmp_path):
     (tmp_path / "sshd.conf").write_text(
         "".join(f"{k} {v}\n" for k, v in options.items())
     )
-    daemon = subprocess.Popen(
-        [tools / "sshd", "-D", "-e", "-f", tmp_path / "sshd.conf"]
-    )
+    command = [tools / "sshd", "-D", "-e", "-f", tmp_path / "sshd.conf"]
+    daemon = subprocess.Popen(with_own_account(tmp_path) + command)
     try:
         wait_for(lambda: is_listening(port), 20)
         key = (tmp_path / "host.pub").read_text()

@@ -61,11 +61,10 @@ def test_the_formulas_are_xprofs(workspace, data, generation):
     trace = save(workspace, device(kind).line("counters_0", events))
     ours = workspace.report(trace).overview["counters"]
     theirs = {
-        row["Name"]: row["Achieved"] / row["Peak"]
+        row["name"]: row["achieved"] / row["peak"]
         for row in ask_xprof(workspace, trace, "utilization_viewer")
-        if row["Peak"] and row["Achieved"]
+        if row["peak"] and row["achieved"]
     }
-    print(theirs)
     assert ours["whole_capture"]
     assert ours["hbm"] == approx(
         next(v for k, v in theirs.items() if "HBM" in k), rel=1e-3

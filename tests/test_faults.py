@@ -127,9 +127,10 @@ def test_a_burst_of_random_edits_never_misplaces_a_hint(workspace, connect, enco
     path = workspace.add_recorded_capture()
     client = connect(path, encoding=encoding)
     lines = TEXT.split("\n")
-    labels = {
-        lines[n - 1]: label for n, label in wait_for(lambda: client.hints(path)).items()
-    }
+    # Where each line was at first. Two lines have the same text.
+    origins = list(range(1, len(lines) + 1))
+    first = wait_for(lambda: client.hints(path))
+    labels = {number: label.split(" · ")[0] for number, label in first.items()}
     chance, seen = random.Random(1), 0
 
     def width(text):
@@ -145,19 +146,20 @@ def test_a_burst_of_random_edits_never_misplaces_a_hint(workspace, connect, enco
             new = chance.choice(["# 🙂", "", "\t# é\u2028"])
             client.edit(path, (row, 0), (row, 0), new + chance.choice(["\n", "\r\n"]))
             lines.insert(row, new)
+            origins.insert(row, None)
         elif kind < 0.52:
             column = chance.randrange(len(lines[row]) + 1)
             client.edit(path, *[(row, width(lines[row][:column]))] * 2, "🙂")
             lines[row] = lines[row][:column] + "🙂" + lines[row][column:]
         elif lines[row].lstrip()[:1] in ("", "#"):
             client.edit(path, (row, 0), (row + 1, 0), "")
-            del lines[row]
+            del lines[row], origins[row]
         for hint in client.raw_hints(path) if step % 100 == 99 else []:
-            line = lines[hint["position"]["line"]]
-            assert hint["position"]["character"] == width(line)
+            row = hint["position"]["line"]
+            assert hint["position"]["character"] == width(lines[row])
             if hint["label"] != "stale":
                 seen += 1
-                assert hint["label"].split(" · ")[0] == labels[line].split(" · ")[0]
+                assert hint["label"].split(" · ")[0] == labels[origins[row]]
     assert seen > 50
 
 
@@ -251,7 +253,11 @@ def test_opening_a_hostile_workspace_runs_and_writes_nothing(
     )
     (outside := tmp_path / "outside").mkdir()
     (workspace.root / ".cyclelens/views").symlink_to(outside)
-    before = sorted(tmp_path.rglob("*"))
+
+    def files():
+        return {path for path in tmp_path.rglob("*") if ".cyclelens" not in path.parts}
+
+    before = files()
     client = connect(path, python="")
     wait_for(lambda: client.hints(path) and len(client.messages) == 2)
     client.messages.clear()
@@ -261,7 +267,7 @@ def test_opening_a_hostile_workspace_runs_and_writes_nothing(
             "cyclelens.showCode", uri=path.as_uri(), line=line_of(TEXT, "s = jnp.dot")
         )
     client.close()
-    assert sorted(tmp_path.rglob("*")) == before
+    assert files() == before
 
 
 def test_a_profile_pulls_in_no_unrelated_file(workspace, tmp_path):

@@ -19,7 +19,7 @@ DEF, LEFT, RIGHT, DOT, GATE, STORE = (
 def lines_by_nvdisasm(cubin):
     """The innermost line of each instruction, but for the padding at the end."""
     (tool,) = TOOLS.glob(
-        "triton/lib/*/site-packages/triton/backends/nvidia/bin/nvdisasm"
+        "triton/lib/python3.12/site-packages/triton/backends/nvidia/bin/nvdisasm"
     )
     listing = subprocess.run(
         [tool, "-gi", "-c", cubin], capture_output=True, text=True

@@ -82,6 +82,7 @@ def test_a_kernel_is_estimated_and_explored(workspace):
         code.status.click()
         code.choose("Estimate for v5e")
         expect(code.status).to_have_text(re.compile(r"v5e estimated · just now\s*$"))
+        expect(code.line("def flash")).to_contain_text(re.compile("[▲▼].*v6e"))
         code.status.click()
         code.choose("estimated for v6e")
         expect(code.status).to_contain_text("v6e estimated")
@@ -95,10 +96,10 @@ def test_a_profile_is_opened_and_a_run_is_cancelled(workspace):
     with editor(workspace) as code:
         code.open("attention.py")
         expect(code.status).to_contain_text("Estimate for v6e")
-        code.command("cyclelens: Open Profile")
+        code.command("cyclelens: Open Profile Folder")
         box = code.page.locator(".quick-input-box input")
         expect(box).to_have_value(re.compile("^/"))
-        box.fill(f"{capture}/manifest.json")
+        box.fill(f"{capture}/")
         code.page.get_by_role("button", name="Open profile").last.click()
         expect(code.line("s = jnp.dot")).to_contain_text("cy")
 

@@ -127,16 +127,16 @@ class Editor:
     def click(self, text):
         self.line(text).click(position={"x": 70, "y": 8})
 
-    def choose(self, label):
-        """From the open quick pick."""
-        self.page.locator(
-            ".quick-input-list .monaco-list-row", has_text=label
-        ).first.click()
+    def choose(self, label, prefix=""):
+        """From the open quick pick. Filtering first keeps the list from scrolling."""
+        self.page.locator(".quick-input-box input").fill(prefix + label)
+        row = self.page.locator(".quick-input-list .monaco-list-row.focused")
+        expect(row).to_contain_text(label)
+        self.page.keyboard.press("Enter")
 
     def command(self, title):
         self.page.keyboard.press("F1")
-        self.page.locator(".quick-input-box input").fill(f">{title}")
-        self.choose(title)
+        self.choose(title, prefix=">")
 
     def act(self, title):
         """Takes the first code action. Extensions that are still starting close the menu."""

@@ -76,6 +76,8 @@ pub(crate) fn run(
             tail.push_back(line.clone());
         }
         if observer.is_cancelled() {
+            // Before its input closes: it would then end by itself, and orphan its descendants.
+            drop(tree);
             return Err(Error::Cancelled);
         }
 

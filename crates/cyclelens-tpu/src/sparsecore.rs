@@ -26,7 +26,8 @@ pub fn sparsecore(text: &str, kernel: &mut Kernel) -> Result<(), &'static str> {
     for piece in code.split_inclusive('}') {
         let Some((head, bundle)) = piece.split_once('{') else { continue };
         let at = kernel.bundles;
-        labels.extend(head.lines().filter_map(|line| Some((line.strip_suffix(':')?, at))));
+        let blocks = head.lines().filter(|line| line.starts_with(".LBB"));
+        labels.extend(blocks.filter_map(|line| Some((line.strip_suffix(':')?, at))));
         for written in bundle.strip_suffix('}').ok_or("it ends inside a bundle")?.split(';') {
             let text = written.split_whitespace().collect::<Vec<_>>().join(" ");
             let target = text.split([' ', '-']).find_map(|word| labels.get(word));

@@ -94,6 +94,7 @@ impl Job {
         } else {
             &self.command.directory
         });
+        let near: PathBuf = near.components().collect();
         let named = self.python.as_deref().or(settings.python.as_deref());
         Ok(Machine::Here(
             match find_interpreter(named, settings.editor_python.as_deref(), &near, &self.root) {

@@ -21,6 +21,8 @@ def install(request: Request, events: Events) -> Callable[[], None]:
     locations.install(everywhere=True)
     block_specs.install()
     sessions: list[Any] = []
+    # The CPU keeps no order among programs, so nothing could wait for all of them.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
     @around(xla_bridge, "_init_backend")
     def _(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -48,8 +50,20 @@ def install(request: Request, events: Events) -> Callable[[], None]:
 
     def stop() -> None:
         for session in sessions:
-            jax.block_until_ready([a for a in jax.live_arrays() if not a.is_deleted()])
+            _wait_for_devices()
             (request.profile_folder() / "trace.xplane.pb").write_bytes(session.stop())
             events.emit("recorded")
 
     return stop
+
+
+def _wait_for_devices() -> None:
+    """Programs whose results were dropped may still run. A device runs ours after them."""
+
+    # The trace's reader leaves out a program of this name.
+    @jax.jit
+    def cyclelens_barrier(x: Any) -> Any:
+        return x + 1
+
+    zeros = (jax.device_put(0, device) for device in jax.local_devices())
+    jax.block_until_ready([cyclelens_barrier(zero) for zero in zeros])

@@ -112,6 +112,7 @@ class _Session:
             # The program may end before its last launch has run.
             if not array.is_deleted():
                 array.block_until_ready()
+        jax.effects_barrier()
         self._report()
 
     def _record(self, kernel: Kernel) -> _Record:

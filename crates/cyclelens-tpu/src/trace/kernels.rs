@@ -14,6 +14,9 @@ use super::{TraceError, measured};
 
 const FLAG: &str = "`LIBTPU_INIT_ARGS=--xla_xprof_register_llo_debug_info=true`";
 
+/// The program that `cyclelens capture` runs last, to wait for the devices.
+const BARRIER: &str = "cyclelens_barrier";
+
 pub struct Kernels {
     /// Each with its op's HLO, if it is a Pallas call that an estimate could say more about.
     pub kernels: Vec<(Kernel, Option<String>)>,
@@ -26,6 +29,7 @@ pub struct Kernels {
 }
 
 pub(super) fn of(mut totals: Totals, wanted: Option<&str>) -> Result<Kernels, TraceError> {
+    totals.ops.retain(|_, op| !op.module.contains(BARRIER));
     totals.known_devices.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     let counted = totals.devices.iter().find(|device| !device.counters.by_name.is_empty());
     let Some(family) =
