@@ -33,7 +33,13 @@ PASSES = "^(packed-bundles-post-ra|llo_module|pre-delay.*)$"
 LIMIT = 1.25
 
 
-def compile_bare(python: str, case: str, dump: Path, passes: str = PASSES) -> None:
+def compile_bare(
+    python: str,
+    case: str,
+    dump: Path,
+    passes: str = PASSES,
+    script: Path = HERE / "bare_compile.py",
+) -> None:
     environment = os.environ | {
         "TPU_SKIP_MDS_QUERY": "1",
         "JAX_PLATFORMS": "cpu",
@@ -43,7 +49,7 @@ def compile_bare(python: str, case: str, dump: Path, passes: str = PASSES) -> No
         "TPU_LOG_DIR": str(dump / "logs"),
         "LIBTPU_INIT_ARGS": f"--xla_jf_dump_to={dump} {FLAGS}{passes}",
     }
-    command = [python, str(HERE / "bare_compile.py"), case]
+    command = [python, str(script), case]
     subprocess.run(command, env=environment, check=True, capture_output=True)
 
 

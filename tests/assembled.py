@@ -15,7 +15,7 @@ class Plane:
 
     def __init__(self, name, base=b"", **stats):
         self.parts = [base or encode((2, name))]
-        self.kinds, self.names = {}, {}
+        self.kinds, self.names, self.descriptions = {}, {}, {}
         self.parts += [encode((6, stat)) for stat in self._stats(stats)]
 
     def line(self, name, events):
@@ -27,9 +27,18 @@ class Plane:
         self.parts.append(encode((3, encode(*fields))))
         return self
 
+    def describe(self, kind, **stats):
+        """Stats that all events of this name share."""
+        self.descriptions[kind] = [(5, stat) for stat in self._stats(stats)]
+        return self
+
     def __bytes__(self):
+        def entry(number, name):
+            described = encode((1, number), (2, name), *self.descriptions.get(name, []))
+            return encode((1, number), (2, described))
+
         entries = (
-            (field, encode((1, number), (2, encode((1, number), (2, name)))))
+            (field, entry(number, name))
             for field, table in ((4, self.kinds), (5, self.names))
             for name, number in table.items()
         )

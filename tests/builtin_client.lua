@@ -1,5 +1,6 @@
 -- Uses cyclelens through Neovim's own client alone, and prints what it got as JSON.
 -- Arguments: the documented configuration, the kernel's file, its `def` line and its loop's line.
+-- With a profile after those, that is opened instead of estimating.
 
 local function wait_for(look)
   assert(vim.wait(120000, look, 50), "waited in vain")
@@ -13,12 +14,20 @@ local client = wait_for(function()
 end)
 
 vim.api.nvim_win_set_cursor(0, { tonumber(arg[3]), 0 })
-vim.lsp.buf.code_action({
-  apply = true,
-  filter = function(action)
-    return vim.startswith(action.title, "Estimate cycles")
-  end,
-})
+if arg[5] then
+  client:exec_cmd({
+    title = "Open",
+    command = "cyclelens.open",
+    arguments = { { profile = vim.uri_from_fname(arg[5]) } },
+  })
+else
+  vim.lsp.buf.code_action({
+    apply = true,
+    filter = function(action)
+      return vim.startswith(action.title, "Estimate cycles")
+    end,
+  })
+end
 wait_for(function()
   return #vim.lsp.inlay_hint.get({ bufnr = 0 }) > 0 and #vim.diagnostic.get(0) > 0
 end)

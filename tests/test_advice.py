@@ -47,7 +47,9 @@ def test_the_vmem_limit_is_the_compilers(workspace, target):
     workspace.write("k.py", SMALL + "run(8)\nrun(12_000)\n")
     fits, too_large = workspace.estimate("k.py", "--target", target, status=1).kernels
     reason = too_large["findings"][0]["message"]
-    mebibytes, size = re.search(r"limit (?:of )?([\d.]+)M|size=(\d+)", reason).groups()
+    mebibytes, size = re.search(
+        r"limit (?:of )?([\d.]+)M|memory \(size=(\d+)", reason
+    ).groups()
     assert fits["vmem"]["limit"] == int(size or float(mebibytes) * 2**20)
 
 

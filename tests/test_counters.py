@@ -24,10 +24,19 @@ COUNTS = {
     "XLU_BUSY_1": 100_000,
     "XLU_BUSY_2": 50_000,
 }
-# For each generation: its name in a trace, and the ids of an HBM counter and of the clock's.
+# For each generation: its name in a trace, the ids of a counter in its first and last
+# HBM channels and just outside them, and the id of the clock's counter.
 CHIPS = {
-    "v6e": ("TPU v6 Lite", (2880 << 20) + 81_944, None),
-    "v7x": ("TPU v7x", (2580 << 20) + 5144, 2_847_490_056),
+    "v6e": (
+        "TPU v6 Lite",
+        [(n << 20) + 81_944 for n in (2878, 2880, 2942, 2944)],
+        None,
+    ),
+    "v7x": (
+        "TPU v7x",
+        [(n << 17) + 5144 for n in (20_642, 20_643, 20_706, 20_707)],
+        2_847_490_056,
+    ),
 }
 
 
@@ -52,7 +61,7 @@ def test_the_formulas_are_xprofs(workspace, data, generation):
             if r["generation"] == generation
         }
     values = [(f"COUNT_{name}", ids[f"COUNT_{name}"], n) for name, n in COUNTS.items()]
-    values += [("RD_RESP", hbm, 9_000_000)]
+    values += [(f"BEATS_{n}", number, 10**6 << n) for n, number in enumerate(hbm)]
     values += [("POWER", clock, 1_100_000)] if clock else []
     events = [
         (name, 0, 0, {"performance_counter_id": number, "counter_value": value})
@@ -66,9 +75,7 @@ def test_the_formulas_are_xprofs(workspace, data, generation):
         if row["peak"] and row["achieved"]
     }
     assert ours["whole_capture"]
-    assert ours["hbm"] == approx(
-        next(v for k, v in theirs.items() if "HBM" in k), rel=1e-3
-    )
+    assert ours["hbm"] == approx(theirs["HBM Rd+Wr - core 0"], rel=1e-3)
     for unit, name in [
         ("mxu", "Avg MXU Busy"),
         ("xlu", "Avg XLU Busy"),

@@ -10,6 +10,7 @@ import pytest
 from support import (
     ATTENTION,
     BINARY,
+    KERNELS,
     LINGERING,
     PYTHONS,
     SMALL,
@@ -277,3 +278,12 @@ def test_the_repairs_change_no_instruction(workspace):
     assert bound["lower_bound"]
     assert 0.5 * ours["cycles"] < bound["cycles"] < ours["cycles"]
     assert bound["loops"][0]["iterations"] == 64
+
+
+@pytest.mark.parametrize("jax", ["newest", "oldest"])
+def test_stray_frames_of_plain_jax_are_dropped(workspace, jax):
+    script, dump = workspace.copy(KERNELS / "unrepaired.py"), workspace.root / "dump"
+    overhead.compile_bare(PYTHONS[jax], "", dump, script=script)
+    (kernel,) = (k for k in workspace.report(dump).kernels if "launch" in k["name"])
+    first, second = (kernel.line(f"{n} twin")["cycles"] for n in ("first", "second"))
+    assert 0.7 < second / first < 1.4

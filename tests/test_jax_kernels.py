@@ -45,6 +45,8 @@ def test_little_is_unattributed_and_only_untuned_kernels_warn(
         ("flash", FLASH.format(True, 128)),
         ("matmul", MATMUL),
         ("matmul", "bf16 m=k=n=4096 bm=128 bn=512 bk=512"),
+        ("splash", "bf16 h16 s4096 d64 causal q1024 kv1024 c1024"),
+        ("tgmm", "bf16 m=4096 k=1024 n=1024 groups=8 tiling=(128,128,128)"),
         ("softmax", "f32[8192,1024] block_rows=256"),
         ("gmm", "bf16 m=4096 k=1024 n=1024 groups=8 tiling=(512,1024,256)"),
     ],

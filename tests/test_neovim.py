@@ -34,36 +34,55 @@ def environment(workspace):
     )
 
 
-def test_the_built_in_client_works_from_the_documented_lines(workspace, environment):
+def use_built_in_client(workspace, environment, path, *arguments):
+    """What Neovim shows, set up by the lines in the docs."""
     page = (REPO / "docs/editors.md").read_text()
-    lines = next(
-        block
-        for block in re.findall(r"```lua\n(.*?)```", page, re.S)
-        if "cmd =" in block
-    )
-    arguments = [
-        workspace.write("init.lua", lines),
-        workspace.copy(ATTENTION),
-        str(DEF),
-        str(LOOP),
-    ]
-    command = [
-        NVIM,
-        "--clean",
-        "--headless",
-        "-l",
-        REPO / "tests/builtin_client.lua",
-        *arguments,
-    ]
+    blocks = re.findall(r"```lua\n(.*?)```", page, re.S)
+    init = workspace.write("init.lua", next(b for b in blocks if "cmd =" in b))
+    command = [NVIM, "--clean", "--headless", "-l", REPO / "tests/builtin_client.lua"]
     done = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=200
+        [*command, init, path, *map(str, arguments)],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=200,
     )
     assert done.returncode == 0, done.stderr
-    got = json.loads(done.stdout)
+    return json.loads(done.stdout)
+
+
+def test_the_built_in_client_works_from_the_documented_lines(workspace, environment):
+    got = use_built_in_client(
+        workspace, environment, workspace.copy(ATTENTION), DEF, LOOP
+    )
     assert re.match(r"\d+k cy \d+% █", got["hints"][str(DOT)])
     assert ("stall", DOT - 1) in [(d["code"], d["lnum"]) for d in got["diagnostics"]]
     assert "64 iterations" in got["hover"]
     assert re.search(r"MXU +\d+%", got["hover"])
+
+
+def test_a_triton_profile_gives_hints_a_stall_and_a_loop(workspace, environment, data):
+    """The profiled source is not at hand. This has its statements on the right lines."""
+    lines = {
+        1: "import triton",
+        19: "@triton.jit",
+        20: "def _gemm_afp4_wfp4_kernel(a_ptr, b_ptr, steps):",
+        89: "    for k in range(steps):",
+        97: "        a = tl.load(a_ptr)",
+        98: "        b = tl.load(b_ptr)",
+        103: "        total += tl.dot(a, b)",
+    }
+    rows = (
+        lines.get(n, " " * (8 if 89 < n < 115 else 4 * (n > 20)) + "pass")
+        for n in range(1, 200)
+    )
+    path = workspace.write("gemm_afp4wfp4.py", "\n".join(rows))
+    profile = data / "gpu/gfx950-fp4-gemm-att"
+    got = use_built_in_client(workspace, environment, path, 20, 89, profile)
+    assert re.match(r"\d+k cy 55% █", got["hints"]["98"])
+    assert ("stall", 97) in [(d["code"], d["lnum"]) for d in got["diagnostics"]]
+    assert "memory wait" in got["hover"]
+    assert "Tensor-core use is unknown" in got["hover"]
 
 
 class Screen:
@@ -135,6 +154,9 @@ def test_hints_stay_right_beside_another_servers(screen):
     assert screen.see(rf"{DOT + 2} +s = jnp\.dot.*0\.5 +(\d+k cy \d+% █+)")[1] == dot
     screen.see(rf"^ +{EXP + 2} +p = jnp\.exp\(s - new_top\) \* 2 +stale$")
     screen.see(r"v6e estimated · out of date")
+
+    screen.type(f":{DEF + 1}d\r{EXP + 1}GA + jnp.tanh(s)\x1b:Cyclelens\r")
+    screen.see(r"jnp\.tanh\(s\) +[\d.]+k cy ▲")
     screen.type(":messages\r")
     assert "Error" not in screen.do("capture-pane", "-p")
 

@@ -6,9 +6,9 @@ import re
 import shutil
 
 import pytest
-from assembled import ask_xprof
+from assembled import US, Plane, ask_xprof
 from pytest import approx
-from support import wait_for
+from support import SMALL, line_of, wait_for
 
 PALLAS, FOUR = "tpu/v6e-pallas-matmul.xplane.pb", "tpu/v6e-four-devices.xplane.pb"
 KERNEL = "matmul_optimized.1"
@@ -149,6 +149,30 @@ def test_a_trace_json_has_ops_on_their_lines(workspace, data):
     line = report.overview.at(57, "layers/vllm/linear.py")
     assert [line["executions"], line["time_us"]] == approx([256, 13_094.379], abs=0.05)
     assert line["cycles"] is None
+
+
+def test_an_estimate_lends_its_lines_to_a_measured_time(workspace):
+    """The trace is assembled: no public one is of a kernel whose source we have."""
+    path = workspace.write("k.py", text := SMALL + "run()\n")
+    estimated = workspace.estimate("k.py").kernel()
+
+    def measured(shape):
+        call = f'%kernel.1 = f32[{shape}] custom-call(), custom_call_target="tpu_custom_call"'
+        plane = Plane("/device:TPU:0", device_type_string="TPU v6 Lite")
+        plane.describe(call, source=f"{path}:{line_of(text, '# launch')}")
+        plane.line("XLA Ops", [(call, 0, 9 * US, {})])
+        (workspace.root / "t.xplane.pb").write_bytes(bytes(plane))
+        return workspace.report("t.xplane.pb").kernel()
+
+    kernel = measured("256,512")
+    assert (kernel["basis"], kernel["time_us"]) == ("measured", approx(9, rel=1e-3))
+    assert "scaled to that time" in kernel["method"]
+    assert kernel.line("body")["share"] == approx(
+        estimated.line("body")["share"], abs=1e-3
+    )
+    assert measured("128,512")["detail"] == "op"
+    path.write_text(text.replace("jnp.exp", "jnp.tanh"))
+    assert measured("256,512")["detail"] == "op"
 
 
 def test_a_gpus_ops_find_their_lines_through_the_hlo(workspace, data):

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from support import KERNELS, PYTHONS, TOOLS, TRITON_MATMUL, Report, line_of, wait_for
@@ -27,7 +28,7 @@ def lines_by_nvdisasm(cubin):
     places, place, is_new = [], None, True
     for row in listing.splitlines():
         if (found := re.search(r'//## File "([^"]*)", line (\d+)', row)) and is_new:
-            place, is_new = (found[1], int(found[2])), False
+            place, is_new = (Path(found[1]).name, int(found[2])), False
         elif re.match(r"\s*/\*[0-9a-f]{4,}\*/.*;", row):
             places.append((place, "NOP" in row))
             is_new = True
@@ -73,7 +74,7 @@ def test_a_matmul_and_attention_compile_for_every_target(workspace, target):
     assert len(cubins) == (3 if target.startswith("sm") else 0)
     ours = [
         {
-            (e["file"], e["line"]): e["instructions"]
+            (Path(e["file"]).name, e["line"]): e["instructions"]
             for e in kernel["lines"]
             if e["instructions"]
         }

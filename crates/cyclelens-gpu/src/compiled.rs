@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::isa::{Class, mnemonic};
 use crate::op::{self, Op};
-use crate::{Error, cubin, damaged};
+use crate::{Error, amd_spills, cubin, damaged};
 
 const DEEPEST: usize = 64;
 
@@ -120,12 +120,7 @@ fn of_amdgcn(assembly: &str, kernel: &mut Kernel) -> Vec<Op> {
             ops.push(Op::new(ops.len() as u32, row, stack));
         }
     }
-    // A spill has no line of its own there, and belongs to the code that made room for itself.
-    for index in 0..ops.len() {
-        if ops[index].stack.is_none() && ops[index].class.is_spill() {
-            ops[index].stack = ops[index..].iter().take(DEEPEST).find_map(|op| op.stack);
-        }
-    }
+    amd_spills::locate(&mut ops);
     add_resources(
         kernel,
         number_after(assembly, ".vgpr_count:"),

@@ -3,6 +3,7 @@
 //! Internal to cyclelens: this API is no promise. [`Format::of`] recognizes a profile by its
 //! content, [`read`] reads it, and [`compiled`] reads a compile. Nothing here sees Python source.
 
+mod amd_spills;
 mod amd_trace;
 mod blame;
 mod compiled;

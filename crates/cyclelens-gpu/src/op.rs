@@ -159,3 +159,26 @@ pub(crate) fn fill(kernel: &mut Kernel, ops: Vec<Op>, tensor: Option<f64>) {
 
 /// A kernel with no matmul shows up to about this much tensor activity.
 const IDLE_TENSOR: f64 = 0.02;
+
+#[cfg(test)]
+mod tests {
+    use cyclelens_model::{SourceLoop, Span, Thresholds, attribute};
+
+    use super::*;
+
+    #[test]
+    fn a_loop_gets_the_tensor_time_of_its_matmuls() {
+        let mut kernel = Kernel { is_gpu: true, cycles: Some(1000.0), ..Kernel::default() };
+        let file = kernel.sources.file_id("k.py");
+        // Half of the samples and three quarters of the matmuls are in the loop.
+        let ops = [(2, 30.0), (5, 10.0)].map(|(line, executions)| {
+            let stack = kernel.sources.stack_id(&[Span::at_line(file, line)]);
+            Op { executions, total: 8.0, ..Op::new(line, "HMMA.16816.F32 R4, R8, R12, R4", stack) }
+        });
+        fill(&mut kernel, ops.into(), Some(0.4));
+        let body = SourceLoop { file, line: 1, body_line: None, extent: (1, 0)..(3, 0) };
+        let report = attribute(&kernel, &[body], &Thresholds::DEFAULT);
+        assert!(report.loops[0].derived);
+        assert!((report.loops[0].utilization.mxu.unwrap() - 0.6).abs() < 1e-9);
+    }
+}

@@ -142,6 +142,14 @@ fn about_loop(shown: &Shown, entry: &LoopReport) -> Vec<String> {
         facts.extend(whole_kernel(kernel));
     }
     facts.extend(entry.derived.then(|| "Tensor-core use is derived: the kernel's, by this loop's part of the matmuls and of the samples".to_owned()));
+    if kernel.gpu
+        && kernel.basis != cyclelens_model::Basis::Static
+        && entry.utilization.mxu.is_none()
+    {
+        facts.push(
+            "Tensor-core use is unknown: it takes an `.ncu-rep` with instructions".to_owned(),
+        );
+    }
     let head = format!(
         "**{title}: {}** · {share} of {}",
         words::amount(kernel, cycles),

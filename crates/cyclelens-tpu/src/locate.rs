@@ -128,7 +128,7 @@ fn nearest(
         let [a, b] = [a, b].map(|id| sources.stack(id).iter().rev());
         a.zip(b).take_while(|(a, b)| (a.file, a.line) == (b.file, b.line)).count()
     };
-    let mut ring = vec![instruction];
+    let (mut ring, mut candidates) = (vec![instruction], candidates.to_vec());
     for _ in 0..NEIGHBOURHOOD {
         ring = (ring.iter())
             .flat_map(|&at| flow.producers(at).iter().chain(flow.consumers(at)).copied())
@@ -137,10 +137,10 @@ fn nearest(
         let score = |candidate: &StackId| {
             ring.iter().filter_map(|&at| stacks[at]).map(|id| shared(*candidate, id)).max()
         };
-        let best = candidates.iter().map(score).max();
-        let mut winners = candidates.iter().filter(|candidate| Some(score(candidate)) == best);
-        if let (Some(&winner), None) = (winners.next(), winners.next()) {
-            return winner;
+        let best = candidates.iter().map(score).max().flatten();
+        candidates.retain(|candidate| score(candidate) == best);
+        if candidates.len() == 1 {
+            break;
         }
     }
     candidates[0]

@@ -93,7 +93,8 @@ pub(super) fn name_of(id: u64) -> Option<&'static str> {
     let is_hbm_of_v6e = (2880..=2942).contains(&block)
         && block % 2 == 0
         && [81_944, 81_952, 81_976, 81_984].contains(&in_block);
-    let is_hbm_of_7x = matches!(block, 2580..=2588 | 3092..=3100)
+    // Each of its two dies has 64 channels.
+    let is_hbm_of_7x = matches!(id >> 17, 20_643..20_707 | 24_739..24_803)
         && [5144, 5152, 5176, 5184].contains(&(id % (1 << 17)));
     match id {
         2_847_490_056 | 3_384_360_968 => Some(POWERED_CYCLES),
