@@ -15,7 +15,7 @@ from lsp_client import Client
 from support import ATTENTION, CAPTURE, Workspace, line_of
 from timing import in_turns
 
-TEXT = ATTENTION.read_text()
+TEXT: str = ATTENTION.read_text()
 DEF, DOT = line_of(TEXT, "def flash"), line_of(TEXT, "s = jnp.dot")
 
 

@@ -1,6 +1,6 @@
 """Times the readers and the replay beside their peers, and on ten times the input.
 
-Run it through `scripts/bench speed`. It needs 4 GB of disk, and the peers 16 GB of memory.
+Run it through `scripts/bench speed`. It needs 4 GB of disk, and XProf 24 GB of memory.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -49,6 +50,12 @@ jax.jit(pl.pallas_call(kernel, x, grid=(steps,), in_specs=[spec], out_specs=spec
 
 
 def repeat(trace: Path, target: Path, size: int) -> Path:
+    """In another process, since a child's peak memory starts from its parent's."""
+    with ProcessPoolExecutor(1) as pool:
+        return pool.submit(write_repeated, trace, target, size).result()
+
+
+def write_repeated(trace: Path, target: Path, size: int) -> Path:
     """Repeats the events of a real trace's devices, one copy after another in time."""
     planes = [
         decode(plane) for number, plane in decode(trace.read_bytes()) if number == 1
@@ -88,9 +95,10 @@ def repeat(trace: Path, target: Path, size: int) -> Path:
 
 def row(work: str, ours: Usage, peer: str, theirs: Usage) -> None:
     ratio = theirs.seconds / ours.seconds
+    memory = f", {theirs.megabytes:.0f} MB" if theirs.megabytes else ""
     print(
         f"| {work} | {ours.seconds:.3f} s, {ours.megabytes:.0f} MB | {peer} "
-        f"| {theirs.seconds:.2f} s, {theirs.megabytes:.0f} MB | {ratio:.1f} |",
+        f"| {theirs.seconds:.2f} s{memory} | {ratio:.1f} |",
         flush=True,
     )
 

@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use cyclelens_model::{Kernel, KernelReport, Listing, Thresholds, Timeline, attribute};
-use cyclelens_source::{Fate, LineMap, Text};
+use cyclelens_source::{Dependencies, Fate, LineMap, Text, Texts};
 use cyclelens_workspace::{Settings, load};
 
 const SEPARATOR: &[u8] = b"@@@@";
@@ -63,6 +63,8 @@ pub(crate) fn run(input: &[u8]) {
             let (old, new) = (Text::new(&text(0)), Text::new(&text(1)));
             let map = LineMap::new(&old, &new);
             old.syntax();
+            let texts = Texts::from([("k.py".to_owned(), Text::new(&text(0)).into())]);
+            Dependencies::of(&texts, [("k.py", 4)].into_iter()).changed_in("k.py", &new);
             for line in 0..old.as_str().lines().count() as u32 + 2 {
                 if let Fate::Kept(now) = map.fate(line) {
                     assert_eq!(map.origin(now), Some(line));

@@ -36,7 +36,7 @@ def trace_of(module: bytes) -> bytes:
     )
     samples = [("COUNT_CYCLES", n * US, 0, {"TC Stats": 1750}) for n in range(10)]
     device.line("_counters_", samples)
-    fields = [(2, "/host:metadata")]
+    fields: list[tuple[int, str | bytes]] = [(2, "/host:metadata")]
     programs = [
         ("m(0)", "Hlo Proto", encode((1, encode((5, 1))))),
         ("m(1)::k", "llo_proto", module),

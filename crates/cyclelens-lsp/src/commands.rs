@@ -276,11 +276,20 @@ fn status(state: &Arc<State>, arguments: Arguments) -> Result<Value, String> {
     };
     let found = state.with_file(&path, |file, entries| {
         let kernels: Vec<Value> = file.kernels.iter().zip(entries).map(describe).collect();
-        let syntax = file.text.syntax();
-        let has_kernels = !kernels.is_empty()
-            || !syntax.launches.is_empty()
-            || syntax.functions.iter().any(|f| f.is_kernel);
-        (hints(file, options), kernels, has_kernels, syntax.has_triton)
+        // Only a file without figures needs a parse, which is too slow for every keystroke.
+        let (has_kernels, is_triton) = match file
+            .kernels
+            .iter()
+            .find(|shown| shown.kernel.detail == cyclelens_model::Detail::Lines)
+        {
+            Some(shown) => (true, shown.kernel.gpu),
+            None => {
+                let syntax = file.text.syntax();
+                let is_launched = !kernels.is_empty() || !syntax.launches.is_empty();
+                (is_launched || syntax.functions.iter().any(|f| f.is_kernel), syntax.has_triton)
+            }
+        };
+        (hints(file, options), kernels, has_kernels, is_triton)
     });
     let (hints, kernels, has_kernels, is_triton) = found.unwrap_or_default();
     let settings = state.settings_for(&path);

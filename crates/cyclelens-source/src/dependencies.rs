@@ -4,21 +4,11 @@
 //! that define a name which these use, in any of its files. Comments and layout do not count.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, Hash, Hasher};
-use std::ops::RangeInclusive;
 
-use rustc_hash::{FxBuildHasher, FxHashSet, FxHasher};
+use rustc_hash::FxHashSet;
 
+use crate::statements::Statement;
 use crate::{Text, Texts};
-
-/// A top-level statement. Names are kept as hashes.
-#[derive(Debug)]
-pub struct Item {
-    lines: RangeInclusive<u32>,
-    tokens: u64,
-    defines: Vec<u64>,
-    uses: FxHashSet<u64>,
-}
 
 #[derive(Debug, Default)]
 pub struct Dependencies {
@@ -27,29 +17,7 @@ pub struct Dependencies {
     statements: BTreeMap<String, FxHashSet<u64>>,
 }
 
-impl Item {
-    pub(crate) fn new(lines: RangeInclusive<u32>) -> Item {
-        Item { lines, tokens: 0, defines: Vec::new(), uses: FxHashSet::default() }
-    }
-
-    /// `depth` stands for the indentation, which changes what a statement means.
-    pub(crate) fn add_token(&mut self, token: &str, depth: usize, is_name: bool) {
-        let mut hasher = FxHasher::default();
-        (self.tokens, token, depth).hash(&mut hasher);
-        self.tokens = hasher.finish();
-        if is_name {
-            self.uses.insert(FxBuildHasher.hash_one(token));
-        }
-    }
-
-    /// Takes every name in `target`, which may be a tuple, an attribute or an import.
-    pub(crate) fn define(&mut self, target: &str) {
-        let names = target
-            .split(|c: char| !c.is_alphanumeric() && c != '_')
-            .filter(|name| !name.is_empty());
-        self.defines.extend(names.map(|name| FxBuildHasher.hash_one(name)));
-    }
-
+impl Statement {
     fn defines_any(&self, names: &FxHashSet<u64>) -> bool {
         self.defines.iter().any(|name| names.contains(name))
     }
@@ -59,9 +27,9 @@ impl Dependencies {
     /// `lines` are the kernel's own, by file, in `texts`.
     pub fn of<'a>(texts: &Texts, lines: impl Iterator<Item = (&'a str, u32)>) -> Dependencies {
         let lines: Vec<(&str, u32)> = lines.collect();
-        let mut rest: Vec<(&String, &Item)> = texts
+        let mut rest: Vec<(&String, &Statement)> = texts
             .iter()
-            .flat_map(|(path, text)| text.syntax().items.iter().map(move |item| (path, item)))
+            .flat_map(|(path, text)| text.statements().iter().map(move |item| (path, item)))
             .collect();
         let mut found = Dependencies::default();
         loop {
@@ -90,7 +58,7 @@ impl Dependencies {
     /// Whether `text`, the file's present text, has lost such a statement or gained a definition.
     pub fn changed_in(&self, path: &str, text: &Text) -> bool {
         let Some(statements) = self.statements.get(path) else { return false };
-        let items = &text.syntax().items;
+        let items = text.statements();
         let present: FxHashSet<u64> = items.iter().map(|item| item.tokens).collect();
         !statements.is_subset(&present)
             || items
@@ -120,6 +88,7 @@ mod tests {
         assert!(changes("k.py", "= BLOCK", "= BLOCK + 1"));
         assert!(changes("k.py", "OTHER = 1", "BLOCK = 1"));
         assert!(changes("sizes.py", "64", "128"));
+        assert!(changes("k.py", "    x_ref[...]", "x_ref[...]"));
     }
 
     #[test]

@@ -7,12 +7,13 @@ mod dependencies;
 mod frames;
 mod line_map;
 mod paths;
+mod statements;
 mod syntax;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-pub use dependencies::{Dependencies, Item};
+pub use dependencies::Dependencies;
 pub use line_map::{Fate, LineMap};
 pub use paths::best_matches;
 pub use syntax::{BlockSpec, Function, Launch, Loop, Syntax};
@@ -26,6 +27,7 @@ pub struct Text {
     text: String,
     line_starts: Vec<usize>,
     syntax: OnceLock<Syntax>,
+    statements: OnceLock<Vec<statements::Statement>>,
 }
 
 impl Text {
@@ -38,7 +40,7 @@ impl Text {
         };
         let line_starts =
             [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Text { text, line_starts, syntax: OnceLock::new() }
+        Text { text, line_starts, syntax: OnceLock::new(), statements: OnceLock::new() }
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Text {
@@ -53,6 +55,10 @@ impl Text {
     pub fn line(&self, line: u32) -> Option<&str> {
         let start = *self.line_starts.get((line as usize).checked_sub(1)?)?;
         self.text[start..].split('\n').next()
+    }
+
+    fn statements(&self) -> &[statements::Statement] {
+        self.statements.get_or_init(|| statements::of(&self.text))
     }
 
     /// Parsed on first use.

@@ -4,8 +4,6 @@ use std::ops::{Range, RangeInclusive};
 
 use tree_sitter::{Node, Parser, Point};
 
-use crate::Item;
-
 #[derive(Debug, Default)]
 pub struct Syntax {
     pub functions: Vec<Function>,
@@ -13,8 +11,7 @@ pub struct Syntax {
     pub launches: Vec<Launch>,
     /// Those whose number of buffers can be set by one edit.
     pub block_specs: Vec<BlockSpec>,
-    /// The top-level statements.
-    pub items: Vec<Item>,
+
     /// It has an `if __name__ == "__main__":`, or a call as a top-level statement.
     pub is_script: bool,
     /// A function has Triton's decorator.
@@ -123,42 +120,31 @@ impl<'a> Reader<'a> {
         let condition = statement.child_by_field_name("condition");
         self.syntax.is_script |=
             is_call || condition.is_some_and(|n| self.of(n).contains("__main__"));
-        let mut item = Item::new(line(statement.start_position())..=line(statement.end_position()));
         // A cursor, not recursion: generated code can nest deeper than the stack allows.
         let mut cursor = statement.walk();
-        let mut depth = 0;
         'nodes: loop {
-            let node = cursor.node();
-            self.visit(node, &mut item);
-            if node.kind() != "string_content" && cursor.goto_first_child() {
-                depth += 1;
+            self.visit(cursor.node());
+            if cursor.goto_first_child() {
                 continue;
-            }
-            if node.kind() != "comment" && node.kind() != "line_continuation" {
-                item.add_token(self.of(node), depth, node.kind() == "identifier");
             }
             while !cursor.goto_next_sibling() {
                 if !cursor.goto_parent() {
                     break 'nodes;
                 }
-                depth -= 1;
             }
         }
-        self.syntax.items.push(item);
     }
 
-    fn visit(&mut self, node: Node, item: &mut Item) {
+    fn visit(&mut self, node: Node) {
         while self.scopes.last().is_some_and(|&(end, _)| end <= node.start_byte()) {
             self.scopes.pop();
         }
         let field = |name| node.child_by_field_name(name);
-        let is_global = self.scopes.is_empty();
+
         match node.kind() {
             "function_definition" | "class_definition" => {
                 let Some(name) = field("name").map(|name| self.of(name)) else { return };
-                if is_global {
-                    item.define(name);
-                }
+
                 self.scopes.push((node.end_byte(), name));
                 if node.kind() == "function_definition" {
                     self.function(node);
@@ -166,9 +152,7 @@ impl<'a> Reader<'a> {
             }
             "assignment" | "augmented_assignment" | "for_statement" | "while_statement" => {
                 let left = field("left").map(|left| self.of(left));
-                if let Some(left) = left.filter(|_| is_global) {
-                    item.define(left);
-                }
+
                 if let Some(body) = field("body") {
                     self.add_loop(node, body);
                 } else if let Some(alias) =
@@ -176,11 +160,6 @@ impl<'a> Reader<'a> {
                 {
                     self.aliases.push(alias);
                 }
-            }
-            "import_statement" | "import_from_statement" if is_global => {
-                let names =
-                    node.children_by_field_name("name", &mut node.walk()).collect::<Vec<_>>();
-                names.into_iter().for_each(|name| item.define(self.of(name)));
             }
             "call" => self.call(node),
             _ => {}

@@ -1,5 +1,11 @@
 -- The server's configuration, for `vim.lsp.enable("cyclelens")`.
 
+---@param command lsp.Command
+---@return any
+local function argument(command)
+  return command.arguments[1]
+end
+
 ---@type vim.lsp.Config
 return {
   cmd = { "cyclelens", "lsp" },
@@ -27,13 +33,13 @@ return {
   },
   commands = {
     ["cyclelens.estimate"] = function(command, context)
-      require("cyclelens.server").start(context.bufnr, "estimate", command.arguments[1])
+      require("cyclelens.server").start(context.bufnr, "estimate", argument(command))
     end,
     ["cyclelens.capture"] = function(command, context)
-      require("cyclelens.server").start(context.bufnr, "capture", command.arguments[1])
+      require("cyclelens.server").start(context.bufnr, "capture", argument(command))
     end,
     ["cyclelens.showCode"] = function(command, context)
-      require("cyclelens.listing").show(context.bufnr, command.arguments[1])
+      require("cyclelens.listing").show(context.bufnr, argument(command))
     end,
   },
 }

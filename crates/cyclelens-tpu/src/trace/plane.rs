@@ -160,16 +160,9 @@ impl Line {
 }
 
 impl Cursor {
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> io::Result<Option<Event<'_>>> {
-        let place = loop {
-            match self.reader.next(&mut self.rest)? {
-                Some((4, Value::Message(place))) => break place,
-                Some(_) => {}
-                None => return Ok(None),
-            }
-        };
-        let bytes = self.reader.read(&place)?;
+        let Some(bytes) = self.reader.next_message(4, &mut self.rest)? else { return Ok(None) };
         let mut event = Event { kind: 0, start: self.start_ps, duration: 0, bytes };
         let mut fields = Fields(bytes);
         while let Some(field) = fields.next()? {
@@ -193,19 +186,9 @@ impl<'a> Event<'a> {
     /// Each stat, with the id of its name.
     pub(super) fn stats(&self) -> impl Iterator<Item = (i64, Stat<'a>)> {
         let mut fields = Fields(self.bytes);
-        std::iter::from_fn(move || fields.next().ok()?).filter_map(|field| {
-            let (4, Value::Message(bytes)) = field else { return None };
-            let (mut fields, mut name, mut value) = (Fields(bytes), 0, None);
-            while let Some(field) = fields.next().ok()? {
-                match field {
-                    (1, Value::Number(id)) => name = id.cast_signed(),
-                    (2, Value::Number(bits)) => value = Some(Stat::Real(f64::from_bits(bits))),
-                    (7, Value::Number(id)) => value = Some(Stat::Reference(id.cast_signed())),
-                    (_, Value::Number(number)) => value = Some(Stat::Integer(number.cast_signed())),
-                    (_, Value::Message(bytes)) => value = Some(Stat::Bytes(bytes)),
-                }
-            }
-            Some((name, value?))
+        std::iter::from_fn(move || fields.field()).filter_map(|field| match field {
+            (4, Value::Message(bytes)) => Stat::decode(bytes, None),
+            _ => None,
         })
     }
 
@@ -213,13 +196,42 @@ impl<'a> Event<'a> {
         self.start + self.duration
     }
 
+    #[inline]
     pub(super) fn stat(&self, name: Option<i64>) -> Option<Stat<'a>> {
-        let name = name?;
-        self.stats().find(|(id, _)| *id == name).map(|(_, stat)| stat)
+        let (name, mut fields) = (name?, Fields(self.bytes));
+        loop {
+            if let (4, Value::Message(bytes)) = fields.field()?
+                && let Some((_, stat)) =
+                    Stat::decode(bytes, Some(name)).filter(|(id, _)| *id == name)
+            {
+                return Some(stat);
+            }
+        }
     }
 }
 
-impl Stat<'_> {
+impl<'a> Stat<'a> {
+    /// With the id of its name. It gives up as soon as that is not the `wanted` one.
+    #[inline(always)]
+    fn decode(bytes: &'a [u8], wanted: Option<i64>) -> Option<(i64, Stat<'a>)> {
+        let (mut fields, mut name, mut value) = (Fields(bytes), 0, None);
+        while !fields.0.is_empty() {
+            match fields.field()? {
+                (1, Value::Number(id))
+                    if wanted.is_some_and(|wanted| wanted != id.cast_signed()) =>
+                {
+                    return None;
+                }
+                (1, Value::Number(id)) => name = id.cast_signed(),
+                (2, Value::Number(bits)) => value = Some(Stat::Real(f64::from_bits(bits))),
+                (7, Value::Number(id)) => value = Some(Stat::Reference(id.cast_signed())),
+                (_, Value::Number(number)) => value = Some(Stat::Integer(number.cast_signed())),
+                (_, Value::Message(bytes)) => value = Some(Stat::Bytes(bytes)),
+            }
+        }
+        Some((name, value?))
+    }
+
     pub(super) fn integer(self) -> Option<i64> {
         match self {
             Stat::Integer(value) => Some(value),

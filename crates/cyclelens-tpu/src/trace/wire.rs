@@ -27,9 +27,12 @@ pub(super) fn damaged(reason: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason)
 }
 
+/// Its number and its value.
+type Field<'a> = (u64, Value<&'a [u8]>);
+
 impl<'a> Fields<'a> {
-    #[inline]
-    pub(super) fn next(&mut self) -> io::Result<Option<(u64, Value<&'a [u8]>)>> {
+    #[inline(always)]
+    pub(super) fn next(&mut self) -> io::Result<Option<Field<'a>>> {
         if self.0.is_empty() {
             return Ok(None);
         }
@@ -37,8 +40,8 @@ impl<'a> Fields<'a> {
         Ok(Some(field))
     }
 
-    #[inline]
-    fn field(&mut self) -> Option<(u64, Value<&'a [u8]>)> {
+    #[inline(always)]
+    pub(super) fn field(&mut self) -> Option<Field<'a>> {
         let key = self.number()?;
         let value = match key & 7 {
             0 => Value::Number(self.number()?),
@@ -53,8 +56,12 @@ impl<'a> Fields<'a> {
         Some((key >> 3, value))
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self) -> Option<u64> {
+        if let [byte @ ..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Some((*byte).into());
+        }
         let mut number = 0;
         for (index, &byte) in self.0.iter().take(10).enumerate() {
             number |= u64::from(byte & 0x7f) << (7 * index);
@@ -108,6 +115,35 @@ impl Reader {
         }
         rest.start = place.end;
         Ok(Some((key >> 3, number.map_or(Value::Message(place), Value::Number))))
+    }
+
+    /// Takes fields off `rest`, up to and with the first message that has this number.
+    #[inline(always)]
+    pub(super) fn next_message(
+        &mut self,
+        wanted: u64,
+        rest: &mut Range<u64>,
+    ) -> io::Result<Option<&[u8]>> {
+        // Nearly every event lies whole in the buffer, a little way in.
+        let ahead = rest.start.checked_sub(self.position).map(|ahead| ahead as usize);
+        let mut fields =
+            Fields(ahead.and_then(|at| self.file.buffer().get(at..)).unwrap_or_default());
+        if let Some((number, Value::Message(bytes))) = fields.field() {
+            let end = self.file.buffer().len() - fields.0.len();
+            if number == wanted && self.position + end as u64 <= rest.end {
+                rest.start = self.position + end as u64;
+                return Ok(Some(&self.file.buffer()[end - bytes.len()..end]));
+            }
+        }
+        while let Some(field) = self.next(rest)? {
+            match field {
+                (number, Value::Message(place)) if number == wanted => {
+                    return self.read(&place).map(Some);
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     pub(super) fn read(&mut self, place: &Range<u64>) -> io::Result<&[u8]> {

@@ -152,7 +152,7 @@ function M.status()
   local kernel = status and status.kernels[1]
   if status and status.running then
     return "running…"
-  elseif not kernel then
+  elseif not status or not kernel then
     return ""
   end
   local is_out_of_date = vim.iter(status.kernels):any(function(other)
