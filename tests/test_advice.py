@@ -160,3 +160,19 @@ def test_only_a_kernel_that_changed_is_compiled_again(workspace):
         (e["line"], e["cycles"]) for e in second["lines"]
     ]
     assert second.line("dot")["matrix_instructions"] > 0
+
+
+@pytest.mark.parametrize("jax", ["newest", "oldest"])
+def test_a_block_with_several_strides_takes_its_bytes_time(workspace, jax):
+    launches = """\
+x = jax.ShapeDtypeStruct((16, 32, 32, 1024), "float32")
+for block in [(1, 16, 32, 1024), (8, 16, 16, 256)]:
+    spec = pl.BlockSpec(block, lambda *at: at)
+    grid = tuple(size // part for size, part in zip(x.shape, block))
+    jax.jit(pl.pallas_call(kernel, x, grid=grid, in_specs=[spec], out_specs=spec)).lower(x)
+"""
+    workspace.write("k.py", SMALL + launches)
+    kernels = workspace.estimate("k.py", "--python", PYTHONS[jax]).kernels
+    assumed = ["several strides" in " ".join(k["assumptions"]) for k in kernels]
+    assert sorted(assumed) == [False, True]
+    assert kernels[0]["cycles"] == approx(kernels[1]["cycles"], rel=0.05)

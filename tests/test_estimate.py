@@ -71,6 +71,7 @@ def test_a_pytest_case_runs_as_a_module(workspace):
     workspace.write("ops.py", SMALL)
     workspace.write(
         "test_ops.py",
+        "from jax._src import test_util\nassert test_util.is_device_tpu(6, 'e')\n"
         "import ops\ndef test_a(): assert ops.run(8).all()\ndef test_b(): ops.run(16)\n",
     )
     report = workspace.estimate("-m", "pytest", "--", "test_ops.py::test_a", "-q")

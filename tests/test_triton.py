@@ -126,6 +126,11 @@ def test_a_kernel_that_does_not_compile_has_the_reason_on_its_line(workspace):
     )
 
 
+@pytest.mark.parametrize("target", ["sm_90", "gfx942"])
+def test_the_doctor_compiles_a_kernel(workspace, target):
+    assert "works" in workspace.run("doctor", "--target", target, *PYTHON).stdout
+
+
 def test_a_capture_names_what_is_missing(workspace):
     workspace.copy(TRITON_MATMUL)
 

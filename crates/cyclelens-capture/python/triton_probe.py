@@ -10,4 +10,4 @@ def probe(x: tl.tensor) -> None:
     tl.store(x, value + 1)
 
 
-probe.warmup(tl.float32, grid=(1,))
+probe.warmup(triton.MockTensor(tl.float32), grid=(1,))

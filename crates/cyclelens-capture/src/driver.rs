@@ -138,14 +138,15 @@ pub(crate) fn run_here(
     let mut command = Command::new(python);
     command.arg("-u").arg(scratch.path().join("start.py")).current_dir(scratch.path());
     let mut unread = Vec::new();
-    process::run(command, observer, |_, _| {
+    process::run(command, observer, |line, _| {
         // A read that fails is tried again at the next tick.
         let _ = events.read_to_end(&mut unread);
         let whole = unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
         let lines = unread[..whole].split(|&byte| byte == b'\n');
         lines.filter_map(|line| serde_json::from_slice(line).ok()).for_each(&mut *hear);
         unread.drain(..whole);
-        false
+        // libtpu sometimes logs this as an error when it loads. It only concerns huge pages.
+        line.is_some_and(|line| line.contains("hugepage_text.cc"))
     })
 }
 

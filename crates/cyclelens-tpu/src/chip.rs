@@ -179,8 +179,8 @@ pub static CHIPS: [Chip; 5] = [
         accelerator_type: "tpu7x-8",
         device_kind: "TPU7x",
         cores: 1,
-        validation: "Barely validated on tpu7x: only two published timings of one kernel are \
-                     available. The clock is derived.",
+        validation: "Barely validated on tpu7x: the two published timings of one kernel are \
+                     estimated about 18% too slow. The clock is derived.",
         clock_ghz: 2.2, // derived
         proto_id: (6, ""),
         table_id: (2, 2),

@@ -356,6 +356,9 @@ fn describe_guesses(kernel: &Kernel, program: &Program, run: &Run) -> Vec<String
             Guess::UnknownSize => {
                 format!("A transfer of unknown size is assumed to cost only its start-up{at}.")
             }
+            Guess::ManyStrides => format!(
+                "A transfer with several strides is assumed to be as fast as a contiguous one{at}."
+            ),
             Guess::UnmodelledCopy => format!(
                 "A copy within the chip or to another device is assumed to cost only its start-up{at}."
             ),

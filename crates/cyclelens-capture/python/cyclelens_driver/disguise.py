@@ -9,6 +9,7 @@ from typing import Any
 import jax
 from jax._src.lib import xla_client
 
+from .imports import on_import
 from .patch import around
 from .request import Request
 
@@ -18,6 +19,8 @@ _JAX_INTERNALS = (
     os.path.join(os.path.dirname(jax.__file__), "_src"),
     os.path.dirname(xla_client.__file__),
 )
+# Kernels' test suites ask this module whether to skip.
+_TEST_HELPERS = "jax._src.test_util"
 # A program may not move off the CPU, and a cached compile leaves no dump.
 _PINNED = {
     "jax_platforms": "cpu",
@@ -29,6 +32,7 @@ _PINNED = {
 def install(request: Request) -> None:
     _pin_configuration()
     _disguise_devices(request)
+    on_import(_TEST_HELPERS, _disguise_for_tests)
 
     def on_cpu(backend: Any) -> Any:
         return "cpu" if backend == "tpu" else backend
@@ -51,6 +55,10 @@ def install(request: Request) -> None:
     def _(original: Any, *args: Any, default: Any = None, **branches: Any) -> Any:
         branch = branches.get("tpu", default)
         return branch(*args) if branch else original(*args, **branches)
+
+
+def _disguise_for_tests() -> None:
+    around(sys.modules[_TEST_HELPERS], "device_under_test")(lambda _: "tpu")
 
 
 def _pin_configuration() -> None:

@@ -48,6 +48,10 @@ class _Finder(importlib.abc.MetaPathFinder):
         execute = spec.loader.exec_module
 
         def exec_module(module: ModuleType) -> None:
+            # One loader may serve many modules, as pytest's does.
+            if module.__name__ != self._name or self not in sys.meta_path:
+                execute(module)
+                return
             self._before()
             execute(module)
             sys.meta_path.remove(self)

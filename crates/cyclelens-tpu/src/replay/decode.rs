@@ -74,7 +74,7 @@ pub(super) struct Route {
     pub(super) from_hbm: bool,
     pub(super) to_hbm: bool,
     pub(super) to_smem: bool,
-    /// Its arguments are not the usual source, size, destination, semaphore and strides.
+    /// In place of strides, it has the sender's semaphore and the address of a table of strides.
     pub(super) is_general: bool,
 }
 
@@ -94,6 +94,10 @@ pub(super) fn operation(index: usize, instruction: &Instruction) -> Option<Opera
     let (guard, rest) = split_guard(instruction.operands());
     let arguments = match kind {
         Kind::Operand { .. } | Kind::Branch | Kind::Data | Kind::Unsupported => Vec::new(),
+        // It may end in a note of the allocation that it points into.
+        _ if instruction.mnemonic().starts_with("scalar_lea") => {
+            rest.into_iter().flat_map(arguments).take(2).collect()
+        }
         _ => rest.into_iter().flat_map(arguments).collect(),
     };
     // A form that is not known must not pass for one that is.
@@ -110,6 +114,29 @@ pub(super) fn operation(index: usize, instruction: &Instruction) -> Option<Opera
     // A cast that stays in its register shares a bundle with the instruction that it casts.
     let stays = matches!(operation.arguments[..], [[Source::Register(r), _]] if Some(r) == result);
     (!(instruction.class == Class::Pseudo && stays)).then_some(operation)
+}
+
+/// A general DMA does not name its memories. An end in VMEM or SMEM is cast just before it.
+pub(super) fn find_route<'a>(
+    operation: &mut Operation,
+    instruction: &Instruction,
+    producers: impl Iterator<Item = &'a Instruction> + Clone,
+) {
+    let Kind::DmaStart(route @ Route { is_general: true, .. }) = &mut operation.kind else {
+        return;
+    };
+    let memory_of = |position: usize| {
+        let words =
+            split_guard(instruction.operands()).1.into_iter().flat_map(|text| text.split(','));
+        let name = words.map(str::trim).filter(|word| !word.is_empty()).nth(position)?;
+        let producer = producers.clone().find(|producer| producer.name() == name)?;
+        producer.mnemonic().strip_prefix("int_to_ptr.").filter(|memory| *memory != "hbm")
+    };
+    match (memory_of(0), memory_of(2)) {
+        (None, Some("vmem")) => route.from_hbm = true,
+        (Some("vmem"), None) => route.to_hbm = true,
+        _ => {}
+    }
 }
 
 pub(super) fn guard(instruction: &Instruction) -> Option<Guard> {

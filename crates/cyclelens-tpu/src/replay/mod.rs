@@ -66,6 +66,8 @@ pub(crate) enum Guess {
     /// The result of this instruction was needed, and its mnemonic is not supported.
     Unsupported,
     UnknownSize,
+    /// A transfer with a table of strides.
+    ManyStrides,
     /// A copy that is neither from nor to HBM, or to another device.
     UnmodelledCopy,
     /// A wait for something that this core did not start.
@@ -226,6 +228,15 @@ impl Machine<'_> {
             Kind::SemaphoreWait => {
                 self.guesses.insert((operation.instruction, Guess::ForeignWait));
             }
+            Kind::Store => {
+                // Without its address, what it overwrites goes on being read.
+                if let Knowledge::Unsupported(culprit) =
+                    self.scalar.argument(operation, 0).knowledge
+                {
+                    self.guesses.insert((culprit as usize, Guess::Unsupported));
+                }
+                self.scalar.execute(operation);
+            }
             _ => self.scalar.execute(operation),
         }
     }
@@ -256,13 +267,18 @@ impl Machine<'_> {
         };
         let mut shape =
             Shape { bytes: bytes(size).into(), piece: piece.into(), stride: bytes(stride).into() };
+        // Only a copy to another device has a semaphore of the sender's.
+        let is_remote = route.is_general && source_stride.base != Base::None;
         if size.get().is_none() {
             self.guess(operation.instruction, Guess::UnknownSize, size);
-        } else if route.is_general || !(route.from_hbm || route.to_hbm) {
+        } else if is_remote || !(route.from_hbm || route.to_hbm) {
             shape = Shape::default();
             if !route.to_smem {
                 self.guesses.insert((operation.instruction, Guess::UnmodelledCopy));
             }
+        } else if route.is_general {
+            shape = Shape { bytes: shape.bytes, ..Shape::default() };
+            self.guesses.insert((operation.instruction, Guess::ManyStrides));
         }
         let operand = if let Base::Operand(index) = far_end.base { Some(index) } else { None };
         let to_smem = route.to_smem;

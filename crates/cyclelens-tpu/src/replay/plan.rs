@@ -116,7 +116,11 @@ impl Plan {
             let instruction = &program.instructions[index];
             let works = instruction.class.handles_data();
             if !works {
-                operations.extend(decode::operation(index, instruction));
+                let producers = flow.producers(index).iter().map(|&at| &program.instructions[at]);
+                operations.extend(decode::operation(index, instruction).map(|mut operation| {
+                    decode::find_route(&mut operation, instruction, producers);
+                    operation
+                }));
             }
             let Some(guard) = decode::guard(instruction) else { continue };
             // A branch that falls through has still run.

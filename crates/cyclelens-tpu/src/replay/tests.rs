@@ -47,6 +47,18 @@ fn a_conditional_move_keeps_the_old_value() {
 }
 
 #[test]
+fn a_store_reaches_its_word_or_is_reported() {
+    let setup = |address| {
+        format!(
+            "%s1_s2 = smov [#allocation6] ;; %s2_s3 = smov 5\n%s3_s4 = {address}\n\
+             %4 = sst [smem:[%s3_s4]] %s2_s3\n%s5_s1 = sld [smem:[#allocation6 + $0x1]]"
+        )
+    };
+    assert_eq!(trips(&setup("scalar_lea.smem %s1_s2, 1 [#allocation6]")), (5, vec![]));
+    assert!(trips(&setup("snew %s1_s2")).1.contains(&Guess::Unsupported));
+}
+
+#[test]
 fn an_unknown_mnemonic_or_form_is_never_silent() {
     for setup in ["%s1_s1 = snew.s32 4, 4", "%s1_s1 = sadd.s32 4, 4, 4", "%s1_s1 = smov (4), 4"] {
         assert_eq!(trips(setup), (1, vec![Guess::Unsupported, Guess::LoopRunsOnce]), "{setup}");
