@@ -66,3 +66,4 @@ def test_a_gpu_page_has_its_stalls(show, data):
     page = show(data / "gpu/gh200-silu.source.csv")
     expect(page.locator(".note").first).to_contain_text("global memory")
     expect(page.locator("pre", has_text="LDG")).to_have_count(1)
+    expect(page.locator("h3").first).to_contain_text("its text was not found")

@@ -151,7 +151,7 @@ pub(crate) fn fill(kernel: &mut Kernel, ops: Vec<Op>, tensor: Option<f64>) {
     let in_library: f64 = ops.iter().filter(is_lone_library).map(total_of).sum();
     if in_library > 0.005 * all {
         kernel.facts.push(format!(
-            "{} was recorded in Triton's own library, with no chain of calls. It counts as the kernel's own cost, on the library's lines.",
+            "{} was recorded in Triton's own library, with no chain of calls. What no load is blamed for stays on the library's lines, as the kernel's own cost.",
             format::percent(in_library / all)
         ));
     }

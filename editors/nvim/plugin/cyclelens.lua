@@ -19,8 +19,9 @@ end, {
 })
 
 for name, link in pairs({
-  CyclelensHint = "LspInlayHint",
-  CyclelensStale = "Comment",
+  -- Not LspInlayHint, which the default colours make too faint to read figures in.
+  CyclelensHint = "Comment",
+  CyclelensStale = "NonText",
   CyclelensHot = "DiagnosticError",
   CyclelensWarm = "DiagnosticWarn",
   CyclelensCool = "Comment",

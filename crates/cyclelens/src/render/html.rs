@@ -214,7 +214,8 @@ impl Page<'_> {
         shown.sort_unstable();
         shown.dedup();
         let hottest = report.lines.iter().filter_map(|line| line.cycles).max().unwrap_or(0).max(1);
-        put!(self, "<h3>{}</h3><div class=source>", escape(relative(file, self.root)));
+        let lack = if text.is_some() { "" } else { " <small>its text was not found</small>" };
+        put!(self, "<h3>{}{lack}</h3><div class=source>", escape(relative(file, self.root)));
         put!(
             self,
             "<div class='row dim'><span>{}</span><span>share</span><span>stalled</span><span></span><span></span></div>",
