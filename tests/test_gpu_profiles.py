@@ -171,6 +171,18 @@ def test_a_spreadsheet_changes_no_number(workspace, data, separator, mark, encod
     )
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"Line No"', '"line no"', "row 5 has figures, but no header"),
+        ('"0x3277db500"', '"1.35E+10"', "row 5 has figures, but neither an address"),
+    ],
+)
+def test_no_row_with_samples_is_dropped(workspace, data, old, new, cause):
+    workspace.write("x.csv", (data / SILU).read_text().replace(old, new, 1))
+    assert cause in workspace.refuse("report", "x.csv")
+
+
 def test_amd_waits_go_back_to_their_loads(workspace, data):
     kernel = workspace.report(data / "gpu/gfx950-fp4-gemm-att").kernel()
     assert (kernel["basis"], kernel["cycles"]) == ("measured", round(1_353_636 / 12))

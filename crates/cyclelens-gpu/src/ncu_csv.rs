@@ -21,7 +21,8 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, Error> {
     let rows = table::rows(bytes)?;
     let mut functions: BTreeMap<&str, Function> = BTreeMap::new();
     let (mut file, mut name, mut header, mut line) = ("", "kernel", None, None);
-    for row in &rows {
+    for (index, row) in rows.iter().enumerate() {
+        let lost = |why: &str| damaged(format!("row {} has figures, but {why}", index + 1));
         match (row.get(0).unwrap_or_default(), header) {
             ("File Path", _) => (file, line) = (row.get(1).unwrap_or_default(), None),
             ("Function Name" | "Kernel Name", _) => name = row.get(1).unwrap_or(name),
@@ -52,7 +53,12 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, Error> {
                     function
                         .lines
                         .extend(line.map(|span| (span, figures(Op::default(), header, row))));
+                } else if figures(Op::default(), header, row).total > 0.0 {
+                    return Err(lost("neither an address nor a file's line"));
                 }
+            }
+            (_, None) if row.iter().any(|cell| cell.starts_with("0x")) => {
+                return Err(lost("no header with `Line No` or `Address` stands above it"));
             }
             _ => {}
         }
@@ -83,7 +89,7 @@ fn figures(mut op: Op, header: &StringRecord, row: &StringRecord) -> Op {
             "L1 Wavefronts Shared Ideal" => op.shared.ideal = value,
             _ => column
                 .strip_prefix("stall_")
-                .filter(|reason| !reason.contains('('))
+                .filter(|reason| reason.bytes().all(|c| c.is_ascii_lowercase() || c == b'_'))
                 .into_iter()
                 .for_each(|reason| op.add_stall(reason, value)),
         }
