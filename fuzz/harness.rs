@@ -8,7 +8,7 @@ use cyclelens_model::{Kernel, KernelReport, Listing, Thresholds, Timeline, attri
 use cyclelens_source::{Dependencies, Fate, LineMap, Text, Texts};
 use cyclelens_workspace::{Settings, load};
 
-const SEPARATOR: &[u8] = b"@@@@";
+pub(crate) const SEPARATOR: &[u8] = b"@@@@";
 const DUMP: [&str; 3] = [
     "1-k-01-packed-bundles-post-ra.txt",
     "1-k-02-pre-delay_hlo-static-per-bundle-utilization.txt",
@@ -78,7 +78,7 @@ pub(crate) fn run(input: &[u8]) {
     }
 }
 
-fn split(mut bytes: &[u8]) -> Vec<&[u8]> {
+pub(crate) fn split(mut bytes: &[u8]) -> Vec<&[u8]> {
     let mut parts = Vec::new();
     while let Some(at) = bytes.windows(SEPARATOR.len()).position(|window| window == SEPARATOR) {
         parts.push(&bytes[..at]);
