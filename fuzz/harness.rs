@@ -71,10 +71,11 @@ pub(crate) fn run(input: &[u8]) {
                 }
             }
         }
-        _ => {
+        b't' => {
             write(&["cyclelens.toml"]);
             Settings::of_project(root);
         }
+        _ => {}
     }
 }
 

@@ -9,8 +9,13 @@ const EDGES: [u64; 12] =
     [0, 1, 2, 3, 31, 64, 1 << 20, (1 << 31) - 1, 1 << 31, (1 << 32) - 1, (1 << 63) - 1, u64::MAX];
 const WORDS: [&str; 5] = ["-1", "1e308", "1e-300", "-2147483648", "99999999999999999999999"];
 
+/// Several changes at once, since a run costs far more than a change.
+pub(crate) fn mutate(input: &[u8], rng: &mut Rng) -> Vec<u8> {
+    (0..1 << rng.u8(..6)).fold(input.to_vec(), |input, _| once(&input, rng).unwrap_or(input))
+}
+
 /// Changes one of the input's files, which `harness.rs` describes.
-pub(crate) fn mutate(input: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
+fn once(input: &[u8], rng: &mut Rng) -> Option<Vec<u8>> {
     let (reader, bytes) = input.split_first()?;
     let mut parts: Vec<Vec<u8>> = crate::harness::split(bytes).into_iter().map(Vec::from).collect();
     let at = rng.usize(..parts.len());

@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| harness::run(input));
 
 libfuzzer_sys::fuzz_mutator!(|buffer: &mut [u8], size: usize, most: usize, seed: u32| {
     let mut rng = fastrand::Rng::with_seed(seed.into());
-    let changed = if rng.u8(..4) > 0 { mutate::mutate(&buffer[..size], &mut rng) } else { None };
+    let changed = (rng.u8(..8) > 0).then(|| mutate::mutate(&buffer[..size], &mut rng));
     match changed.filter(|changed| changed.len() <= most) {
         Some(changed) => {
             buffer[..changed.len()].copy_from_slice(&changed);
