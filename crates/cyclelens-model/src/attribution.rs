@@ -346,8 +346,14 @@ pub(crate) fn rounded<K: Copy + Ord>(cycles: &BTreeMap<K, f64>) -> BTreeMap<K, u
 /// Rounds `parts` so that they add up to `total`, by largest remainder. The last part takes
 /// whatever the others do not account for.
 fn apportion(parts: &[f64], total: u64) -> Vec<u64> {
-    let mut whole: Vec<u64> = parts.iter().map(|part| part.floor() as u64).collect();
-    let mut missing = total.saturating_sub(whole.iter().sum());
+    // Past 2^53, floating-point parts can add up to more than their total.
+    let mut missing = total;
+    let take = |part: &f64| {
+        let taken = missing.min(part.floor() as u64);
+        missing -= taken;
+        taken
+    };
+    let mut whole: Vec<u64> = parts.iter().map(take).collect();
     let mut order: Vec<usize> = (0..parts.len()).filter(|&i| parts[i].fract() > 0.0).collect();
     order.sort_by(|&a, &b| parts[b].fract().total_cmp(&parts[a].fract()));
     for index in order.into_iter().take(missing as usize) {
