@@ -159,7 +159,7 @@ def line_of(text, fragment):
     return number
 
 
-def wait_for(look, seconds=120):
+def wait_for(look, seconds=300):
     """Polls until `look` gives something true, and returns that."""
     deadline = time.monotonic() + seconds
     while not (found := look()):

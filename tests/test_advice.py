@@ -53,10 +53,12 @@ def test_the_vmem_limit_is_the_compilers(workspace, target):
     assert fits["vmem"]["limit"] == int(size or float(mebibytes) * 2**20)
 
 
-@pytest.mark.parametrize("jax", ["newest", "oldest"])
-def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax):
-    path = workspace.copy(REPO / "examples/buffering.py")
-    text, python = path.read_text(), str(PYTHONS[jax])
+# The oldest libtpu takes over a minute to compile the tutorial's own sizes.
+@pytest.mark.parametrize(("jax", "block"), [("newest", 1024), ("oldest", 256)])
+def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax, block):
+    text = (REPO / "examples/buffering.py").read_text()
+    text = text.replace("4096, 1024\n", f"4096, {block}\n")
+    path, python = workspace.write("buffering.py", text), str(PYTHONS[jax])
     spec, definition = line_of(text, "rows = "), line_of(text, "def matmul")
     client = connect(path, target="tpu7x", python=python)
     client.act(path, definition, "Estimate cycles")
