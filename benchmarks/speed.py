@@ -1,6 +1,6 @@
 """Times the readers and the replay beside their peers, and on ten times the input.
 
-Run it through `scripts/bench speed`. It needs 4 GB of disk, and XProf 24 GB of memory.
+Run it through `scripts/bench speed`. It needs 4 GB of disk and 10 GB of memory.
 """
 
 import argparse
@@ -18,6 +18,8 @@ from wire import decode, encode, header
 
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parent / ".tools"
+# XProf takes about 23 times a trace's size in memory, and the machine needs some too.
+XPROF_MEMORY = 30
 OP_STATISTICS = """\
 import sys
 from xprof.convert import _pywrap_profiler_plugin as xprof
@@ -131,8 +133,12 @@ class Bench:
 
     def beside_readers(self, work: str, profile: Path, traces: list[Path]) -> Usage:
         ours, *_ = in_turns(3, self.report(profile))
-        xprof = run(TOOLS / "xprof/bin/python", "-c", OP_STATISTICS, *traces)
-        row(work, ours, "XProf's op statistics", xprof)
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if XPROF_MEMORY * max(trace.stat().st_size for trace in traces) < memory:
+            xprof = run(TOOLS / "xprof/bin/python", "-c", OP_STATISTICS, *traces)
+            row(work, ours, "XProf's op statistics", xprof)
+        else:
+            print(f"| {work} | | XProf's op statistics | too little memory to run | |")
         row(
             work,
             ours,
