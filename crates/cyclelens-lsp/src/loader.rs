@@ -130,12 +130,12 @@ fn scan(state: &State) {
                 continue;
             }
             match read(folder, &root, &settings) {
+                // Pruning may have taken it away meanwhile, and then only part of it was read.
+                _ if !folder.exists() => {}
                 Ok(profile) if is_new_project || must_reload => {
                     add(state, Loaded::new(profile, &root, None))
                 }
                 Ok(profile) => announce(state, Loaded::new(profile, &root, None)),
-                // Pruning may have taken it away meanwhile.
-                Err(_) if !folder.exists() => {}
                 Err(reason) => {
                     state.tell(MessageType::WARNING, &reason);
                     memory.broken.insert(folder.clone());
