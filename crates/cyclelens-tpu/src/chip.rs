@@ -109,7 +109,8 @@ pub static CHIPS: [Chip; 5] = [
         device_kind: "TPU v5 lite",
         cores: 1,
         validation: "Compared with 128 kernels timed on a real v5e, which also guided the model: \
-                     the median error is 0.9%, and the worst 9%, on paged attention.",
+                     the median error is 0.9%, and the worst 9%, on paged attention. How the \
+                     splash attention ones were launched is inferred.",
         clock_ghz: 1.5, // measured
         proto_id: (4, "lite"),
         table_id: (4, 3),
