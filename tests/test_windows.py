@@ -120,10 +120,10 @@ if __name__ == "__main__":
 # A CPU stands for the chip, and the options that the profiler would get are printed.
 AS_CHIP = """
 import sys, types
-options = sys.modules["cyclelens_driver.tpu_options"]
+options = sys.modules["cyclelens_driver.record.tpu_options"]
 chip = types.SimpleNamespace(platform=sys.argv[1], device_kind=sys.argv[2])
 options.jax = types.SimpleNamespace(local_devices=lambda: [chip])
-recorder = sys.modules["cyclelens_driver.jax_profiler"]
+recorder = sys.modules["cyclelens_driver.record.jax_profiler"]
 start = recorder._Session
 def show(given):
     assert given.raise_error_on_start_failure

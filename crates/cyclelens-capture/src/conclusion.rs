@@ -47,6 +47,7 @@ pub(crate) fn conclude(
             manifest.warnings.extend(
                 run.tool_failure().map(|failure| format!("{failure}. What it wrote is kept.")),
             );
+            manifest.warnings.extend(run.triton_unhooked().as_ref().map(without_triton));
             manifest.recording = Some(recording.clone());
         }
     }
@@ -115,8 +116,11 @@ impl Run<'_> {
     /// Moves the kernels and programs whose compile has ended into `manifest`. Fails if there is none.
     fn take_compiled(&mut self, targets: &Targets, manifest: &mut Manifest) -> Result<(), Error> {
         let (mut unsupported, mut lost) = (Vec::new(), Vec::new());
+        let unhooked = self.triton_unhooked().filter(|_| targets.gpu.is_some());
         for kernel in std::mem::take(&mut self.outcome.kernels).into_values() {
             match targets.why_unsupported(&kernel) {
+                // With some of the hooks missing, its figures could be wrong.
+                _ if kernel.backend == Backend::Triton && unhooked.is_some() => {}
                 Some(why) if !unsupported.contains(&why) => unsupported.push(why),
                 None if self.outcome.done_kernels.contains(&kernel.number) => {
                     manifest.kernels.push(kernel)
@@ -130,11 +134,13 @@ impl Run<'_> {
         manifest.programs.extend(std::mem::take(&mut self.outcome.programs).into_values());
         manifest.programs.retain(|program| self.outcome.done_programs.contains(&program.number));
         if manifest.kernels.is_empty() && manifest.programs.is_empty() {
-            return Err(match lost.is_empty() {
-                true => self.why_no_kernel(unsupported, manifest.wanted_programs),
-                false => Error::WorkerEnded(lost),
+            return Err(match unhooked {
+                _ if !lost.is_empty() => Error::WorkerEnded(lost),
+                Some(error) => error,
+                None => self.why_no_kernel(unsupported, manifest.wanted_programs),
             });
         }
+        manifest.warnings.extend(unhooked.as_ref().map(without_triton));
         manifest.warnings.extend(
             (!lost.is_empty())
                 .then(|| format!("Some kernels are missing: {}.", Error::WorkerEnded(lost))),
@@ -144,6 +150,11 @@ impl Run<'_> {
         let tpu = if is_for_tpu { targets.tpu_name() } else { None };
         manifest.target = tpu.or(targets.gpu_name()).unwrap_or_default().to_owned();
         Ok(())
+    }
+
+    fn triton_unhooked(&self) -> Option<Error> {
+        let detail = self.outcome.triton_unhooked.clone()?;
+        Some(Error::CannotHookTriton { versions: self.outcome.versions.clone(), detail })
     }
 
     fn why_no_kernel(&self, unsupported: Vec<Unsupported>, programs: Programs) -> Error {
@@ -180,6 +191,9 @@ impl Run<'_> {
         }
         if self.outcome.is_interrupted {
             return Err(Error::Cancelled);
+        }
+        if let Some(error) = self.triton_unhooked() {
+            return Err(error);
         }
         Err(match (said.find_map(|line| no_gpu(line)), &self.outcome.raised, self.tool_failure()) {
             (Some(sign), ..) => Error::NoGpu { sign },
@@ -265,6 +279,10 @@ impl Run<'_> {
              lines."
         ))
     }
+}
+
+fn without_triton(error: &Error) -> String {
+    format!("Any Triton kernels are left out: {error}.")
 }
 
 fn has_pallas(kernels: &[KernelRecord]) -> bool {

@@ -170,7 +170,7 @@ pub struct MatmulRecord {
     pub result: Vec<u64>,
     pub contracted: Vec<u64>,
     /// How many of it unrolling puts in the code, or 0 if unknown. The first release has none.
-    #[serde(default)]
+    #[serde(default, alias = "instances")]
     pub copies: Option<u64>,
     pub dtypes: Vec<String>,
 }

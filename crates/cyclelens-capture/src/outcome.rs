@@ -6,7 +6,7 @@ use std::time::Instant;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::driver::event::{
-    Compiled, CompiledProgram, Event, FIRST_OF_WORKERS, Fatal, FatalReason,
+    Compiled, CompiledProgram, Event, FIRST_OF_WORKERS, Fatal, FatalReason, Level,
 };
 use crate::process::Ended;
 use crate::{Failure, KernelRecord, Observer, ProgramRecord};
@@ -34,6 +34,8 @@ pub(crate) struct Outcome {
     /// Our stand-in for a GPU has caused what was raised.
     pub(crate) is_our_fault: bool,
     pub(crate) fatal: Option<Fatal>,
+    /// Why Triton or PyTorch could not be hooked, in a run that went on without them.
+    pub(crate) triton_unhooked: Option<String>,
     pub(crate) is_loading_libtpu: bool,
     pub(crate) has_recorded: bool,
     pub(crate) has_finished: bool,
@@ -93,6 +95,11 @@ impl Outcome {
             Event::Progress { message } => observer.progress(&message),
             Event::Warning { message } if self.warnings.contains(&message) => {}
             Event::Warning { message } => self.warnings.push(message),
+            Event::Log { level: Level::Info, message } => tracing::info!("{message}"),
+            Event::Log { level: Level::Warn, message } => tracing::warn!("{message}"),
+            Event::TritonUnhooked { detail } => {
+                self.triton_unhooked.get_or_insert(detail);
+            }
             Event::Kernel(kernel) => {
                 // A later attempt reports the same kernels again, and the first record stays.
                 self.kernels.entry(kernel.number).or_insert(*kernel);

@@ -1,6 +1,5 @@
 """Runs a user's program and leaves compilers' and profilers' raw files for cyclelens.
 
-This package is internal. The cyclelens binary embeds it, unpacks it into a
-temporary folder and starts `start.py` in the user's interpreter. It does no
-analysis. `request` and `events` define all that it shares with the Rust side.
+This package is internal. The cyclelens binary embeds it, unpacks it into a temporary
+folder and starts `start.py` in the user's interpreter. `docs/architecture.md` maps it.
 """

@@ -11,13 +11,16 @@ import os
 import platform
 import sys
 from collections.abc import Callable
-from typing import Any
 
-from . import paths, processes, reads, script, standard_input
-from .events import Events
-from .imports import on_import
-from .request import SCRATCH, Estimate, Recording, Request
-from .window import Window
+from cyclelens_driver.host import log, paths, processes, reads, script, standard_input
+from cyclelens_driver.host.imports import on_import
+from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.pallas.compile import libtpu
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.request import SCRATCH, Estimate, Recording, Request
+from cyclelens_driver.record.window import Window
+from cyclelens_driver.triton import stand_in
+from cyclelens_driver.triton.pytorch import torch_internals
 
 
 def main(is_wrapped: bool) -> None:
@@ -26,98 +29,125 @@ def main(is_wrapped: bool) -> None:
     task = request.task
     paths.set_root(request.root)
     os.chdir(os.path.join(request.root, request.directory))
-    events = Events(request.attempt, is_main=True)
+    reporter = Reporter(request.attempt, is_main=True)
     if not is_wrapped:
         # In a session of its own, the program can read from the terminal without being stopped.
         with contextlib.suppress(PermissionError):
             os.setsid()
         processes.end_with_parent()
-        events.emit(
-            "started", versions=_versions(), root=os.path.realpath(request.root)
-        )
+        reporter.emit(events.Started(_versions(), os.path.realpath(request.root)))
         if isinstance(task, Recording) and task.profiler in ("ncu", "rocprofv3"):
-            from . import gpu_tools
+            from cyclelens_driver.record import gpu_tools
 
-            gpu_tools.wrap(request, task, events)
+            gpu_tools.wrap(request, task, reporter)
     # Triton's cache ignores a kernel's path, so a shared one can name another file.
     os.environ["TRITON_CACHE_DIR"] = str(SCRATCH / "triton")
     os.environ.pop("TRITON_DISABLE_LINE_INFO", None)
     _keep_generated_kernels(os.path.join(request.root, request.generated))
-    standard_input.install(events, is_relayed=request.is_remote)
+    standard_input.install(reporter, is_relayed=request.is_remote)
     processes.reach_new_pythons()
-    hooks = _Hooks(request, events)
-    script.run(request, events)
+    hooks = _Hooks(request, reporter)
+    blame = stand_in.our_fault if isinstance(task, Estimate) else lambda _: None
+    script.run(request, reporter, blame)
     processes.wait_for_threads()
     hooks.endings.run()
     # A child of `os.fork` comes here too.
-    if not events.is_main:
+    if not reporter.is_main:
         sys.exit()
     # A profiler around us needs a real exit.
     if is_wrapped:
-        events.report_end()
+        reporter.report_end()
         sys.exit()
     # Tearing down JAX and libtpu takes longer than compiling a small kernel, so
     # only the program's own clean-up runs.
     atexit._run_exitfuncs()
-    events.finish()
+    reporter.finish()
 
 
 def work() -> None:
     """Prepares a Python that the program has started, before that runs its own code."""
     request = Request.read()
     paths.set_root(request.root)
-    _Hooks(request, Events(request.attempt, is_main=False))
+    _Hooks(request, Reporter(request.attempt, is_main=False))
 
 
 class _Hooks:
     """Installs the driver's modules, each of which hooks one library."""
 
-    def __init__(self, request: Request, events: Events) -> None:
-        self._request, self._events = request, events
-        self.endings = processes.Endings(events)
-        reads.follow_imports(events)
+    def __init__(self, request: Request, reporter: Reporter) -> None:
+        self._request, self._reporter = request, reporter
+        self.endings = processes.Endings(reporter)
+        reads.follow_imports(reporter)
         if isinstance(request.task, Estimate):
-            _prepare_estimate(self)
+            _prepare_estimate(self, request.task)
         else:
-            window = Window(request.task, events, self.endings.run)
+            window = Window(request.task, reporter, self.endings.run)
             self.endings.add(window.check_reached)
             _prepare_recording(self, request.task, window)
 
-    def installer(self, module: str, failure: str, *more: Any) -> Callable[[], None]:
-        """Returns a function that installs `module`, or ends the run with `failure`."""
+    def for_jax(self, module: str, *more: Window) -> Callable[[], None]:
+        """Returns a function that installs `module`, or ends the run."""
 
         def install() -> None:
-            request, events = self._request, self._events
             try:
-                hooks = importlib.import_module(f".{module}", __package__)
-                self.endings.add(hooks.install(request, request.task, events, *more))
+                self._install(module, more)
             except Exception as error:
-                events.fail(failure, f"{type(error).__name__}: {error}")
+                self._reporter.fail("cannot-hook", log.summary(error))
 
         return install
 
+    def for_triton(
+        self, module: str, is_needed: bool, *more: Window
+    ) -> Callable[[], None]:
+        """Unless Triton `is_needed`, a failure lets the run go on.
 
-def _prepare_estimate(hooks: _Hooks) -> None:
-    on_import("jax", hooks.installer("session", "cannot-hook"), _keep_jax_on_the_cpu)
-    on_import("triton", hooks.installer("triton_compiler", "cannot-hook-triton"))
+        Many JAX programs import PyTorch, and with it Triton, only to load their data.
+        """
+
+        def install() -> None:
+            try:
+                self._install(module, more)
+            except Exception as error:
+                if is_needed:
+                    self._reporter.fail("cannot-hook-triton", log.summary(error))
+                log.exception(f"the hooks of `{module}` are left out", error, "info")
+                self._reporter.emit(events.TritonUnhooked(log.summary(error)))
+
+        return install
+
+    def _install(self, module: str, more: tuple[Window, ...]) -> None:
+        request = self._request
+        hooks = importlib.import_module(f".{module}", __package__)
+        self.endings.add(hooks.install(request, request.task, self._reporter, *more))
+
+
+def _prepare_estimate(hooks: _Hooks, estimate: Estimate) -> None:
+    session = hooks.for_jax("pallas.session")
+    on_import("jax", session, _keep_jax_on_the_cpu)
     if importlib.util.find_spec("triton") is not None:
-        on_import("torch", hooks.installer("torch_disguise", "cannot-hook-triton"))
-        compiler = hooks.installer("torch_compiler", "cannot-hook-triton")
-        on_import("torch._inductor.compile_fx", compiler)
+        for package, module in (
+            ("torch", "triton.pytorch.disguise"),
+            (torch_internals.INDUCTOR, "triton.pytorch.compiler"),
+        ):
+            on_import(package, hooks.for_triton(module, not estimate.compiles_pallas))
         # Helion's search would compile hundreds of configurations, and can time none.
         os.environ.setdefault("HELION_AUTOTUNE_EFFORT", "none")
+    on_import(
+        "triton", hooks.for_triton("triton.compiler", not estimate.compiles_pallas)
+    )
     _keep_jax_on_the_cpu()
 
 
 def _prepare_recording(hooks: _Hooks, recording: Recording, window: Window) -> None:
-    if recording.profiler in ("auto", "jax"):
-        on_import("jax", hooks.installer("jax_profiler", "cannot-hook", window))
+    may_be_jax = recording.profiler in ("auto", "jax")
+    if may_be_jax:
+        on_import("jax", hooks.for_jax("record.jax_profiler", window))
     if recording.profiler != "jax" and importlib.util.find_spec("triton") is not None:
         for package, module in (
-            ("triton", "gpu_profilers"),
-            ("torch", "torch_profiler"),
+            ("triton", "record.gpu_profilers"),
+            ("torch", "record.torch_profiler"),
         ):
-            on_import(package, hooks.installer(module, "cannot-hook-triton", window))
+            on_import(package, hooks.for_triton(module, not may_be_jax, window))
 
 
 def _keep_jax_on_the_cpu() -> None:
@@ -141,9 +171,11 @@ def _keep_generated_kernels(folder: str) -> None:
 
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
-    for package in ("jax", "jaxlib", "libtpu", "triton", "torch"):
+    for package in ("jax", "jaxlib", "triton", "torch"):
         try:
             versions[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:
             continue
+    if version := libtpu.version():
+        versions["libtpu"] = version
     return versions

@@ -1,4 +1,6 @@
 //! What the driver reports while it runs. It appends each event to a log, as one line of JSON.
+//!
+//! Each event matches a dataclass in `protocol/events.py`, and a test checks their fields.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +16,7 @@ pub(crate) const FIRST_OF_WORKERS: usize = 1_000_000;
 
 /// Each process numbers kernels in the order in which it meets them, and programs likewise.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub(crate) enum Event {
     Started {
@@ -75,6 +78,15 @@ pub(crate) enum Event {
     Warning {
         message: String,
     },
+    /// A line for the log, such as an exception that the driver has survived.
+    Log {
+        level: Level,
+        message: String,
+    },
+    /// Triton or PyTorch could not be hooked. The run goes on, since it may not need them.
+    TritonUnhooked {
+        detail: String,
+    },
     /// A kernel did not compile.
     Failed {
         number: usize,
@@ -110,6 +122,7 @@ pub(crate) enum Event {
 
 /// What is known of a kernel once it is compiled. [`KernelRecord`] describes most of the fields.
 #[derive(Debug, Default, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(default)]
 pub(crate) struct Compiled {
     pub(crate) number: usize,
@@ -127,6 +140,7 @@ pub(crate) struct Compiled {
 
 /// What is known of a program once it is compiled. [`ProgramRecord`] describes most of the fields.
 #[derive(Debug, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 pub(crate) struct CompiledProgram {
     pub(crate) number: usize,
     /// The source files that its ops name.
@@ -137,14 +151,24 @@ pub(crate) struct CompiledProgram {
     pub(crate) kernels: Vec<usize>,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Level {
+    Info,
+    Warn,
+}
+
 /// The driver could not go on.
 #[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 pub(crate) struct Fatal {
     pub(crate) reason: FatalReason,
     pub(crate) detail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(serde::Serialize))]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum FatalReason {
     NoJax,
@@ -170,7 +194,8 @@ impl EventLog {
         self.unread.extend(piece);
         let end = self.unread.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
         let whole: Vec<u8> = self.unread.drain(..end).collect();
-        let lines = whole.split(|&byte| byte == b'\n');
-        lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()
+        let lines = whole.split_inclusive(|&byte| byte == b'\n').map(serde_json::from_slice);
+        let unreadable = |error: &_| tracing::warn!("an event of the driver is lost: {error}");
+        lines.filter_map(|event| event.inspect_err(unreadable).ok()).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! What the driver is told to do.
 //!
-//! Each struct here has a twin in `cyclelens_driver/request.py`, and a test checks that their
-//! fields agree. The driver knows nothing about any chip except what it reads here.
+//! Each struct here matches a dataclass in `protocol/request.py`, and a test checks their
+//! fields. The driver knows nothing about any chip except what it reads here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

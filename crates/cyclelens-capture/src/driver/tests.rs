@@ -6,21 +6,25 @@ use std::path::Path;
 
 use cyclelens_machine::Target;
 use serde_json::{Value, json};
+use walkdir::WalkDir;
 
 use super::event::{Event, EventLog};
-use super::files::FILES;
+use super::files;
 use super::request::{DriverRequest, Placed};
 use crate::{Command, Machine, Profiler, Program, Recording, Request, Runner, Targets, Task};
 
-const REQUEST_PY: &str = include_str!("../../python/cyclelens_driver/request.py");
+const REQUEST_PY: &str = include_str!("../../python/cyclelens_driver/protocol/request.py");
+const EVENTS_PY: &str = include_str!("../../python/cyclelens_driver/protocol/events.py");
 
 /// Returns the annotation of each field of a dataclass in `source`.
 fn fields<'a>(source: &'a str, class: &str) -> Option<BTreeMap<&'a str, &'a str>> {
-    let (_, body) = source.split_once(&format!("@dataclass(frozen=True)\nclass {class}:\n"))?;
+    let after = |base| source.split_once(&format!("\nclass {class}{base}:\n"));
+    let (_, body) = after("").or_else(|| after("(Event)"))?;
     let lines = body.lines().take_while(|line| line.is_empty() || line.starts_with(' '));
     let pairs = lines.filter_map(|line| line.strip_prefix("    ")?.split_once(": "));
     let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    Some(pairs.filter(|(name, _)| is_name(name)).collect())
+    let annotated = pairs.filter(|(name, _)| is_name(name));
+    Some(annotated.map(|(name, rest)| (name, rest.split(" = ").next().unwrap_or(rest))).collect())
 }
 
 /// Whether `value` fits an annotation in `source`. An enum's case fits the dataclass of its name.
@@ -120,13 +124,95 @@ fn a_gpu_is_named_as_triton_names_it() {
 }
 
 #[test]
-fn every_module_of_the_driver_is_embedded() {
-    let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("python/cyclelens_driver");
-    let names = package.read_dir().unwrap().map(|entry| entry.unwrap().file_name());
-    let names = names.map(|name| name.into_string().unwrap());
-    let on_disk: BTreeSet<String> = names.filter(|name| name.ends_with(".py")).collect();
-    let embedded = FILES.iter().filter_map(|file| file.name.strip_prefix("cyclelens_driver/"));
-    assert_eq!(embedded.map(str::to_owned).collect::<BTreeSet<_>>(), on_disk);
+fn every_module_of_the_driver_is_embedded_and_nothing_else() {
+    let python = Path::new(env!("CARGO_MANIFEST_DIR")).join("python");
+    let folders = ["start.py", "workers", "cyclelens_driver"].map(|it| python.join(it));
+    let paths = folders.iter().flat_map(WalkDir::new).map(|entry| entry.unwrap().into_path());
+    let on_disk = BTreeSet::from_iter(paths.filter(|it| it.extension() == Some("py".as_ref())));
+    assert_eq!(BTreeSet::from_iter(files::all().map(|file| python.join(file.name))), on_disk);
+}
+
+/// Returns values of an annotation in `source` that differ from every default: one for each choice.
+fn examples(source: &str, annotation: &str) -> Vec<Value> {
+    let annotation = annotation.strip_suffix(" | None").unwrap_or(annotation);
+    let inside = |start| annotation.strip_prefix(start)?.strip_suffix(']');
+    let first = |annotation| examples(source, annotation).remove(0);
+    if let Some((_, rest)) = source.split_once(&format!("\n{annotation} = Literal[")) {
+        let choices = rest.split(']').next().unwrap().split('"').skip(1).step_by(2);
+        return choices.map(Value::from).collect();
+    }
+    vec![match annotation {
+        "str" => json!("text"),
+        "int" => json!(7),
+        "bool" => json!(true),
+        "dict[str, str]" => json!({ "key": "text" }),
+        "Stack" => json!([first("Frame")]),
+        "Frame" => json!({
+            "file": "k.py", "line": 1, "column": 2, "end_line": 3, "end_column": 4, "function": "f"
+        }),
+        _ => match (inside("list["), inside("tuple[")) {
+            (Some(item), _) => json!([first(item)]),
+            (_, Some(items)) => items.split(", ").map(first).collect(),
+            _ => return objects(source, annotation),
+        },
+    }]
+}
+
+fn objects(source: &str, class: &str) -> Vec<Value> {
+    let fields = fields(source, class).unwrap_or_else(|| panic!("there is no {class}"));
+    let choices = Vec::from_iter(fields.iter().map(|(name, it)| (name, examples(source, it))));
+    let count = choices.iter().map(|(_, values)| values.len()).max().unwrap_or(1);
+    let object = |at: usize| {
+        Value::from_iter(choices.iter().map(|(name, all)| (**name, all[at % all.len()].clone())))
+    };
+    (0..count).map(object).collect()
+}
+
+/// Returns each of Python's events by its name, as the driver would write it.
+fn events_of(source: &str) -> Vec<(String, Value)> {
+    let classes = source.lines().filter_map(|it| it.strip_prefix("class ")?.split_once("(Event)"));
+    let mut events = Vec::new();
+    for (class, _) in classes {
+        let dashed = class.chars().flat_map(|c| [c.is_uppercase().then_some('-'), Some(c)]);
+        let name = dashed.flatten().skip(1).collect::<String>().to_lowercase();
+        for mut event in objects(source, class) {
+            event["event"] = json!(name);
+            events.push((name.clone(), event));
+        }
+    }
+    events
+}
+
+/// Whether all that was `sent` is still there once it has been read.
+fn arrives(sent: &Value) -> bool {
+    fn is_within(sent: &Value, read: &Value) -> bool {
+        match sent {
+            Value::Object(all) => all.iter().all(|(name, it)| is_within(it, &read[name])),
+            Value::Array(all) => all.iter().enumerate().all(|(at, it)| is_within(it, &read[at])),
+            _ => sent == read,
+        }
+    }
+    serde_json::from_value::<Event>(sent.clone()).is_ok_and(|read| is_within(sent, &json!(read)))
+}
+
+#[test]
+fn every_event_of_pythons_is_read_whole_and_there_is_no_other() {
+    let events = events_of(EVENTS_PY);
+    for (_, event) in &events {
+        assert!(arrives(event), "event.rs cannot read all of {event:#}");
+    }
+    // This error lists the names that are known, each between backticks.
+    let error = serde_json::from_value::<Event>(json!({ "event": "" })).unwrap_err().to_string();
+    let known = BTreeSet::from_iter(error.split('`').skip(3).step_by(2));
+    assert_eq!(known, events.iter().map(|(name, _)| name.as_str()).collect());
+}
+
+#[test]
+fn an_events_field_that_is_lost_or_that_has_another_type_is_noticed() {
+    for changed in ["    block_bytes: str\n", "    block_bytes: int\n    rows: int\n", ""] {
+        let source = EVENTS_PY.replace("    block_bytes: int\n", changed);
+        assert!(!events_of(&source).iter().all(|(_, event)| arrives(event)), "{changed}");
+    }
 }
 
 #[test]

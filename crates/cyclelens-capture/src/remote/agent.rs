@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::inbox::{Inbox, Message};
 use super::upload::{Files, is_inside};
 use crate::driver::event::Event;
-use crate::driver::files::{DriverFile, FILES};
+use crate::driver::files::{self, DriverFile};
 use crate::driver::request::DriverRequest;
 use crate::process::{self, Ended, Input};
 use crate::stopping::Stopping;
@@ -34,7 +34,7 @@ struct Job<'a> {
     request: &'a DriverRequest,
     python: &'a str,
     patience: u64,
-    driver: &'static [DriverFile],
+    driver: Vec<DriverFile>,
     /// The workspace's files in base 64, by path.
     files: BTreeMap<&'a str, String>,
 }
@@ -143,7 +143,7 @@ impl<'a> Job<'a> {
             request,
             python: &runner.python,
             patience: runner.patience.as_secs().max(2 * HEARTBEAT.as_secs()),
-            driver: FILES,
+            driver: files::all().collect(),
             files: files.collect(),
         }
     }

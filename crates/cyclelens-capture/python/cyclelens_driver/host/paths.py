@@ -1,0 +1,73 @@
+"""Names files so that a capture still finds them after its workspace has moved."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Iterable
+from types import FrameType
+
+from cyclelens_driver.protocol.frame import Frame, Stack
+
+# The driver's own files start with this.
+DRIVER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_root = ""
+
+
+def set_root(root: str) -> None:
+    global _root
+    _root = os.path.join(os.path.realpath(root), "")
+
+
+@functools.cache
+def portable(path: str) -> str:
+    """Relative to the workspace for a file inside it, and absolute otherwise."""
+    if os.path.exists(os.path.join(_root, path)):
+        path = os.path.join(_root, path)
+    return os.path.realpath(path).removeprefix(_root)
+
+
+def workspace_modules() -> list[str]:
+    """The workspace's own files that the program has imported."""
+    files = (
+        getattr(m, "__dict__", {}).get("__file__") for m in sys.modules.copy().values()
+    )
+    own = {workspace_module(file) for file in files if isinstance(file, str)}
+    return sorted(name for name in own if name is not None)
+
+
+def workspace_module(file: str) -> str | None:
+    """The portable name of a Python file, if it is one of the workspace's own."""
+    foreign = (os.path.dirname(os.__file__), DRIVER)
+    if not file.endswith(".py") or "-packages" in file or file.startswith(foreign):
+        return None
+    name = portable(file)
+    return None if os.path.isabs(name) else name
+
+
+def caller(frames: Iterable[tuple[FrameType, int]]) -> Stack:
+    """Keeps the innermost frame outside this driver and PyTorch, even in a package."""
+    for frame, line in frames:
+        if frame.f_globals.get("__name__", "").split(".")[0] not in (
+            __name__.partition(".")[0],
+            "torch",
+        ):
+            return (Frame(portable(frame.f_code.co_filename), line),)
+    return ()
+
+
+def own_frames(frames: Iterable[tuple[FrameType, int]]) -> Stack:
+    """Keeps the frames that are not in a package, in Python itself or in this driver."""
+    return own_places((frame.f_code.co_filename, line) for frame, line in frames)
+
+
+def own_places(named: Iterable[tuple[str, int]]) -> Stack:
+    """Like `own_frames`, for pairs of a file and a line."""
+    scratch = os.path.dirname(os.path.dirname(DRIVER))
+    foreign = ("<", scratch, os.path.dirname(os.__file__))
+    return tuple(
+        Frame(portable(file), line)
+        for file, line in named
+        if not file.startswith(foreign) and "-packages" not in file
+    )

@@ -1,0 +1,103 @@
+"""Follows the program into its workers, and sees to it that each process reports its end."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+
+from cyclelens_driver.host.patch import Original, around
+from cyclelens_driver.host.reporter import MAIN_PROCESS, Reporter
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.request import SCRATCH
+
+
+class Endings:
+    """What the driver's modules have left to do when a process ends, however it ends."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._functions: list[Callable[[], None]] = []
+        self._lock, self._have_run = threading.RLock(), False
+        os.register_at_fork(after_in_child=self._after_fork)
+
+        # This is also how every forked worker of `multiprocessing` ends.
+        @around(os, "_exit")
+        def _(original: Original[None], status: int) -> None:
+            try:
+                self.run()
+                if reporter.is_main:
+                    if status:
+                        reporter.emit(events.Raised(f"os._exit({status})"))
+                    reporter.report_end()
+            finally:
+                original(status)
+
+    def add(self, function: Callable[[], None]) -> None:
+        self._functions.append(function)
+        if not self._reporter.is_main:
+            self._run_at_workers_end()
+
+    def run(self) -> None:
+        """Runs them once. A second caller waits until that is done."""
+        with self._lock:
+            if not self._have_run:
+                self._have_run = True
+                for function in self._functions:
+                    function()
+
+    def _after_fork(self) -> None:
+        self._lock, self._have_run = threading.RLock(), False
+        if self._functions:
+            self._run_at_workers_end()
+
+    def _run_at_workers_end(self) -> None:
+        # The last to be registered runs first, so this runs before the library's own clean-up.
+        atexit.register(self.run)
+
+        # A pool terminates its workers once it has their results, which may be during a compile.
+        def end() -> None:
+            try:
+                self.run()
+            finally:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            # The thread that was interrupted may hold a lock that the endings need.
+            if not self._have_run:
+                threading.Thread(target=end).start()
+
+        is_free = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        if is_free and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handle)
+
+
+def reach_new_pythons() -> None:
+    """Has each Python that the program starts run `workers/sitecustomize.py`."""
+    folders = [str(SCRATCH / "workers"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    os.environ[MAIN_PROCESS] = str(os.getpid())
+    os.environ["CYCLELENS_PREFIX"] = sys.prefix
+
+
+def wait_for_threads() -> None:
+    """Waits for the program's other threads, as Python does before it exits."""
+    threading._shutdown()  # type: ignore[attr-defined]
+
+
+def end_with_parent() -> None:
+    """Kills this process group once cyclelens ends, after which no one reads our output."""
+    output = select.poll()
+    output.register(os.dup(1), select.POLLHUP)
+
+    def watch() -> None:
+        output.poll()
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,1 @@
+"""Estimates a JAX program. `session` installs the hooks, and joins the folders here."""

@@ -1,0 +1,1 @@
+"""Lowers kernels and programs for the target with plain JAX, and has `libtpu` compile them."""

@@ -1,0 +1,162 @@
+"""Decides what is compiled for the target, and has it compiled on another thread."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Mapping
+
+from cyclelens_driver.host.background import Background
+from cyclelens_driver.host.patch import T
+from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.pallas import jax_internals
+from cyclelens_driver.pallas.compile import lowering
+from cyclelens_driver.pallas.compile.compiler import Compiler, Unit
+from cyclelens_driver.pallas.compile.slices import Slice
+from cyclelens_driver.pallas.hooks import programs
+from cyclelens_driver.pallas.records import ProgramRecord, Record
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.request import Estimate, Request
+
+
+class CompileQueue:
+    def __init__(
+        self, request: Request, estimate: Estimate, slice_: Slice, reporter: Reporter
+    ) -> None:
+        self._estimate = estimate
+        self._slice = slice_
+        self._reporter = reporter
+        self._compiler = Compiler(request, estimate, slice_, reporter)
+        # This is cleared when the driver lowers programs that the user only traced.
+        self.takes_programs = estimate.wants_programs and estimate.compiles_pallas
+        self._start()
+        os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        # A thread of its own has none of the program's tracing state, and lets
+        # the program go on while something compiles.
+        self._worker = Background()
+        # libtpu does not survive a fork.
+        self._can_compile = not self._slice.shape
+        self._lock = threading.RLock()
+        # The kernels that have not been handed to the worker yet.
+        self._waiting: list[Record] = []
+        # The program that was lowered last waits for its compiler options, until JAX
+        # compiles it or lowers another. Either it is compiled, or its kernels are, alone.
+        self._held: Unit | None = None
+        self._held_alone: list[Record] = []
+        self._wanted: dict[object, list[ProgramRecord]] = {}
+
+    def add_kernel(self, record: Record) -> None:
+        is_possible = self._estimate.compiles_pallas and record.kernel.backend != "gpu"
+        if is_possible and record.number not in self._estimate.done_kernels:
+            with self._lock:
+                self._waiting.append(record)
+
+    def add_program(self, program: ProgramRecord, lower: programs.LowerForTpu) -> None:
+        """Lowers the program for the target, if it or one of its kernels needs that."""
+        with self._lock:
+            self._release()
+            own = program.all_records()
+            records = [record for record in self._waiting if record in own]
+            self._waiting = [record for record in self._waiting if record not in own]
+            is_wanted = self.is_wanted(program) and not self._is_repeat(program)
+            has_company = program.devices > 1 or (bool(own) and program.has_other_ops)
+            is_new = any(record.kernel.program is program for record in own)
+            if not is_wanted and not (is_new and has_company):
+                self._held_alone = records
+                return
+            unit = Unit(
+                program, self._reporter.next_number("program"), is_wanted, records
+            )
+            self._held = unit
+            if is_wanted:
+                program.number, program.is_kept = unit.number, True
+                self._reporter.emit(program.describe(unit.number))
+            if unit.number in self._estimate.done_programs or not (
+                is_wanted or records
+            ):
+                return
+            try:
+                unit.lowered = lowering.of_program(program, lower, self._slice)
+            except Exception as error:
+                self._compiler.report_failure(unit, error)
+
+    def is_wanted(self, program: ProgramRecord) -> bool:
+        is_eager = program.definition is None
+        return (
+            self.takes_programs
+            and not programs.is_drivers(program.jaxpr)
+            and (self._estimate.wants_eager_ops or not is_eager)
+        )
+
+    def place(
+        self, program: ProgramRecord, computation: jax_internals.MeshComputation
+    ) -> None:
+        with self._lock:
+            if self._held is not None and self._held.program is program:
+                self._held.placement = jax_internals.placement_of(
+                    computation, program.tokens
+                )
+
+    def choose_options(
+        self, program: ProgramRecord, options: Mapping[str, object]
+    ) -> None:
+        """Takes the options with which the user's program compiles `program`."""
+        with self._lock:
+            is_held = self._held is not None and self._held.program is program
+            if is_held or any(it.kernel.program is program for it in self._held_alone):
+                program.compiler_options += tuple(options.items())
+                self._release()
+            elif options and program.is_kept:
+                self._reporter.warn(
+                    f"`{program.function}` was estimated without the options of "
+                    "its `compile`. Give them to `jax.jit`, as `compiler_options`."
+                )
+
+    def finish(self) -> None:
+        """Waits for all compiles, and reports how often each program ran."""
+        with self._lock:
+            self._release()
+            # The lowering of their programs has failed.
+            for record in self._waiting:
+                self._submit(self._compiler.compile_alone, record)
+            self._waiting = []
+        self._worker.wait()
+        for program in itertools.chain(*self._wanted.values()):
+            if program.number is not None:
+                launches = program.launches
+                integers = list(launches.integers.items())
+                self._reporter.emit(
+                    events.ProgramLaunched(
+                        program.number, launches.count, integers, launches.integers_vary
+                    )
+                )
+
+    def _is_repeat(self, program: ProgramRecord) -> bool:
+        """A function that is jitted anew at each call gives the same program again."""
+        outline = (program.name, program.definition, str(program.jaxpr.in_avals))
+        alike = self._wanted.setdefault(outline, [])
+        for earlier in alike:
+            if earlier.code == program.code:
+                program.number, program.launches = earlier.number, earlier.launches
+                return True
+        alike.append(program)
+        return False
+
+    def _release(self) -> None:
+        if self._held is not None:
+            self._submit(self._compiler.compile_program, self._held)
+        for record in self._held_alone:
+            self._submit(self._compiler.compile_alone, record)
+        self._held, self._held_alone = None, []
+
+    def _submit(self, function: Callable[[T], None], argument: T) -> None:
+        if self._can_compile:
+            self._worker.submit(lambda: function(argument))
+        else:
+            self._reporter.warn(
+                "A worker was forked after JAX had started, so its kernels cannot be "
+                "compiled. Start it with `spawn`, as JAX itself needs."
+            )

@@ -1,0 +1,1 @@
+"""Changes what JAX tells the program, and notes what the program asks of JAX."""

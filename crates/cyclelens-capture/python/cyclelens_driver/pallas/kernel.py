@@ -1,0 +1,210 @@
+"""One Pallas kernel that the program launched, as cyclelens needs to know it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from jax.core import AbstractValue, ShapedArray
+from jax.extend.core import Jaxpr, Primitive
+from jax.interpreters import mlir
+
+from cyclelens_driver.host.paths import portable
+from cyclelens_driver.pallas import frames, jax_internals, parameters, sites
+from cyclelens_driver.pallas.equations import Params
+from cyclelens_driver.pallas.program import SHORT_DIGEST, Program, digest
+from cyclelens_driver.pallas.sites import Site
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.frame import Frame
+
+
+@dataclass
+class Kernel:
+    primitive: Primitive
+    params: Params
+    avals: tuple[ShapedArray, ...]
+    site: Site
+    # The axes of the `shard_map` around the call, if there is one.
+    mesh_axes: dict[str, int]
+    x64: bool
+    # The jitted program around it. One that was only traced has none.
+    program: Program | None
+    # The bytes of the target's SMEM. The kernel can branch only on what fits there.
+    scalar_memory: int
+
+    @property
+    def jaxprs(self) -> tuple[Jaxpr, ...]:
+        return tuple(self.params.get("jaxprs") or [self.params["jaxpr"]])
+
+    @functools.cached_property
+    def definition(self) -> Frame:
+        if self.site.definition is not None:
+            return self.site.definition
+        info = self.jaxprs[0].debug_info
+        name = self.params.get("name") or info.func_name
+        if info.func_filename and frames.is_user_file(info.func_filename):
+            path = portable(info.func_filename)
+            return Frame(path, info.func_lineno or 0, function=name)
+        launch = self.site.launch[0] if self.site.launch else Frame("", 0)
+        return Frame(launch.file, launch.line, function=name)
+
+    @property
+    def name(self) -> str:
+        return self.params.get("name") or self.definition.function.split(".")[-1]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        qualified = self.definition.function
+        return (self.name, qualified, qualified.split(".")[-1])
+
+    @property
+    def outline(self) -> object:
+        """A cheap key. Launches whose outlines differ are different kernels."""
+        place = (self.definition, self.site.launch[:1])
+        return (place, str(self.avals), self.name, self.site.parameters)
+
+    def is_same(self, other: Kernel) -> bool:
+        """A costly test, for launches that share an outline."""
+        ours, theirs = self.program, other.program
+        # XLA decides for each program which operands it keeps in VMEM.
+        return self.code == other.code and (
+            ours is theirs or bool(ours and theirs and ours.is_same(theirs))
+        )
+
+    @functools.cached_property
+    def code(self) -> str:
+        """A digest of the kernel itself, which is the same in every run."""
+        parts = [*self.jaxprs, self.params.get("compiler_params"), self.mesh_axes]
+        parts += [self.grid, self.params.get("input_output_aliases")]
+        for mapping in self._block_mappings:
+            parts += [mapping.block_shape, mapping.index_map_jaxpr]
+            parts += [mapping.block_aval, mapping.pipeline_mode]
+        return digest(parts)
+
+    @property
+    def grid(self) -> list[int | None]:
+        """None stands for a bound that is only known when the kernel runs."""
+        mapping = self.params.get("grid_mapping")
+        bounds = mapping.grid if mapping is not None else ()
+        return [int(b) if isinstance(b, int | np.integer) else None for b in bounds]
+
+    @property
+    def backend(self) -> events.Backend:
+        """What the kernel was written for: `gpu`, `sparsecore` or `tensorcore`."""
+        meshes = self.params.get("meshes") or [self.params.get("mesh")]
+        homes = [type(self.params.get("compiler_params")).__module__]
+        homes += [type(mesh).__module__ for mesh in meshes]
+        if any("triton" in home or "mosaic_gpu" in home for home in homes):
+            return "gpu"
+        if any(home.endswith("sc_core") for home in homes):
+            return "sparsecore"
+        return "tensorcore"
+
+    @property
+    def scalar_operands(self) -> list[int]:
+        """The operands whose values can steer the kernel's control flow."""
+        first_blocked = len(self.avals) - len(self._input_mappings)
+        return [
+            index
+            for index, aval in enumerate(self.avals)
+            if _is_small_integer(aval, self.scalar_memory)
+            and (
+                index < first_blocked
+                or _may_reach_smem(self._input_mappings[index - first_blocked])
+            )
+        ]
+
+    def describe(self, number: int) -> events.Kernel:
+        program = self.program
+        return events.Kernel(
+            number,
+            self.name,
+            self.backend,
+            self.definition,
+            self.site.launch,
+            self._operands(),
+            grid=self.grid,
+            parameters=self._parameters(),
+            scratch=self._scratch(),
+            program=program.function if program and program.has_other_ops else None,
+            code=self.code[:SHORT_DIGEST],
+        )
+
+    def _parameters(self) -> list[tuple[str, str]]:
+        found = dict(self.site.parameters)
+        for name, value in parameters.of_options(self.params.get("compiler_params")):
+            found.setdefault(name, value)
+        for name, option in self.program.compiler_options if self.program else ():
+            found.setdefault(name, str(option))
+        aliases = sorted(dict(self.params.get("input_output_aliases") or {}).items())
+        if aliases:
+            found["input_output_aliases"] = ",".join(f"{i}:{o}" for i, o in aliases)
+        found.update({f"mesh.{axis}": str(n) for axis, n in self.mesh_axes.items()})
+        return list(found.items())
+
+    def _scratch(self) -> list[str]:
+        refs = self.jaxprs[0].invars
+        mapping = self.params.get("grid_mapping")
+        count = mapping.num_scratch_operands if mapping is not None else 0
+        avals = (ref.aval for ref in refs[len(refs) - count :])
+        shapes = ((getattr(a, "dtype", ""), getattr(a, "shape", ())) for a in avals)
+        return [f"{dtype}{list(shape)}".replace(" ", "") for dtype, shape in shapes]
+
+    @property
+    def _block_mappings(self) -> tuple[jax_internals.BlockMapping, ...]:
+        mapping = self.params.get("grid_mapping")
+        return tuple(mapping.block_mappings) if mapping is not None else ()
+
+    @property
+    def _input_mappings(self) -> tuple[jax_internals.BlockMapping, ...]:
+        mapping = self.params.get("grid_mapping")
+        return self._block_mappings[: mapping.num_inputs] if mapping is not None else ()
+
+    def _operands(self) -> list[events.Operand]:
+        """Inputs, then outputs, in the order in which the compiler numbers them."""
+        avals = [*self.avals, *self.params["out_avals"]]
+        unmapped = len(avals) - len(self._block_mappings)
+        mappings = [None] * unmapped + list(self._block_mappings)
+        names = list(self.jaxprs[0].debug_info.arg_names or ())
+        # Dynamic grid bounds are operands, but not parameters of the kernel.
+        names = [""] * self.grid.count(None) + names + [""] * len(avals)
+        operands: list[events.Operand] = []
+        for index, (aval, mapping) in enumerate(zip(avals, mappings, strict=True)):
+            site = sites.of_block_spec(mapping) if mapping is not None else ()
+            mode = getattr(mapping, "pipeline_mode", None)
+            operands.append(
+                events.Operand(
+                    names[index],
+                    dtype=str(getattr(aval, "dtype", "")),
+                    shape=list(getattr(aval, "shape", ())),
+                    block=list(mapping.block_aval.shape) if mapping else None,
+                    is_output=index >= len(self.avals),
+                    block_spec=site[0] if site else None,
+                    buffers=getattr(mode, "buffer_count", None),
+                )
+            )
+        return operands
+
+
+def mesh_axes(ctx: mlir.LoweringRuleContext) -> dict[str, int]:
+    """Returns the axes of the `shard_map` around the op that is being lowered."""
+    context = ctx.module_context.axis_context
+    if not isinstance(context, mlir.SPMDAxisContext) or not context.manual_axes:
+        return {}
+    return {a: n for a, n in context.mesh.shape.items() if a in context.manual_axes}
+
+
+def _is_small_integer(aval: AbstractValue, most_bytes: int) -> bool:
+    return (
+        isinstance(aval, ShapedArray)
+        and isinstance(aval.dtype, np.dtype)
+        and aval.dtype.kind in "iub"
+        and math.prod(aval.shape) * aval.dtype.itemsize <= most_bytes
+    )
+
+
+def _may_reach_smem(mapping: jax_internals.BlockMapping) -> bool:
+    space = str(mapping.block_aval.memory_space).lower()
+    return any(name in space for name in ("smem", "any", "hbm"))

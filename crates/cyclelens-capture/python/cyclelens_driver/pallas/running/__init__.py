@@ -1,0 +1,1 @@
+"""Runs jitted programs on the CPU, and spares the work that nothing reads."""

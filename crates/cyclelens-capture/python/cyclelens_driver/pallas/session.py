@@ -1,0 +1,314 @@
+"""Stands in for Pallas kernels on the CPU, and has each compiled for the target.
+
+A kernel's stand-in returns zeros, or the input that an output aliases. On request
+it is Pallas's interpreter instead, which gives real results, slowly.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+from jax.core import AbstractValue
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+
+from cyclelens_driver.host import log
+from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.pallas import equations, jax_internals, sites
+from cyclelens_driver.pallas.analysis import counting
+from cyclelens_driver.pallas.compile import libtpu, lowering
+from cyclelens_driver.pallas.compile.queue import CompileQueue
+from cyclelens_driver.pallas.compile.slices import Slice
+from cyclelens_driver.pallas.equations import Params, Value, array_type
+from cyclelens_driver.pallas.hooks import (
+    block_specs,
+    calls,
+    devices,
+    disguise,
+    interpreting,
+    locations,
+    programs,
+)
+from cyclelens_driver.pallas.integers import dispatch, lowerings
+from cyclelens_driver.pallas.integers.origins import Origins
+from cyclelens_driver.pallas.integers.unlaunched import Trace, Unlaunched, is_form_of
+from cyclelens_driver.pallas.kernel import Kernel, mesh_axes
+from cyclelens_driver.pallas.records import ProgramRecord, Record, Scalars
+from cyclelens_driver.pallas.running.deferred import Deferred
+from cyclelens_driver.pallas.running.executing import Executions
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.request import Estimate, Request
+
+
+def install(
+    request: Request, estimate: Estimate, reporter: Reporter
+) -> Callable[[], None]:
+    """Hooks JAX. Returns a function that waits for all compiles and reports launches."""
+    if estimate.compiles_pallas and not libtpu.is_installed():
+        # A Triton program may import JAX for reasons of its own.
+        needs_libtpu = [jax_internals.pallas_call, jax_internals.mpmd_map]
+        needs_libtpu += [jax_internals.lower_to_module] * estimate.wants_programs
+        for part in needs_libtpu:
+            part.around(lambda *_, **__: reporter.fail("no-libtpu"))
+        return lambda: None
+    jax_internals.FOR_ESTIMATES.require()
+    disguise.install(estimate.tpu, libtpu.version())
+    locations.install()
+    block_specs.install()
+    calls.install()
+    lowering.install()
+    interpreting.install(estimate.must_compute)
+    session = _Session(request, estimate, reporter)
+    for primitive in equations.KERNELS:
+        rule = functools.partial(session.lower, primitive)
+        mlir.register_lowering(primitive, rule, platform="cpu")
+    return session.drain
+
+
+class _Session:
+    def __init__(
+        self, request: Request, estimate: Estimate, reporter: Reporter
+    ) -> None:
+        self._request = request
+        self._estimate = estimate
+        self._reporter = reporter
+        slice_ = Slice(estimate, reporter)
+        if estimate.compiles_pallas:
+            devices.install(slice_.devices, estimate.tpu.hbm)
+        self._queue = CompileQueue(request, estimate, slice_, reporter)
+        self._lock = threading.Lock()
+        # The kernel that was asked for has been found, and no launch has more to tell.
+        self._must_stop = False
+        self._records: list[Record] = []
+        self._by_outline: dict[object, list[Record]] = {}
+        # How many kernels have been lowered, with those that were passed over.
+        self._kernels_lowered = 0
+        # Once the program has ended, these are the records that it left.
+        self._settled: list[Record] = []
+        origins = Origins()
+        self._unlaunched = Unlaunched(origins, self._evaluated)
+        self._deferred = Deferred()
+        self._executions = Executions(
+            self._deferred,
+            self._unlaunched.is_usable,
+            self._ran,
+            self._queue.choose_options,
+        )
+        programs.install(self)
+        lowerings.install()
+        self._deferred.install()
+        self._executions.install()
+        if not self._estimate.must_compute:
+            dispatch.install(origins)
+        self._unlaunched.install()
+        self._is_forked_after_use = False
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        """The kernels so far are the parent's to report."""
+        self._is_forked_after_use = jax_internals.default_backend.get() is not None
+        self._lock, self._records, self._by_outline = threading.Lock(), [], {}
+
+    def lowered(self, program: ProgramRecord, lower: programs.LowerForTpu) -> None:
+        self._executions.plan(program)
+        self._queue.add_program(program, lower)
+
+    def placed(
+        self, program: ProgramRecord, computation: jax_internals.MeshComputation
+    ) -> None:
+        self._queue.place(program, computation)
+        if self._must_stop:
+            self._stop()
+
+    def lower(
+        self,
+        primitive: Primitive,
+        ctx: mlir.LoweringRuleContext,
+        *operands: Value,
+        **params: Any,
+    ) -> Sequence[Value]:
+        key = equations.launch_key(primitive, ctx.avals_in, params)
+        kernel = self._kernel(primitive, params, ctx.avals_in, mesh_axes(ctx))
+        self._kernels_lowered += 1
+        records: list[Record] = []
+        if (program := programs.current()) is not None:
+            program.is_kept = True
+            records = program.records.setdefault(key, [])
+        wanted = self._request.kernel
+        if not self._request.wants(kernel.definition.file, *kernel.names):
+            self._reporter.emit(events.PassedOver(kernel.name))
+            lowerings.note_kernel(key, None)
+        elif not self._is_settled(kernel):
+            record = self._record(kernel)
+            lowerings.note_kernel(key, record)
+            if record not in records:
+                records.append(record)
+            if wanted is not None and not kernel.scalar_operands:
+                record.runs = math.prod(kernel.mesh_axes.values())
+                self._must_stop = True
+            ran = functools.partial(self._heard, record)
+            self._notify(ctx, ran, operands, kernel.scalar_operands)
+        if self._estimate.must_compute:
+            return interpreting.lower(primitive, ctx, operands, params)
+        aliases = {o: i for i, o in dict(params["input_output_aliases"]).items()}
+        first = kernel.grid.count(None)
+        return [
+            operands[first + aliases[index]]
+            if index in aliases
+            else jax_internals.full_like(ctx, 0, aval)
+            for index, aval in enumerate(ctx.avals_out)
+        ]
+
+    def drain(self) -> None:
+        # A worker that only loads data has JAX's state without JAX's threads, and would wait for ever.
+        if self._is_forked_after_use and not self._reporter.has_numbered_any():
+            return
+        for array in jax.live_arrays():
+            # The program may end before its last launch has run.
+            if not array.is_deleted():
+                array.block_until_ready()
+        jax.effects_barrier()
+        self._lower_traces()
+        self._report()
+
+    def _kernel(
+        self,
+        primitive: Primitive,
+        params: Params,
+        avals: Sequence[AbstractValue],
+        axes: dict[str, int],
+    ) -> Kernel:
+        return Kernel(
+            primitive,
+            params,
+            tuple(map(array_type, avals)),
+            sites.take(params),
+            axes,
+            bool(jax.config.jax_enable_x64),
+            programs.current(),
+            self._estimate.tpu.scalar_memory,
+        )
+
+    def _lower_traces(self) -> None:
+        """Finds the kernels of programs that were only traced, as by `jax.eval_shape`."""
+        self._settled = list(self._records)
+        self._queue.takes_programs = False
+        traces = self._unlaunched.take_traces()
+        # Libraries trace for reasons of their own, so theirs count only as a last resort.
+        for is_internal in (False, True):
+            if is_internal and self._kernels_lowered:
+                break
+            for trace in traces:
+                # What can be traced cannot always be lowered, and the user never asked.
+                with log.survive("a program that was only traced is left out", "info"):
+                    if trace.is_internal == is_internal and self._has_news(trace):
+                        trace.lower()
+
+    def _has_news(self, trace: Trace) -> bool:
+        for equation in trace.kernels():
+            avals = [operand.aval for operand in equation.invars]
+            kernel = self._kernel(equation.primitive, dict(equation.params), avals, {})
+            if not self._is_settled(kernel):
+                return True
+        return False
+
+    def _is_settled(self, traced: Kernel) -> bool:
+        return any(is_form_of(traced, record.kernel) for record in self._settled)
+
+    def _record(self, kernel: Kernel) -> Record:
+        with self._lock:
+            alike = self._by_outline.setdefault(kernel.outline, [])
+            for record in alike:
+                if record.kernel.is_same(kernel):
+                    return record
+            record = Record(self._reporter.next_number("kernel"), kernel)
+            self._records.append(record)
+            alike.append(record)
+            self._reporter.emit(kernel.describe(record.number))
+            self._queue.add_kernel(record)
+            return record
+
+    def _notify(
+        self,
+        ctx: mlir.LoweringRuleContext,
+        callback: Callable[..., None],
+        operands: Sequence[Value],
+        which: list[int],
+    ) -> None:
+        """Has `callback` called with the chosen operands whenever the kernel runs."""
+
+        def notify(*values: jax.Array) -> list[jax.Array]:
+            jax.debug.callback(callback, *values)
+            return []
+
+        narrowed = ctx.replace(avals_in=[ctx.avals_in[i] for i in which], avals_out=[])
+        mlir.lower_fun(notify)(narrowed, *(operands[i] for i in which))
+
+    def _heard(self, record: Record, *values: object) -> None:
+        if not self._deferred.is_catching_up:
+            self._ran(record, *values)
+
+    def _ran(self, record: Record, *values: object) -> None:
+        indices = record.kernel.scalar_operands
+        scalars = dict(zip(indices, map(np.array, values), strict=True))
+        follows = record.will_follow_a_kernel
+        if follows is None:
+            # Nothing is known of this launch, so any other kernel may have come first.
+            follows = self._kernels_lowered > 1 and not self._estimate.must_compute
+        with self._lock:
+            record.runs += 1
+            record.launched.add([scalars], follows and bool(scalars))
+            if self._request.kernel is not None:
+                self._stop()
+
+    def _evaluated(
+        self, record: Record, launches: list[Scalars], follows: bool
+    ) -> None:
+        """Takes the launches that a program would make, if it were run."""
+        if record in self._settled:
+            return
+        with self._lock:
+            record.lowered.add(launches, follows)
+            # With an integer still missing, a later launch may have more to tell.
+            is_whole = len(record.lowered.values or ()) == len(
+                record.kernel.scalar_operands
+            )
+            if self._request.kernel is not None and is_whole:
+                self._stop()
+
+    def _stop(self) -> NoReturn:
+        self._report()
+        self._reporter.finish()
+
+    def _report(self) -> None:
+        self._queue.finish()
+        for record in self._records:
+            kernel = record.kernel
+            integers = record.integers
+            if integers.values:
+                values = {
+                    index: value.astype(np.int64).ravel().tolist()
+                    for index, value in integers.values.items()
+                }
+                folder = self._request.kernel_folder(record.number)
+                (folder / "scalars.json").write_text(json.dumps(values))
+            counting.write(
+                kernel,
+                integers.values or {},
+                self._estimate.tpu.cores_per_device,
+                self._request.kernel_folder(record.number),
+            )
+            launches = math.ceil(record.runs / math.prod(kernel.mesh_axes.values()))
+            self._reporter.emit(
+                events.Launched(
+                    record.number, launches, integers.vary, integers.follow_a_kernel
+                )
+            )

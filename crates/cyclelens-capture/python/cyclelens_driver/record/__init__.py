@@ -1,0 +1,1 @@
+"""Runs a program on its real devices, under a profiler."""

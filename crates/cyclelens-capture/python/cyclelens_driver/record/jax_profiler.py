@@ -1,0 +1,222 @@
+"""Runs a JAX program on its real devices, under JAX's profiler."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from collections.abc import Callable
+
+import jax
+from jax.extend.core import Jaxpr
+
+from cyclelens_driver.host.patch import Original, T
+from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.pallas import equations, frames, jax_internals
+from cyclelens_driver.pallas.hooks import block_specs, locations
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.request import Recording, Request
+from cyclelens_driver.record import hosts, tpu_options
+from cyclelens_driver.record.window import Window
+
+# It is taken before `install` wraps it.
+_Session = jax_internals.profiler_session.get()
+
+
+def install(
+    request: Request, recording: Recording, reporter: Reporter, window: Window
+) -> Callable[[], None]:
+    """Hooks JAX. Returns a function that stops the profiler and writes its trace."""
+    locations.install(everywhere=True)
+    block_specs.install()
+    recorder = _Recorder(request, recording, reporter, window)
+    # The CPU runs programs in any order, so `_wait_for_devices` would not work there.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+    @jax_internals.init_backend.around
+    def _(original: Original[T], *args: object, **kwargs: object) -> T:
+        tpu_options.add_flags(recording, reporter)
+        return original(*args, **kwargs)
+
+    if request.is_remote:
+        hosts.refuse_several(reporter)
+
+    # The profiler starts no earlier than the first compile. Starting it sets up the
+    # devices, and the program must be able to configure them before that.
+    @jax_internals.compile_or_get_cached.around
+    def _(original: Original[T], *args: object, **kwargs: object) -> T:
+        # A cached kernel has neither the flags nor the repaired lines.
+        jax.config.update("jax_enable_compilation_cache", False)
+        recorder.note_compile()
+        return original(*args, **kwargs)
+
+    # Every way to profile goes through this, and holds the lock if it is for the user.
+    @jax_internals.profiler_session.around
+    def _(original: Original[object], *options: jax.profiler.ProfileOptions) -> object:
+        is_users = jax_internals.profiler_lock.get().locked()
+        return recorder.start_own(*options) if is_users else original(*options)
+
+    if window.counts_steps:
+        _count_steps(window)
+    return recorder.finish
+
+
+class _Recorder:
+    """Has the one session that JAX's profiler allows."""
+
+    def __init__(
+        self, request: Request, recording: Recording, reporter: Reporter, window: Window
+    ) -> None:
+        self._request, self._recording = request, recording
+        self._reporter, self._window = reporter, window
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+        window.listeners.append(self._follow_window)
+
+    def note_compile(self) -> None:
+        self._has_compiled = True
+        self._window.note_work()
+        self._follow_window()
+
+    def start_own(self, options: jax.profiler.ProfileOptions | None = None) -> _Own:
+        """Gives up what has been recorded so far, for a session with the program's options."""
+        self._window.note_work()
+        self._window.open_own()
+        with self._lock:
+            if self._session is not None:
+                self._stop(self._session)
+            session = self._start(options or jax.profiler.ProfileOptions())
+            return _Own(session, self._stop_own)
+
+    def finish(self) -> None:
+        if self._session is not None:
+            _wait_for_devices()
+        with self._lock:
+            self._has_finished = True
+            if self._session is not None:
+                self._save(self._stop(self._session))
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._session: jax_internals.ProfilerSession | None = None
+        self._has_compiled = self._is_starting = self._has_finished = False
+
+    def _follow_window(self) -> None:
+        window = self._window
+        is_due = self._has_compiled and window.is_open and not window.own_windows
+        if is_due and not self._is_starting and not self._has_finished:
+            # The wait compiles a program, which would bring us here again.
+            self._is_starting = True
+            if self._recording.warm_up:
+                # The steps of the warm-up may still be running.
+                _wait_for_devices()
+            options = jax.profiler.ProfileOptions()
+            options.python_tracer_level = 0
+            with self._lock:
+                if self._session is None and not window.own_windows:
+                    self._start(options)
+
+    def _start(
+        self, options: jax.profiler.ProfileOptions
+    ) -> jax_internals.ProfilerSession:
+        hosts.warn_of_others(self._reporter)
+        ours = tpu_options.configuration(self._recording, self._reporter)
+        options.advanced_configuration = {**ours, **options.advanced_configuration}
+        # The ops' lines come from the programs that this embeds.
+        options.enable_hlo_proto = True
+        options.raise_error_on_start_failure = True
+        session: jax_internals.ProfilerSession = _Session(options)
+        self._session = session
+        return session
+
+    def _stop(self, session: jax_internals.ProfilerSession) -> bytes:
+        self._session = None
+        try:
+            return bytes(session.stop())
+        except RuntimeError as error:
+            # A failure to start is raised only now.
+            self._reporter.fail("profiler-failed", f"JAX's profiler said: {error}")
+
+    def _stop_own(self) -> bytes:
+        with self._lock:
+            # The end of the run may have stopped it, and the process is then about to go.
+            trace = b"" if self._session is None else self._stop(self._session)
+            if trace:
+                self._save(trace)
+        self._window.close_own()
+        return trace
+
+    def _save(self, trace: bytes) -> None:
+        worker = self._reporter.worker
+        name = f"worker-{worker}" if worker else "trace"
+        try:
+            (self._request.profile_folder() / f"{name}.xplane.pb").write_bytes(trace)
+        except OSError as error:
+            self._reporter.fail("cannot-write", str(error))
+        self._reporter.emit(events.Recorded())
+
+
+class _Own:
+    """Stands for the session that the program has asked for. The program gets its trace too."""
+
+    def __init__(
+        self, session: jax_internals.ProfilerSession, stop: Callable[[], bytes]
+    ) -> None:
+        self.export, self.stop = session.export, stop
+
+    def stop_and_export(self, folder: str) -> None:
+        self.export(self.stop(), folder)
+
+    def stop_and_get_profile_data(self) -> jax.profiler.ProfileData:
+        return jax.profiler.ProfileData.from_serialized_xspace(self.stop())
+
+
+def _count_steps(window: Window) -> None:
+    """Tells the window of each run of one of the user's jitted functions."""
+    own: set[str] = set()
+
+    def plain(name: str) -> str:
+        return re.sub(r"^jit(?:_|\((.*)\)$)", r"\1", name)
+
+    @jax_internals.lower_to_module.around
+    def _(original: Original[T], name: str, jaxpr: Jaxpr, **options: object) -> T:
+        file = equations.opened(jaxpr)[0].debug_info.func_filename
+        if file and frames.is_user_file(file):
+            own.add(plain(name))
+        return original(name, jaxpr, **options)
+
+    is_step = False
+
+    @jax_internals.execute.around
+    def _(
+        original: Original[T],
+        executor: jax_internals.ExecuteReplicated,
+        *arguments: object,
+    ) -> T:
+        nonlocal is_step
+        if plain(executor.name) in own:
+            window.note_run(plain(executor.name))
+        results = original(executor, *arguments)
+        is_step = plain(executor.name) in own
+        return results
+
+    # JAX's fast paths would pass by the hook above.
+    jax_internals.create_fast_path.around(lambda *_, **__: None)
+    jax_internals.must_avoid_fast_path.around(
+        lambda original, it: is_step or original(it)
+    )
+
+
+def _wait_for_devices() -> None:
+    """Waits for all programs, even those whose results the user has dropped.
+
+    A device runs programs in order, so it is enough to run one more on each.
+    """
+
+    # The trace's reader leaves out a program of this name.
+    @jax.jit
+    def cyclelens_barrier(x: jax.Array) -> jax.Array:
+        return x + 1
+
+    zeros = (jax.device_put(0, device) for device in jax.local_devices())
+    jax.block_until_ready([cyclelens_barrier(zero) for zero in zeros])

@@ -1,0 +1,415 @@
+"""Compiles each Triton kernel that the program launches, and runs none."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import triton
+
+from cyclelens_driver.host import paths, room
+from cyclelens_driver.host.patch import Original, T
+from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.frame import Stack
+from cyclelens_driver.protocol.request import SCRATCH, Estimate, Request
+from cyclelens_driver.triton import (
+    arguments,
+    description,
+    disguise,
+    lines,
+    listings,
+    triton_internals,
+    uncomputed,
+)
+
+# For each kernel that `torch.compile` has generated, by name, the lines that it stands for.
+generated_from: dict[str, Stack] = {}
+_session: _Session
+_TUNINGS_IN_PROCESS = 4096
+_UNITS = {"shared memory": " bytes of", "tensor memory": " columns of"}
+_CURES = {"threads": "fewer `num_warps`", "tensor memory": "smaller blocks"}
+
+
+def install(
+    request: Request, estimate: Estimate, reporter: Reporter
+) -> Callable[[], None]:
+    """Hooks Triton. Returns a function that reports the launches."""
+    global _session
+    triton_internals.FOR_ESTIMATES.require()
+    _session = _Session(request, estimate, reporter)
+    lines.install()
+    disguise.install(estimate.gpu, _session)
+    triton_internals.compile_kernel.around(_session.compile)
+    triton_internals.run_function.around(_session.call)
+    triton_internals.init_configuration.around(_session.note_configuration)
+    triton_internals.run_autotuner.around(_session.tune)
+    triton_internals.time_configuration.around(_session.try_configuration)
+    return _session.report
+
+
+def trial(tuner: object) -> contextlib.AbstractContextManager[None]:
+    """What is launched inside is one of the candidates of `tuner`."""
+    return _session.trial(tuner, ())
+
+
+@dataclass
+class _Record:
+    number: int
+    # Holding this keeps another function from getting the same `id`.
+    source: triton_internals.ASTSource
+    # One of these is set once the compile has ended, unless it was left out.
+    kernel: triton_internals.CompiledKernel | None = None
+    error: Exception | None = None
+    ir: str = ""
+    launches: int = 0
+    # The first run of an autotuner that tried it. Without a GPU no winner is known, so
+    # the launches of a candidate are not reported.
+    tuning: int | None = None
+    first_launch: dict[str, object] = field(default_factory=dict)
+    first_sizes: object = None
+    # What has been reported of it.
+    announced: events.Kernel | None = None
+    compiled: events.Compiled | None = None
+
+
+@dataclass
+class _Trial:
+    # The candidates of one run of an autotuner share this.
+    tuning: int
+    # The line of its `triton.Config`, if that is known.
+    configured_at: Stack
+
+
+@dataclass
+class _Tuning:
+    """A run of an autotuner."""
+
+    # Some of its candidates were compiled for it, or never tried before.
+    has_news: bool = False
+    # The others, by their numbers, each with its trial, its grid and its arguments.
+    repeats: dict[int, tuple[_Record, _Trial, Sequence[int], Sequence[object]]] = field(
+        default_factory=dict
+    )
+
+
+@dataclass
+class _Call:
+    """A call of a `JITFunction` that is in progress."""
+
+    arguments: dict[str, object]
+    is_warmup: bool
+
+
+class _Session:
+    def __init__(
+        self, request: Request, estimate: Estimate, reporter: Reporter
+    ) -> None:
+        self._request, self._estimate, self._reporter = request, estimate, reporter
+        self._records: dict[tuple[int, str], _Record] = {}
+        self._by_source: dict[int, _Record] = {}
+        self._resources: dict[bytes, listings.Resources] = {}
+        # Each `triton.Config`, by its `id`, with the line that made it.
+        self._configurations: dict[int, tuple[triton.Config, Stack]] = {}
+        # Those of all kernels, with their trials.
+        self._launches = 0
+        self._call: _Call | None = None
+        self._trial: _Trial | None = None
+        # The run of an autotuner that is in progress, and an object for each run so far.
+        self._tuning: _Tuning | None = None
+        self._tunings: list[object] = []
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        """A kernel that is compiled already stays the parent's, and a worker adds its launches."""
+        for record in self._records.values():
+            record.launches = 0
+
+    def call(
+        self,
+        original: Original[triton_internals.CompiledKernel],
+        fn: triton_internals.JITFunction,
+        *args: object,
+        grid: object,
+        warmup: bool,
+        **kwargs: object,
+    ) -> triton_internals.CompiledKernel | None:
+        if not warmup and not self._is_wanted(fn):
+            return None
+        named = {**dict(zip(fn.arg_names, args, strict=False)), **kwargs}
+        self._call = _Call(named, warmup)
+        try:
+            return original(fn, *args, grid=grid, warmup=warmup, **kwargs)
+        except triton_internals.out_of_resources.get() as error:
+            if self._trial is not None:
+                raise
+            kernel = original(fn, *args, grid=grid, warmup=True, **kwargs)
+            self._refuse(kernel, error)
+            return kernel
+        finally:
+            self._call = None
+            self._stop_if_done()
+
+    def compile(
+        self,
+        original: Original[triton_internals.CompiledKernel],
+        source: triton_internals.ASTSource,
+        target: triton_internals.GPUTarget | None = None,
+        options: Mapping[str, object] | None = None,
+        **kwargs: object,
+    ) -> triton_internals.CompiledKernel | None:
+        """A launch of a kernel that fails is reported once, and the program goes on."""
+        if not hasattr(source, "fn") or not self._is_wanted(source.fn):
+            kernel = original(source, target, options, **kwargs)
+            with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+                self._save(kernel, Path(folder))
+            return kernel
+        parts = (source.signature, source.constants, source.attrs, options)
+        key = (id(source.fn), repr(parts))
+        if key not in self._records:
+            record = self._records[key] = self._announce(source, target, options)
+            self._compile(record, lambda: original(source, target, options, **kwargs))
+        record = self._records[key]
+        is_launch = self._call is not None and not self._call.is_warmup
+        if record.kernel is None and record.error is not None and not is_launch:
+            raise record.error
+        return record.kernel
+
+    def resources(self, binary: bytes) -> listings.Resources:
+        return self._resources[binary]
+
+    def launch(
+        self,
+        source: triton_internals.ASTSource,
+        grid: Sequence[int],
+        args: Sequence[object],
+    ) -> None:
+        record = self._by_source.get(id(source))
+        # Triton launches nothing for an empty grid.
+        if record is None or 0 in grid:
+            return
+        trial = self._trial
+        if (
+            self._tuning
+            and trial
+            and record.first_launch
+            and record.tuning != trial.tuning
+        ):
+            self._tuning.repeats[record.number] = record, trial, grid, args
+        else:
+            record.launches += 1
+            self._note_trial(record, trial)
+        self._note_launch(record, grid, args)
+        self._launches += 1
+        if self._call is None:
+            self._stop_if_done()
+
+    def note_configuration(
+        self,
+        original: Original[None],
+        configuration: triton.Config,
+        *args: object,
+        **kwargs: object,
+    ) -> None:
+        original(configuration, *args, **kwargs)
+        frames = traceback.walk_stack(sys._getframe())
+        self._configurations[id(configuration)] = configuration, paths.caller(frames)
+
+    def tune(
+        self,
+        original: Original[T],
+        tuner: triton_internals.Autotuner,
+        *args: object,
+        **kwargs: object,
+    ) -> T:
+        tuner.cache_results = False
+        tuning = self._tuning = _Tuning()
+        try:
+            return original(tuner, *args, **kwargs)
+        finally:
+            # The new candidates need their rivals beside them, at these sizes.
+            for repeat in tuning.repeats.values() if tuning.has_news else ():
+                self._report_again(*repeat)
+            tuning.repeats.clear()
+            self._tuning = None
+            self._stop_if_done()
+
+    def try_configuration(
+        self,
+        original: Original[T],
+        tuner: triton_internals.Autotuner,
+        *args: object,
+        config: triton.Config,
+        **kwargs: object,
+    ) -> T:
+        """All the configurations that compile and launch seem equally fast."""
+
+        def time(call: Callable[[], None], **_: object) -> list[float]:
+            before = self._launches
+            call()
+            return [1.0 if self._launches > before else float("inf")] * 3
+
+        tuner.do_bench = time
+        _, configured_at = self._configurations.get(id(config), (None, ()))
+        with self.trial(self._tuning or tuner, configured_at):
+            return original(tuner, *args, config=config, **kwargs)
+
+    @contextlib.contextmanager
+    def trial(self, tuning: object, configured_at: Stack) -> Iterator[None]:
+        if not self._tunings or self._tunings[-1] is not tuning:
+            self._tunings.append(tuning)
+        self._trial = _Trial(
+            self._reporter.worker * _TUNINGS_IN_PROCESS + len(self._tunings),
+            configured_at,
+        )
+        try:
+            yield
+        finally:
+            self._trial = None
+
+    def report(self) -> None:
+        for record in self._records.values():
+            if record.tuning is None:
+                self._reporter.emit(events.Launched(record.number, record.launches))
+
+    def _is_wanted(self, fn: triton_internals.JITFunction) -> bool:
+        file = paths.portable(fn.fn.__code__.co_filename)
+        names = fn.__name__, description.qualified_name(fn)
+        is_wanted = self._request.wants(file, *names)
+        if not is_wanted:
+            self._reporter.emit(events.PassedOver(fn.__name__))
+        return is_wanted
+
+    def _announce(
+        self,
+        source: triton_internals.ASTSource,
+        target: triton_internals.GPUTarget | None,
+        options: Mapping[str, object] | None,
+    ) -> _Record:
+        record = _Record(self._reporter.next_number("kernel"), source)
+        backend = triton_internals.make_backend(
+            target or triton_internals.driver.get().active.get_current_target()
+        )
+        options = vars(backend.parse_options(dict(options or {})))
+        passed = self._call.arguments if self._call else None
+        record.announced = replace(
+            description.describe(record.number, source, options, passed),
+            gpu=self._estimate.gpu.name if self._estimate.compiles_triton else None,
+            launch=paths.own_frames(traceback.walk_stack(sys._getframe())),
+            generated_from=generated_from.get(source.fn.__name__, ()),
+        )
+        self._reporter.emit(record.announced)
+        self._note_trial(record, self._trial)
+        return record
+
+    def _report_again(
+        self, first: _Record, trial: _Trial, grid: Sequence[int], args: Sequence[object]
+    ) -> None:
+        """Reports a compiled kernel under a new number, for another launch."""
+        record = _Record(
+            self._reporter.next_number("kernel"), first.source, ir=first.ir
+        )
+        folders = [self._request.kernel_folder(it.number) for it in (first, record)]
+        shutil.copytree(folders[0], folders[1], dirs_exist_ok=True)
+        if first.announced and first.compiled:
+            # The launch tells its own operands.
+            self._reporter.emit(
+                replace(first.announced, number=record.number, operands=[])
+            )
+            self._reporter.emit(replace(first.compiled, number=record.number))
+        self._note_trial(record, trial)
+        self._note_launch(record, grid, args)
+
+    def _note_trial(self, record: _Record, trial: _Trial | None) -> None:
+        if trial is not None and record.tuning is None:
+            record.tuning = trial.tuning
+            if self._tuning is not None:
+                self._tuning.has_news = True
+            configured_at = next(iter(trial.configured_at), None)
+            self._reporter.emit(
+                events.Tried(record.number, trial.tuning, configured_at)
+            )
+
+    def _compile(
+        self, record: _Record, compile_it: Callable[[], triton_internals.CompiledKernel]
+    ) -> None:
+        number = record.number
+        if not self._estimate.compiles_triton:
+            return
+        folder = self._request.kernel_folder(number)
+        # After a crash the program runs again, and the kernel that crashed is left out.
+        if number in self._estimate.done_kernels and not listings.is_saved(folder):
+            return
+        self._reporter.emit(events.Compiling(number))
+        try:
+            kernel = compile_it()
+            self._save(kernel, folder)
+        except Exception as error:
+            room.check(self._reporter, error)
+            record.error = error
+            self._reporter.emit(description.failure(number, record.source.fn, error))
+            return
+        record.kernel, self._by_source[id(kernel.src)] = kernel, record
+        record.ir = listings.first_ir(kernel)
+        named = re.findall(r'loc\("([^"]+\.py)":', record.ir)
+        files = sorted(set(map(paths.portable, named)))
+        record.compiled = events.Compiled(
+            number, files, shared_memory=kernel.metadata.shared
+        )
+        self._reporter.emit(record.compiled)
+
+    def _save(self, kernel: triton_internals.CompiledKernel, folder: Path) -> None:
+        self._resources[kernel.kernel] = listings.save(kernel, folder)
+
+    def _note_launch(
+        self, record: _Record, grid: Sequence[int], args: Sequence[object]
+    ) -> None:
+        """Keeps the first launch, and whether a later one had other sizes."""
+        source, first = record.source, record.first_launch
+        arguments.mark_outputs(source, record.ir, args)
+        if "sizes_vary" in first:
+            return
+        sizes = arguments.sizes([grid, args])
+        if not first:
+            record.first_sizes = sizes
+            first["grid"] = [int(size) for size in grid]
+            first["arguments"] = arguments.describe(source, args)
+            first["follows_uncomputed"] = uncomputed.has_reached_host
+            named = dict(zip(source.signature, args, strict=False))
+            operands = description.operands(named)
+            self._reporter.emit(events.Operands(record.number, operands))
+        elif sizes != record.first_sizes:
+            first["sizes_vary"] = True
+        else:
+            return
+        path = self._request.kernel_folder(record.number) / "launch.json"
+        path.write_text(json.dumps(first), encoding="utf-8")
+
+    def _refuse(
+        self,
+        kernel: triton_internals.CompiledKernel,
+        error: triton_internals.OutOfResources,
+    ) -> None:
+        """A launch that the GPU would refuse counts as a compile that failed."""
+        record = self._by_source[id(kernel.src)]
+        record.error = error
+        amount = f"{error.required:,}" + _UNITS.get(error.name, "")
+        cure = _CURES.get(error.name, "smaller blocks, or fewer `num_stages`")
+        message = f"it needs {amount} {error.name}, and a block has {error.limit:,}. Use {cure}"
+        self._reporter.emit(events.Failed(record.number, message))
+
+    def _stop_if_done(self) -> None:
+        is_launched = any(it.launches or it.error for it in self._records.values())
+        is_trying = self._tuning is not None or self._trial is not None
+        if self._request.kernel is not None and is_launched and not is_trying:
+            self.report()
+            self._reporter.finish()

@@ -1,0 +1,112 @@
+"""Says which kernel a Triton compile is of, and what it was specialized for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from cyclelens_driver.host import log, paths
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.frame import Frame
+from cyclelens_driver.triton import triton_internals
+
+# Besides `num_warps` and `num_stages`, the launch options that users choose.
+_OPTIONS = (
+    "num_ctas",
+    "maxnreg",
+    "waves_per_eu",
+    "matrix_instr_nonkdim",
+    "kpack",
+    "enable_fp_fusion",
+)
+
+
+def describe(
+    number: int,
+    source: triton_internals.ASTSource,
+    options: Mapping[str, object],
+    arguments: Mapping[str, object] | None,
+) -> events.Kernel:
+    """`arguments` are those of the call that caused the compile, if a call did."""
+    fn = source.fn
+    values = _constants(source) if arguments is None else arguments
+    words = [
+        f"{parameter.name}={values[parameter.name]}"
+        for parameter in fn.params
+        if parameter.is_constexpr and parameter.name in values
+    ]
+    words += [f"{name}={options[name]}" for name in ("num_warps", "num_stages")]
+    chosen = [(name, str(options[name])) for name in _OPTIONS if name in options]
+    return events.Kernel(
+        number,
+        fn.__name__,
+        "triton",
+        definition=place(fn)._replace(function=qualified_name(fn)),
+        launch=(),
+        operands=operands(arguments or {}),
+        configuration=" ".join(words),
+        specialization=_specialization(source) + chosen,
+    )
+
+
+def operands(arguments: Mapping[str, Any]) -> list[events.Operand]:
+    return [
+        events.Operand(
+            name,
+            dtype=str(tensor.dtype).removeprefix("torch."),
+            shape=[int(size) for size in getattr(tensor, "shape", ())],
+        )
+        for name, tensor in arguments.items()
+        if hasattr(tensor, "data_ptr")
+    ]
+
+
+def qualified_name(fn: triton_internals.JITFunction) -> str:
+    return str(fn.__qualname__).replace(".<locals>", "")
+
+
+def place(fn: triton_internals.JITFunction, line: int = 1) -> Frame:
+    """`line` counts from the function's `def`."""
+    decorators = next(
+        n for n, row in enumerate(fn.raw_src) if row.lstrip().startswith("def")
+    )
+    file = paths.portable(fn.fn.__code__.co_filename)
+    return Frame(file, fn.starting_line_number + decorators + line - 1)
+
+
+def failure(
+    number: int, fn: triton_internals.JITFunction, error: BaseException
+) -> events.Failed:
+    """Gives the innermost error's message, on the kernel's line that led to it."""
+    line = getattr(getattr(error, "node", None), "lineno", None)
+    while error.__cause__ is not None:
+        error = error.__cause__
+    reason = getattr(error, "error_message", None) or log.summary(error)
+    return events.Failed(number, reason, (place(fn, line or 1),))
+
+
+def _constants(source: triton_internals.ASTSource) -> dict[str, object]:
+    names = source.fn.arg_names
+    return {names[at[0]]: it for at, it in source.constants.items() if len(at) == 1}
+
+
+def _specialization(source: triton_internals.ASTSource) -> list[tuple[str, str]]:
+    """Triton compiles anew for an integer that is 1 or a multiple of 16, and the like."""
+    constants, words = _constants(source), []
+    for index, name in enumerate(source.fn.arg_names):
+        kind = source.signature.get(name)
+        attributes = dict(source.attrs.get((index,), []))
+        is_aligned = "tt.divisibility" in attributes
+        if name in constants:
+            word = str(constants[name])
+        elif not isinstance(kind, str):
+            word = str(kind)
+        elif kind.startswith("*"):
+            word = "aligned" if is_aligned else "unaligned"
+        elif kind[0] in "iu" and kind[1:] != "1":
+            word = "multiple-of-16" if is_aligned else "not-multiple-of-16"
+            word += "" if kind == "i32" else f":{kind}"
+        else:
+            word = kind
+        words.append((name, word))
+    return words

@@ -1,0 +1,108 @@
+"""Makes Triton believe that the target GPU is there: it compiles, loads and launches."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import triton
+import triton.testing
+
+from cyclelens_driver.host.patch import around
+from cyclelens_driver.protocol.request import Gpu
+from cyclelens_driver.triton import triton_internals
+from cyclelens_driver.triton.listings import Resources
+from cyclelens_driver.triton.stand_in import StandIn
+
+
+class Device(Protocol):
+    """What becomes of the kernels that Triton hands to the GPU."""
+
+    def resources(self, binary: bytes) -> Resources: ...
+
+    def launch(
+        self,
+        source: triton_internals.ASTSource,
+        grid: Sequence[int],
+        args: Sequence[object],
+    ) -> None: ...
+
+
+def install(gpu: Gpu, device: Device) -> None:
+    triton_internals.driver.get().set_active(_Driver(gpu, device))
+    for name in dir(triton.testing):
+        if name.startswith("do_bench"):
+            around(triton.testing, name)(lambda _, *args, **kw: _once(*args, **kw))
+
+
+def _once(
+    fn: Callable[[], object],
+    *_: object,
+    quantiles: Sequence[float] | None = None,
+    **__: object,
+) -> float | list[float]:
+    """Stands in for a timing loop. Nothing runs on a GPU, so every time is NaN."""
+    fn()
+    return [float("nan")] * len(quantiles) if quantiles else float("nan")
+
+
+class _Driver(StandIn):
+    """All that Triton asks of a GPU."""
+
+    def __init__(self, gpu: Gpu, device: Device) -> None:
+        self._gpu, self._device = gpu, device
+        properties = {
+            "multiprocessor_count": gpu.multiprocessors,
+            "max_shared_mem": gpu.shared_memory,
+            "max_num_regs": gpu.registers,
+            "max_threads_per_sm": gpu.threads_per_multiprocessor,
+            "warpSize": gpu.warp_size,
+            "arch": gpu.name,
+        }
+        self.utils = StandIn(
+            get_device_properties=lambda _=None: properties,
+            load_binary=self._load,
+            unload_module=lambda _: None,
+        )
+
+    def _load(self, name: str, binary: bytes, *_: object) -> tuple[int, ...]:
+        """Returns a module, a function, the registers, the spills and the most threads."""
+        used = self._device.resources(binary)
+        # Triton's own drivers count each four bytes of local memory as one spill.
+        return 1, 1, used.registers, used.local_bytes // 4, self._gpu.threads_per_block
+
+    def launcher_cls(
+        self, source: triton_internals.ASTSource, metadata: object
+    ) -> Callable[..., None]:
+        def launch(*args: Any) -> None:
+            # After the grid come a stream, a function, two kinds of metadata and two hooks.
+            self._device.launch(source, args[:3], args[9:])
+
+        return launch
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def set_current_device(self, device: int) -> None:
+        pass
+
+    def get_current_stream(self, device: int | None = None) -> int:
+        return 0
+
+    def get_current_target(self) -> triton_internals.GPUTarget:
+        return triton_internals.gpu_target(
+            self._gpu.backend, self._gpu.architecture, self._gpu.warp_size
+        )
+
+    def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
+        return self._gpu.major, self._gpu.minor
+
+    def get_benchmarker(self) -> Callable[..., object]:
+        return _once
+
+    def get_active_torch_device(self) -> object:
+        return sys.modules["torch"].device("cuda", 0)
+
+    def get_device_interface(self) -> object:
+        return sys.modules["torch"].cuda

@@ -1,0 +1,1 @@
+"""Lets the PyTorch program around Triton's kernels run with no GPU."""

@@ -1,0 +1,52 @@
+"""The parts of Triton that the driver relies on, and that Triton does not promise to keep.
+
+No other module imports from inside Triton. `tests/driver/test_internals.py` says which of
+these a version lacks.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cyclelens_driver.host.parts import Parts
+
+if TYPE_CHECKING:
+    from triton.backends.compiler import GPUTarget as GPUTarget
+    from triton.compiler import ASTSource as ASTSource
+    from triton.compiler import CompiledKernel as CompiledKernel
+    from triton.compiler.compiler import LazyDict as LazyDict
+    from triton.runtime.autotuner import Autotuner as Autotuner
+    from triton.runtime.errors import OutOfResources as OutOfResources
+    from triton.runtime.jit import JITFunction as JITFunction
+
+FOR_ESTIMATES, FOR_RECORDINGS = Parts(), Parts()
+
+_part = FOR_ESTIMATES.add
+compile_kernel = _part("triton.compiler.compiler:compile")
+make_backend = _part("triton.compiler.compiler:make_backend")
+run_function = _part("triton.runtime.jit:JITFunction.run")
+init_configuration = _part("triton.runtime.autotuner:Config.__init__")
+run_autotuner = _part("triton.runtime.autotuner:Autotuner.run")
+out_of_resources = _part("triton.runtime.errors:OutOfResources")
+gpu_target = _part("triton.backends.compiler:GPUTarget")
+nvidia_tools = _part("triton.knobs:nvidia")
+# Recordings use these too.
+time_configuration = _part("triton.runtime.autotuner:Autotuner._bench")
+driver = _part("triton.runtime.driver:driver")
+# A build of Triton may leave NVIDIA's backend out.
+make_ptx = _part(
+    "triton.backends.nvidia.compiler:CUDABackend.make_ptx", is_optional=True
+)
+
+_part = FOR_RECORDINGS.add
+load_kernel = _part("triton.compiler.compiler:CompiledKernel._init_handles")
+before_launch = _part("triton.knobs:runtime.launch_enter_hook")
+after_launch = _part("triton.knobs:runtime.launch_exit_hook")
+is_proton_disabled = _part("triton.knobs:proton.disable")
+proton = {
+    name: _part(f"triton.profiler.profile:{name}")
+    for name in ("start", "activate", "deactivate", "finalize")
+}
+can_sample_amd_lines = _part(
+    "triton._C.libproton:proton.has_amd_pc_sampling_source_locations", is_optional=True
+)
