@@ -53,7 +53,7 @@ pub use probe::{Probe, probe};
 pub use process::Observer;
 pub use program_record::{ArrayType, ProgramRecord, ProgramRuns, Programs};
 pub use recording::{BadSampling, Length, Profiler, Recording, Sampling, UnknownProfiler};
-pub use request::{Machine, Options, Request, Task};
+pub use request::{Host, Options, Request, Task};
 pub use run::run;
 pub use runner::Runner;
 pub use scratch::Scratch;

@@ -6,7 +6,7 @@ use cyclelens_machine::Target;
 
 use crate::error::io;
 use crate::{
-    Capture, Command, Error, Machine, Observer, Program, Request, Scratch, Targets, Task, run,
+    Capture, Command, Error, Host, Observer, Program, Request, Scratch, Targets, Task, run,
 };
 
 /// What [`probe`] found in an interpreter.
@@ -18,7 +18,7 @@ pub struct Probe {
 }
 
 /// Estimates a trivial kernel, outside any workspace of the user's.
-pub fn probe(machine: Machine, target: &Target, observer: &dyn Observer) -> Result<Probe, Error> {
+pub fn probe(host: Host, target: &Target, observer: &dyn Observer) -> Result<Probe, Error> {
     let workspace = Scratch::temporary()?;
     let root = workspace.path().canonicalize().map_err(io("read", workspace.path()))?;
     let script = if target.is_gpu() {
@@ -32,6 +32,6 @@ pub fn probe(machine: Machine, target: &Target, observer: &dyn Observer) -> Resu
         targets: Targets::choose(Some(target), None),
         options: crate::Options::default(),
     };
-    let draft = run(&Request { root, command, kernel: None, task, machine }, observer)?;
+    let draft = run(&Request { root, command, kernel: None, task, host }, observer)?;
     Ok(Probe { capture: draft.publish(1)?, _workspace: workspace })
 }

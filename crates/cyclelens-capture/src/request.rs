@@ -11,7 +11,7 @@ pub struct Request {
     /// The name or id of the only kernel that is wanted. An estimate stops the program there.
     pub kernel: Option<String>,
     pub task: Task,
-    pub machine: Machine,
+    pub host: Host,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 /// The computer that runs the program.
-pub enum Machine {
+pub enum Host {
     Here(Interpreter),
     There(Runner),
 }

@@ -17,7 +17,7 @@ use crate::remote::upload::Files;
 use crate::sources::Sources;
 use crate::stopping::Stopping;
 use crate::{
-    Capture, Draft, Error, Machine, Manifest, Observer, Request, Store, Task, private_interpreter,
+    Capture, Draft, Error, Host, Manifest, Observer, Request, Store, Task, private_interpreter,
     setup,
 };
 
@@ -27,8 +27,8 @@ pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {
     setup::remove_unfinished();
     let store = Store::of(&request.root);
     let mut driver_request = DriverRequest::new(request)?;
-    if let (DriverTask::Estimate(estimate), Machine::Here(_)) =
-        (&mut driver_request.task, &request.machine)
+    if let (DriverTask::Estimate(estimate), Host::Here(_)) =
+        (&mut driver_request.task, &request.host)
     {
         estimate.compiled = compiled(&store);
     }
@@ -80,9 +80,9 @@ fn drive(
         Task::Estimate { .. } => tracing::info_span!("compile", program).entered(),
         Task::Record(_) => tracing::info_span!("record", program).entered(),
     };
-    let (mut python, mut may_switch) = match &request.machine {
-        Machine::Here(interpreter) => (interpreter.path.clone(), !interpreter.is_explicit),
-        Machine::There(runner) => (PathBuf::from(&runner.python), false),
+    let (mut python, mut may_switch) = match &request.host {
+        Host::Here(interpreter) => (interpreter.path.clone(), !interpreter.is_explicit),
+        Host::There(runner) => (PathBuf::from(&runner.python), false),
     };
     let mut outcome = Outcome::default();
     let observer = &Stopping::new(observer, matches!(request.task, Task::Record(_)));
@@ -100,11 +100,11 @@ fn drive(
             }
             outcome.hear(event, request.task.tpu_name(), observer);
         };
-        let ended = match &request.machine {
-            Machine::Here(_) => {
+        let ended = match &request.host {
+            Host::Here(_) => {
                 local::run(&python, &driver_request, &request.root, output, observer, hear)?
             }
-            Machine::There(runner) => {
+            Host::There(runner) => {
                 agent::run(runner, &driver_request, files, output, observer, hear)?
             }
         };

@@ -11,7 +11,7 @@ use cyclelens_text::notebook::{Notebook, is_notebook};
 use crate::error::io;
 use crate::remote::upload::{self, Files, is_inside};
 use crate::store::GENERATED;
-use crate::{Draft, Error, Machine, Observer, Program, Request, Store};
+use crate::{Draft, Error, Host, Observer, Program, Request, Store};
 
 pub(crate) struct Sources {
     /// The files whose text at the time of the run is known.
@@ -29,11 +29,11 @@ impl Sources {
         if let Program::Script(name) = &request.command.program {
             let path = request.root.join(name);
             files.insert(name.clone(), fs::read(&path).map_err(|_| Error::NoScript(path))?);
-            if matches!(request.machine, Machine::There(_)) && !is_inside(name) {
+            if matches!(request.host, Host::There(_)) && !is_inside(name) {
                 return Err(Error::OutsideWorkspace { script: name.clone() });
             }
         }
-        if let Machine::There(runner) = &request.machine {
+        if let Host::There(runner) = &request.host {
             files.append(&mut upload::gather(runner, &request.root, observer)?);
         }
         Ok(Sources { files, started: SystemTime::now() })
@@ -64,14 +64,14 @@ impl Sources {
         paths.extend(read.keys().cloned());
         for path in paths {
             let known = read.remove(&path).or_else(|| self.files.remove(&path).map(Some));
-            let text = match &request.machine {
-                Machine::Here(_) => {
+            let text = match &request.host {
+                Host::Here(_) => {
                     let warnings = &mut draft.capture.manifest.warnings;
                     self.check_against_disk(&request.root, &path, known, warnings)
                 }
-                Machine::There(_) => known.flatten(),
+                Host::There(_) => known.flatten(),
             };
-            if let (Machine::There(_), Some(text)) = (&request.machine, &text) {
+            if let (Host::There(_), Some(text)) = (&request.host, &text) {
                 copy_if_generated(&request.root, &path, text)?;
             }
             draft.keep_source(&path, text.as_deref())?;

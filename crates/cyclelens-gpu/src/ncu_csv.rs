@@ -198,7 +198,7 @@ impl Launch<'_> {
     fn finish(self, name: &str, launches: u64) -> Kernel {
         let mut kernel = new_kernel(name, Basis::Sampled, Vendor::Nvidia);
         let has = |start: &str| self.mnemonics().any(|word| word.starts_with(start));
-        // A device function is listed once for each copy of it, and not for each launch.
+        // A device function is listed once for each instance of it, and not for each launch.
         let is_called = has("RET") && !has("EXIT");
         let (first, sources) = (self.instructions.keys().next().copied(), &mut kernel.sources);
         let mut ops: Vec<Op> = Vec::new();

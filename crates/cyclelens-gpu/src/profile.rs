@@ -11,7 +11,7 @@ pub struct Profile {
     /// All of its kernels together, on the lines that launch them.
     pub overview: Option<Kernel>,
     pub warnings: Vec<String>,
-    /// The copies of source files that it holds, by path.
+    /// The source files that are stored in it, by path.
     pub sources: BTreeMap<String, Vec<u8>>,
 }
 

@@ -22,9 +22,9 @@ pub(crate) fn add_work(report: &mut KernelReport, kernel: &Kernel) {
     }
     for entry in &mut report.loops {
         let is_it = |span: &Span| kernel.sources.place(span.first_line()) == entry.place;
-        let copies = analysis.loops.iter().filter(|(span, _)| is_it(span));
+        let instances = analysis.loops.iter().filter(|(span, _)| is_it(span));
         let Some(iterations) =
-            copies.map(|(_, count)| *count).reduce(|a, b| Some(a?.saturating_add(b?)))
+            instances.map(|(_, count)| *count).reduce(|a, b| Some(a?.saturating_add(b?)))
         else {
             continue;
         };

@@ -45,10 +45,10 @@ pub(crate) fn report(
         let grid = describe(kernel, launch.first_line(), &tallies.whole, total.count());
         reports.push(LoopReport { kind: LoopKind::Grid, iterations: Some(steps), ..grid });
     }
-    for (&line, copies) in &compiled {
+    for (&line, instances) in &compiled {
         let written = source_loops.iter().find(|entry| entry.first_line() == line);
         let body_line = written.and_then(|entry| entry.body_line);
-        reports.push(LoopReport { body_line, ..compiled_loop(kernel, line, copies) });
+        reports.push(LoopReport { body_line, ..compiled_loop(kernel, line, instances) });
     }
     for entry in source_loops {
         if kernel.origin.detail == Detail::Lines && !compiled.contains_key(&entry.first_line()) {
@@ -98,13 +98,13 @@ pub(crate) fn divide_by_iterations(kernel: &Kernel, report: &mut KernelReport) {
 }
 
 /// One source loop compiles to several when its function is called more than once.
-fn compiled_loop(kernel: &Kernel, line: Line, copies: &[&Loop]) -> LoopReport {
+fn compiled_loop(kernel: &Kernel, line: Line, instances: &[&Loop]) -> LoopReport {
     let encloses = |outer: &Loop, inner: &Loop| {
         let (outer, inner) = (&outer.bundles, &inner.bundles);
         outer != inner && outer.start <= inner.start && inner.end <= outer.end
     };
-    let outermost: Vec<&Loop> = (copies.iter().copied())
-        .filter(|inner| !copies.iter().any(|outer| encloses(outer, inner)))
+    let outermost: Vec<&Loop> = (instances.iter().copied())
+        .filter(|inner| !instances.iter().any(|outer| encloses(outer, inner)))
         .collect();
     let mut tally = Tally::default();
     for entry in &outermost {

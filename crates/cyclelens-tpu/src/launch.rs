@@ -35,7 +35,7 @@ pub struct Operand {
 pub struct Matmul {
     /// Innermost first.
     pub stack: Vec<Span>,
-    /// Those of all the copies that unrolling makes of it, if their number is known.
+    /// Those of all the instances that unrolling makes of it, if their number is known.
     pub flops: Option<f64>,
     /// Its inner and last dimensions, which are those of the weights in the MXU.
     pub sides: [u64; 2],

@@ -20,7 +20,7 @@ pub(crate) struct Data {
     pub(crate) overview: Option<Kernel>,
     pub(crate) pallas_calls: Vec<PallasCall>,
     /// The sources as they were, by their paths in the data. One that is known to have changed has no text.
-    pub(crate) copies: BTreeMap<String, Option<Vec<u8>>>,
+    pub(crate) stored_sources: BTreeMap<String, Option<Vec<u8>>>,
     /// The driver has repaired its locations.
     pub(crate) is_repaired: bool,
     pub(crate) capture: Option<Capture>,
@@ -66,7 +66,7 @@ impl Data {
     /// Lists the lines and columns that the data names in each file.
     pub(crate) fn positions(&self) -> Positions {
         let mut positions: Positions =
-            self.copies.keys().map(|file| (file.clone(), Default::default())).collect();
+            self.stored_sources.keys().map(|file| (file.clone(), Default::default())).collect();
         for kernel in self.kernels.iter().chain(&self.programs).chain(&self.overview) {
             let spans = || kernel.sources.stacks().iter().flatten().chain(&kernel.call.stack);
             for (index, file) in kernel.sources.files.iter().enumerate() {

@@ -75,10 +75,10 @@ pub(crate) fn lend_lines(
     for PallasCall { kernel: index, signature } in calls {
         let measured = &mut kernels[*index];
         match choose(measured, signature, &estimates, root, texts) {
-            Ok((estimate, mut copies)) => {
+            Ok((estimate, mut stored_sources)) => {
                 if let Some(scaled) = scaled(measured, estimate) {
                     *measured = scaled;
-                    texts.append(&mut copies);
+                    texts.append(&mut stored_sources);
                 }
             }
             Err(Some(refusal)) => {
@@ -194,15 +194,17 @@ impl Estimate<'_> {
     fn read(&self, root: &Path, texts: &Texts) -> Result<Loan, Refusal> {
         let mut kernel = from_capture::kernel(self.capture, self.record, self.placement)
             .map_err(|_| Refusal::Unreadable)?;
-        let mut copies = Texts::new();
+        let mut stored_sources = Texts::new();
         for file in &mut kernel.sources.files {
-            let copy = self.capture.source(file).and_then(|copy| fs::read(copy).ok());
+            let stored = self.capture.source(file).and_then(|stored| fs::read(stored).ok());
             *file = local(root, file);
-            copies.extend(copy.map(|bytes| (file.clone(), Arc::new(Text::from_bytes(&bytes)))));
+            stored_sources
+                .extend(stored.map(|bytes| (file.clone(), Arc::new(Text::from_bytes(&bytes)))));
         }
-        let has_changed = (copies.iter())
-            .any(|(path, copy)| texts.get(path).is_some_and(|text| text.as_str() != copy.as_str()));
-        if has_changed { Err(Refusal::OtherSource) } else { Ok((kernel, copies)) }
+        let has_changed = (stored_sources.iter()).any(|(path, stored)| {
+            texts.get(path).is_some_and(|text| text.as_str() != stored.as_str())
+        });
+        if has_changed { Err(Refusal::OtherSource) } else { Ok((kernel, stored_sources)) }
     }
 
     fn file(&self, name: &str) -> Option<Vec<u8>> {

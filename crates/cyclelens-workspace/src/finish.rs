@@ -19,7 +19,8 @@ pub(crate) fn finish(
 ) -> Result<Profile, LoadError> {
     let _timed = tracing::info_span!("summarize").entered();
     let root = &data.capture.as_ref().and_then(Capture::workspace).unwrap_or(root).to_owned();
-    let mut matched = Matched::of(&data.positions(), &data.copies, &data.path, root, settings);
+    let mut matched =
+        Matched::of(&data.positions(), &data.stored_sources, &data.path, root, settings);
     data.report.warnings.append(&mut matched.warnings);
     for kernel in data.report.all_mut() {
         kernel.rename_files(|file| matched.local.get(file).cloned());

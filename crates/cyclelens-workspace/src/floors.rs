@@ -42,8 +42,8 @@ pub(crate) fn lend(kernels: &mut [Kernel], root: &Path) {
 fn newest_estimates(measured: &Kernel, captures: &[Capture], root: &Path) -> Vec<Kernel> {
     let variants = |capture: &Capture| {
         let is_unchanged = |file: &str| {
-            let copy = capture.source(file).and_then(|copy| fs::read(copy).ok());
-            copy.is_some() && copy == fs::read(root.join(file)).ok()
+            let stored = capture.source(file).and_then(|stored| fs::read(stored).ok());
+            stored.is_some() && stored == fs::read(root.join(file)).ok()
         };
         let is_it = |record: &&KernelRecord| {
             record.backend == Backend::Triton

@@ -29,7 +29,7 @@ pub(crate) fn read(input: &Input) -> Result<Data, LoadError> {
             .or_default()
             .extend(line.source.as_deref().map(|text| (line.place.line, text)));
     }
-    let copy = |(file, lines): (&str, BTreeMap<u32, &str>)| {
+    let stored = |(file, lines): (&str, BTreeMap<u32, &str>)| {
         let is_unchanged = read_source(file.as_ref())
             .is_some_and(|text| lines.iter().all(|(&line, &quote)| text.line(line) == Some(quote)));
         let last = *lines.keys().next_back().filter(|_| !is_unchanged)?;
@@ -40,6 +40,6 @@ pub(crate) fn read(input: &Input) -> Result<Data, LoadError> {
             .collect();
         Some((file.to_owned(), Some(text.into_bytes())))
     };
-    let copies = quoted.into_iter().filter_map(copy).collect();
-    Ok(Data { report, copies, ..Data::default() })
+    let stored_sources = quoted.into_iter().filter_map(stored).collect();
+    Ok(Data { report, stored_sources, ..Data::default() })
 }

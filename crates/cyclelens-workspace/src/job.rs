@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cyclelens_capture::{
-    Asked, Command, Connection, Draft, Error, Machine, Observer, Options, Program, Recording,
-    Request, Runner, SetUpError, Store, Targets, Task, find_interpreter, run, set_up,
+    Asked, Command, Connection, Draft, Error, Host, Observer, Options, Program, Recording, Request,
+    Runner, SetUpError, Store, Targets, Task, find_interpreter, run, set_up,
 };
 use cyclelens_machine::Target;
 use cyclelens_tpu::TraceError;
@@ -82,13 +82,13 @@ impl Job {
                 Task::Estimate { targets, options }
             }
         };
-        let machine = self.machine(settings, observer)?;
+        let host = self.host(settings, observer)?;
         let request = Request {
             root: self.root.clone(),
             command: self.command.clone(),
             kernel: self.kernel.clone(),
             task,
-            machine,
+            host,
         };
         let mut draft = run(&request, observer)?;
         draft.capture.manifest.asked = asked;
@@ -96,13 +96,13 @@ impl Job {
         Ok(())
     }
 
-    pub fn machine(&self, settings: &Settings, observer: &dyn Observer) -> Result<Machine, Error> {
+    pub fn host(&self, settings: &Settings, observer: &dyn Observer) -> Result<Host, Error> {
         if !settings.runner.0.is_empty() {
             if self.must_set_up {
                 return Err(Error::SetUp(SetUpError::RunnerIsSet));
             }
             let python = self.python.clone().unwrap_or(settings.runner_python.clone());
-            return Ok(Machine::There(Runner {
+            return Ok(Host::There(Runner {
                 words: settings.runner.0.clone(),
                 python,
                 uploads: settings.runner_uploads.0.clone(),
@@ -116,7 +116,7 @@ impl Job {
         });
         let near: PathBuf = near.components().collect();
         let named = self.python.as_deref().or(settings.python.as_deref());
-        Ok(Machine::Here(
+        Ok(Host::Here(
             match find_interpreter(named, settings.editor_python.as_deref(), &near, &self.root) {
                 Ok(named) if self.must_set_up && named.is_explicit => {
                     set_up(Some(&named.path), observer)?

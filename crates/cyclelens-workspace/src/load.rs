@@ -47,7 +47,9 @@ pub fn load_again(
     let mut data = read(path, root, settings)?;
     if data.report.created == kept.created {
         for (file, text) in &kept.texts {
-            data.copies.entry(file.clone()).or_insert_with(|| Some(text.clone().into_bytes()));
+            data.stored_sources
+                .entry(file.clone())
+                .or_insert_with(|| Some(text.clone().into_bytes()));
         }
     }
     finish(data, root, settings)
@@ -125,16 +127,15 @@ pub(crate) fn of_capture(
             .warnings
             .push("Counters were asked for, and no op in the trace has samples of any.".to_owned());
     }
-    data.copies = data
-        .copies
+    data.stored_sources = data
+        .stored_sources
         .into_iter()
         .map(|(path, text)| (manifest.portable(&path).to_owned(), text))
         .collect();
-    data.copies.extend(
-        manifest
-            .sources
-            .keys()
-            .map(|path| (path.clone(), capture.source(path).and_then(|copy| fs::read(copy).ok()))),
+    data.stored_sources.extend(
+        manifest.sources.keys().map(|path| {
+            (path.clone(), capture.source(path).and_then(|stored| fs::read(stored).ok()))
+        }),
     );
     for kernel in data.all_mut() {
         kernel.merge_files(|file| manifest.portable(file).to_owned());
@@ -253,14 +254,15 @@ fn of_gpu_profiles(
         input.check(cyclelens_gpu::read(input.path(), format, folder, is_repaired))
     };
     let path = first.original.clone();
-    let (mut warnings, mut copies, mut kernels) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut warnings, mut stored_sources, mut kernels) = (Vec::new(), Vec::new(), Vec::new());
     let mut overview = None;
     for input in [Ok(first)].into_iter().chain(others.iter().map(|path| Input::open(path))) {
         match input.and_then(read) {
             Ok(profile) => {
                 warnings.extend(profile.warnings);
                 overview = profile.overview;
-                copies.extend(profile.sources.into_iter().map(|(path, text)| (path, Some(text))));
+                stored_sources
+                    .extend(profile.sources.into_iter().map(|(path, text)| (path, Some(text))));
                 kernels.extend(profile.kernels.into_iter().map(Ok));
             }
             Err(error) => kernels.push(Err(error)),
@@ -268,6 +270,6 @@ fn of_gpu_profiles(
     }
     let mut data = Data::of_kernels(kernels, &path)?;
     data.report.warnings.append(&mut warnings);
-    data.copies.extend(copies);
+    data.stored_sources.extend(stored_sources);
     Ok(Data { overview, ..data })
 }

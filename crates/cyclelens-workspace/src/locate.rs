@@ -35,7 +35,7 @@ pub(crate) enum Located {
 
 /// What is known of a file's text.
 pub(crate) enum Evidence<'a> {
-    Copy(&'a Text),
+    Stored(&'a Text),
     /// Lines and columns that must exist.
     Positions(&'a [(u32, u32)]),
 }
@@ -73,7 +73,7 @@ impl<'a> Locator<'a> {
             if is_near
                 || is_mapped
                 || direct.contains("-packages/")
-                || matches!(evidence, Evidence::Copy(_))
+                || matches!(evidence, Evidence::Stored(_))
             {
                 return Located::At(direct.into_owned());
             }
@@ -86,9 +86,9 @@ impl<'a> Locator<'a> {
             texts.iter().filter(|(_, text)| test(text)).map(|(path, _)| *path).collect()
         };
         let candidates = match evidence {
-            Evidence::Copy(copy) => Some(those(&|text| text.as_str() == copy.as_str()))
+            Evidence::Stored(stored) => Some(those(&|text| text.as_str() == stored.as_str()))
                 .filter(|same| !same.is_empty())
-                .unwrap_or_else(|| those(&|text| resembles(copy, text))),
+                .unwrap_or_else(|| those(&|text| resembles(stored, text))),
             // A file whose lines do not fit is still the best there is, and is then reported as changed.
             Evidence::Positions(positions) => {
                 Some(those(&|text| misfit(text, positions).is_none()))
@@ -148,9 +148,9 @@ pub fn is_python(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "py" || extension == "ipynb")
 }
 
-/// Whether `text` still has most of the copy's lines.
-pub(crate) fn resembles(copy: &Text, text: &Text) -> bool {
+/// Whether `text` still has most of the lines of `stored`.
+pub(crate) fn resembles(stored: &Text, text: &Text) -> bool {
     let present: std::collections::HashSet<&str> = text.as_str().lines().collect();
-    let lines = || copy.as_str().lines().filter(|line| !line.trim().is_empty());
+    let lines = || stored.as_str().lines().filter(|line| !line.trim().is_empty());
     lines().filter(|line| present.contains(line)).count() * 2 > lines().count()
 }

@@ -33,7 +33,7 @@ pub struct Profile {
     pub(crate) local_paths: BTreeMap<String, String>,
 }
 
-/// The sources of a profile that has no copies of its own, as they were when it was first read.
+/// The sources of a profile that stores none of its own, as they were when it was first read.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeptSources {
     /// A profile that has been recorded anew since has another time, and these are not its sources.

@@ -45,7 +45,7 @@ pub(crate) struct Matched {
 impl Matched {
     pub(crate) fn of(
         positions: &Positions,
-        copies: &BTreeMap<String, Option<Vec<u8>>>,
+        stored_sources: &BTreeMap<String, Option<Vec<u8>>>,
         profile: &Path,
         root: &Path,
         settings: &Settings,
@@ -56,11 +56,12 @@ impl Matched {
         let is_stored_here = captures.parent().is_some_and(|store| profile.starts_with(store));
         for (recorded, positions) in positions {
             let positions: Vec<(u32, u32)> = positions.iter().copied().collect();
-            let copy = copies.get(recorded).map(|bytes| bytes.as_deref().map(Text::from_bytes));
-            let evidence = copy
+            let stored =
+                stored_sources.get(recorded).map(|bytes| bytes.as_deref().map(Text::from_bytes));
+            let evidence = stored
                 .as_ref()
                 .and_then(Option::as_ref)
-                .map_or(Evidence::Positions(&positions), Evidence::Copy);
+                .map_or(Evidence::Positions(&positions), Evidence::Stored);
             let mut warn = |text: String| {
                 if !positions.is_empty() {
                     matched.warnings.push(text);
@@ -68,7 +69,7 @@ impl Matched {
             };
             // The capture was made in this workspace, and the file was part of that.
             let is_own = is_stored_here
-                && copy.is_some()
+                && stored.is_some()
                 && Path::new(recorded).is_relative()
                 && !recorded.starts_with(".cyclelens/");
             let located = if is_own && (positions.is_empty() || root.join(recorded).is_file()) {
@@ -89,7 +90,7 @@ impl Matched {
                     missing.extend(is_notable.then_some((
                         recorded.contains("-packages/"),
                         recorded.as_str(),
-                        matches!(copy, Some(Some(_))),
+                        matches!(stored, Some(Some(_))),
                     )));
                     None
                 }
@@ -102,7 +103,7 @@ impl Matched {
                 unfit_line = Some(line);
                 None
             };
-            let text = copy.unwrap_or_else(on_disk);
+            let text = stored.unwrap_or_else(on_disk);
             // A profiler copies the file when the kernel runs, which may be long after its compile.
             let is_on_comment =
                 |it: &&(u32, u32)| text.as_ref().is_some_and(|text| text.is_comment(it.0));
@@ -126,7 +127,7 @@ impl Matched {
 
         matched.absent.sort_by_key(|absent| absent.recorded.contains("-packages/"));
         missing.sort_unstable();
-        let shown = if missing.iter().all(|(.., has_copy)| *has_copy) {
+        let shown = if missing.iter().all(|(.., is_stored)| *is_stored) {
             "the capture's copy is shown"
         } else {
             "lines have no text"

@@ -137,7 +137,7 @@ pub(crate) struct Capture {
     #[arg(long, value_name = "WHEN", value_parser = Sampling::parse)]
     pub(crate) sampling: Option<Sampling>,
     #[command(flatten)]
-    pub(crate) machine: Machine,
+    pub(crate) host: Host,
     #[command(flatten)]
     pub(crate) output: Output,
 }
@@ -148,11 +148,11 @@ pub(crate) struct Tools {
     #[arg(long, value_name = "T", value_parser = target(), ignore_case = true)]
     pub(crate) target: Option<&'static Target>,
     #[command(flatten)]
-    pub(crate) machine: Machine,
+    pub(crate) host: Host,
 }
 
 #[derive(Args)]
-pub(crate) struct Machine {
+pub(crate) struct Host {
     /// The interpreter [default: the active environment, then .venv, then PATH]
     #[arg(long, value_name = "P", value_hint = ValueHint::ExecutablePath)]
     pub(crate) python: Option<String>,

@@ -9,7 +9,7 @@ use super::conclude;
 use crate::outcome::Outcome;
 use crate::process::Ended;
 use crate::{
-    Command, Error, Machine, Manifest, Observer, Program, Recording, Request, Runner, Targets, Task,
+    Command, Error, Host, Manifest, Observer, Program, Recording, Request, Runner, Targets, Task,
 };
 
 struct Silent;
@@ -31,8 +31,8 @@ fn estimate(target: &str) -> Task {
 fn play(task: Task, events: Value, last_line: &str) -> Result<Manifest, Error> {
     let command = Command::of(Program::Script("run.py".to_owned()));
     let mut manifest = Manifest::new(command.clone());
-    let machine = Machine::There(Runner::default());
-    let request = Request { root: "/project".into(), command, kernel: None, task, machine };
+    let host = Host::There(Runner::default());
+    let request = Request { root: "/project".into(), command, kernel: None, task, host };
     let mut outcome = Outcome::default();
     for event in serde_json::from_value::<Vec<_>>(events).unwrap() {
         outcome.hear(event, request.task.tpu_name(), &Silent);

@@ -14,8 +14,8 @@ use crate::counters::{self, Configuration};
 use crate::linux_paths;
 use crate::store::GENERATED;
 use crate::{
-    CounterError, Length, Machine, Options, Profiler, Program, Programs, Recording, Request,
-    Targets, Task,
+    CounterError, Host, Length, Options, Profiler, Program, Programs, Recording, Request, Targets,
+    Task,
 };
 
 /// The passes of the TPU compiler whose dumps an estimate reads.
@@ -137,7 +137,7 @@ enum Architecture {
 
 impl DriverRequest {
     pub(crate) fn new(request: &Request) -> Result<DriverRequest, CounterError> {
-        let is_remote = matches!(request.machine, Machine::There(_));
+        let is_remote = matches!(request.host, Host::There(_));
         let command = &if is_remote {
             linux_paths::for_linux(&request.command, &request.root)
         } else {

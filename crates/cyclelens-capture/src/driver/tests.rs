@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 use super::event::{Event, EventLog};
 use super::files;
 use super::request::{DriverRequest, Placed};
-use crate::{Command, Machine, Profiler, Program, Recording, Request, Runner, Targets, Task};
+use crate::{Command, Host, Profiler, Program, Recording, Request, Runner, Targets, Task};
 
 const REQUEST_PY: &str = include_str!("../../python/cyclelens_driver/protocol/request.py");
 const EVENTS_PY: &str = include_str!("../../python/cyclelens_driver/protocol/events.py");
@@ -67,7 +67,7 @@ pub(crate) fn driver_request(program: Program, task: Task) -> DriverRequest {
         command: Command { args: vec!["--small".to_owned()], ..Command::of(program) },
         kernel: None,
         task,
-        machine: Machine::There(runner),
+        host: Host::There(runner),
     };
     DriverRequest::new(&request).unwrap()
 }

@@ -1,4 +1,4 @@
-//! One capture: a folder with a manifest, the tools' raw files, and copies of the sources.
+//! One capture: a folder with a manifest, the tools' raw files, and the sources as they were.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -85,11 +85,11 @@ impl Capture {
 
     /// Returns the copy of a source file, unless the manifest points outside the capture.
     pub fn source(&self, path: &str) -> Option<PathBuf> {
-        let copy = Path::new(self.manifest.sources.get(path)?.as_ref()?);
-        if !copy.components().all(|part| matches!(part, Component::Normal(_))) {
+        let stored = Path::new(self.manifest.sources.get(path)?.as_ref()?);
+        if !stored.components().all(|part| matches!(part, Component::Normal(_))) {
             return None;
         }
-        let copy = self.folder.join(copy).canonicalize().ok()?;
-        copy.starts_with(self.folder.canonicalize().ok()?).then_some(copy)
+        let stored = self.folder.join(stored).canonicalize().ok()?;
+        stored.starts_with(self.folder.canonicalize().ok()?).then_some(stored)
     }
 }

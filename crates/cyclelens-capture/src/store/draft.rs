@@ -31,8 +31,8 @@ impl Draft {
         let sources = &mut self.capture.manifest.sources;
         let name = format!("sources/{}-{}", sources.values().flatten().count(), file_name(path));
         if let Some(text) = text {
-            let copy = self.folder.path().join(&name);
-            fs::write(&copy, text).map_err(io("write", &copy))?;
+            let stored = self.folder.path().join(&name);
+            fs::write(&stored, text).map_err(io("write", &stored))?;
         }
         sources.insert(path.to_owned(), text.map(|_| name));
         Ok(())

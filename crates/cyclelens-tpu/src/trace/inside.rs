@@ -158,11 +158,11 @@ impl Inside {
                     anchors.push((start, bundle));
                 }
                 Mark::Scope(name) => {
-                    let Some(copies) = skeleton.scopes.get(name) else { continue };
+                    let Some(instances) = skeleton.scopes.get(name) else { continue };
                     // Of the scopes with one name, it is the next one, or the first round the loop.
-                    let next = copies.iter().find(|(first, _)| *first > latest || latest == 0);
+                    let next = instances.iter().find(|(first, _)| *first > latest || latest == 0);
                     let again = || {
-                        copies
+                        instances
                             .iter()
                             .find(|(first, _)| skeleton.loop_around(latest, *first).is_some())
                     };

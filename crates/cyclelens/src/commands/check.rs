@@ -176,7 +176,7 @@ fn estimate(
             let work = Work::Estimate { target: target.cloned(), options };
             let job = Job {
                 must_set_up: arguments.setup,
-                ..context.job(command.clone(), work, &arguments.tools.machine)
+                ..context.job(command.clone(), work, &arguments.tools.host)
             };
             results.push(job.run(&context.settings, &progress, &mut |profile| all.absorb(profile)));
         }

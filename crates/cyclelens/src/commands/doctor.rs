@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use cyclelens_capture::{Command, Machine, Program, Store, probe};
+use cyclelens_capture::{Command, Host, Program, Store, probe};
 use cyclelens_machine::Target;
 use cyclelens_model::{format, words};
 use cyclelens_workspace::{Work, load, portable};
@@ -28,15 +28,15 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
             ..Command::of(Program::Module(String::new()))
         },
         idle,
-        &tools.machine,
+        &tools.host,
     );
     let progress = Progress::start();
-    let machine = job.machine(&context.settings, &progress)?;
-    match &machine {
-        Machine::Here(python) => {
+    let host = job.host(&context.settings, &progress)?;
+    match &host {
+        Host::Here(python) => {
             say("python", &format!("{} (from {})", python.path.display(), python.origin))?
         }
-        Machine::There(runner) => {
+        Host::There(runner) => {
             say("python", &format!("{} (through `{}`)", runner.python, runner.label()))?
         }
     }
@@ -44,7 +44,7 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
         .target
         .or(context.settings.target.0.as_ref())
         .unwrap_or(Target::for_kind(None, false));
-    let probed = probe(machine, target, &progress)?;
+    let probed = probe(host, target, &progress)?;
     drop(progress);
     let report = load(Some(&probed.capture.folder), &context.root, &context.settings)?.report;
     let versions = report.versions.iter().filter(|(name, _)| *name != "cyclelens");

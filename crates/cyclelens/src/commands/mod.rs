@@ -14,7 +14,7 @@ use anyhow::Context as _;
 use cyclelens_capture::Command;
 use cyclelens_workspace::{Job, Profile, Settings, Work, find_root, load};
 
-use crate::arguments::{Machine, Part};
+use crate::arguments::{Host, Part};
 use crate::progress::complain;
 
 /// The workspace that a command runs in.
@@ -35,8 +35,8 @@ impl Context {
     }
 
     /// A path in a flag starts from the current folder, and one in the settings from the root.
-    fn job(&mut self, command: Command, work: Work, machine: &Machine) -> Job {
-        if let Some(runner) = &machine.runner {
+    fn job(&mut self, command: Command, work: Work, host: &Host) -> Job {
+        if let Some(runner) = &host.runner {
             self.settings.runner = runner.clone();
         }
         let from_here = |python: &String| {
@@ -50,7 +50,7 @@ impl Context {
             kernel: None,
             work,
             usual_targets: Vec::new(),
-            python: machine.python.as_ref().map(from_here),
+            python: host.python.as_ref().map(from_here),
             must_set_up: false,
         }
     }

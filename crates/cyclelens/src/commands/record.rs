@@ -20,7 +20,7 @@ pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
         devices: arguments.devices.or(usual.devices),
     };
     let work = Work::Estimate { target: arguments.tools.target.cloned(), options };
-    let job = context.job(command(arguments.program, &context), work, &arguments.tools.machine);
+    let job = context.job(command(arguments.program, &context), work, &arguments.tools.host);
     run(
         &Job { kernel: arguments.kernel, must_set_up: arguments.setup, ..job },
         arguments.output,
@@ -53,7 +53,7 @@ pub(crate) fn capture(arguments: Capture) -> anyhow::Result<ExitCode> {
         || command(arguments.program, &context),
         |address| Command::of(Program::Server(address)),
     );
-    let job = context.job(command, work, &arguments.machine);
+    let job = context.job(command, work, &arguments.host);
     run(&Job { kernel: arguments.kernel, ..job }, arguments.output, &context)
 }
 
