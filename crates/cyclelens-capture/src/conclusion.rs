@@ -61,10 +61,9 @@ pub(crate) fn conclude(
     manifest.versions.append(&mut outcome.versions);
     manifest.created = jiff::Timestamp::now();
     manifest.kernel = request.kernel.clone();
-    manifest.is_complete = request.kernel.is_none()
-        && outcome.raised.is_none()
-        && outcome.has_finished
-        && !outcome.is_interrupted;
+    manifest.has_failed =
+        outcome.raised.is_some() || !outcome.has_finished || outcome.is_interrupted;
+    manifest.is_complete = request.kernel.is_none() && !manifest.has_failed;
     manifest.recorded_root = outcome.root;
     Ok(())
 }

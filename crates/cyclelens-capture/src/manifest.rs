@@ -1,8 +1,8 @@
 //! `manifest.json`, which describes a capture.
 //!
 //! Every later release must open what this one stores: add fields with a default, and change the
-//! meaning of none without a new [`FORMAT`] and a migration. A path is relative to the workspace
-//! where the file lies inside it.
+//! meaning of none without a new [`FORMAT`]. What a default cannot say of an older capture, the
+//! store's `migration` works out. A path is relative to the workspace where the file lies inside it.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +25,9 @@ pub struct Manifest {
     pub versions: BTreeMap<String, String>,
     /// The program ran to its end, and every kernel that it launched is here.
     pub is_complete: bool,
+    /// The program raised an exception, was interrupted, or died.
+    #[serde(default)]
+    pub has_failed: bool,
     pub warnings: Vec<String>,
     /// For each source file, its copy's path inside the capture. None if it could not be kept.
     pub sources: BTreeMap<String, Option<String>>,
@@ -38,7 +41,7 @@ pub struct Manifest {
     /// Kernels' results were computed by Pallas's interpreter, and not left as zeros.
     #[serde(default)]
     pub has_computed: bool,
-    /// None for a recording, and for an estimate by an earlier version.
+    /// None for a recording, and where it is not known.
     #[serde(default)]
     pub asked: Option<Asked>,
     /// Which whole programs were asked for, and those that there were.
@@ -169,9 +172,9 @@ pub struct MatmulRecord {
     pub stack: Vec<Frame>,
     pub result: Vec<u64>,
     pub contracted: Vec<u64>,
-    /// How many of it unrolling puts in the code, or 0 if unknown. The first release has none.
-    #[serde(default, alias = "instances")]
-    pub copies: Option<u64>,
+    /// How many of it unrolling puts in the code, or 0 if unknown.
+    #[serde(default, rename = "copies", alias = "instances")]
+    pub instances: u64,
     pub dtypes: Vec<String>,
 }
 
@@ -188,8 +191,7 @@ pub struct Runs {
 impl Manifest {
     /// Whether the program failed or was stopped. A run for one kernel is incomplete on purpose.
     pub fn has_ended_early(&self) -> bool {
-        let has_failed = self.warnings.iter().any(|warning| warning.starts_with("The program "));
-        !self.is_complete && (self.kernel.is_none() || has_failed)
+        !self.is_complete && (self.kernel.is_none() || self.has_failed)
     }
 
     pub(crate) fn new(command: Command) -> Manifest {
@@ -201,6 +203,7 @@ impl Manifest {
             kernel: None,
             versions: [("cyclelens".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
             is_complete: false,
+            has_failed: false,
             warnings: Vec::new(),
             sources: BTreeMap::new(),
             kernels: Vec::new(),

@@ -58,7 +58,7 @@ pub fn compiled(compile: &Compile, kernel: &mut Kernel) -> Result<(), Error> {
     kernel.total = Some(Amount::Instructions(ops.len() as f64));
     ops.iter_mut().for_each(|op| op.total = 1.0);
 
-    // A kernel that was only warmed up has no launch, and nor has one of the first release.
+    // The launch may be unknown, as for a kernel that was only warmed up.
     let launch: Option<Launch> = match std::fs::read(folder.join("launch.json")) {
         Ok(bytes) => Some(serde_json::from_slice(&bytes).map_err(damaged)?),
         Err(_) => None,

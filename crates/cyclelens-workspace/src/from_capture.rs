@@ -1,6 +1,5 @@
 //! Turns the records of a capture into kernels of the model.
 
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
@@ -176,13 +175,12 @@ impl Stored<'_> {
                 values: scalars.remove(&index),
             });
         }
-        let usual_copies = LazyCell::new(|| self.has_one_of_each_matmul().then_some(1));
         for matmul in &self.record.matmuls {
-            let copies = matmul.copies.or_else(|| *usual_copies).filter(|&copies| copies > 0);
+            let instances = Some(matmul.instances).filter(|&count| count > 0);
             let sizes = matmul.result.iter().chain(&matmul.contracted).map(|&size| size as f64);
             launch.matmuls.push(Matmul {
                 stack: spans(sources, &matmul.stack),
-                flops: copies.map(|copies| 2.0 * sizes.product::<f64>() * copies as f64),
+                flops: instances.map(|count| 2.0 * sizes.product::<f64>() * count as f64),
                 sides: [
                     matmul.contracted.iter().fold(1, |all: u64, &size| all.saturating_mul(size)),
                     matmul.result.last().copied().unwrap_or(1),
@@ -201,16 +199,10 @@ impl Stored<'_> {
         Ok(launch)
     }
 
-    /// A capture of the first release has no count.
+    /// Without its file, nothing has been counted.
     fn counted(&self) -> Result<Counted, LoadError> {
         let Ok(bytes) = self.read("counted.json") else { return Ok(Counted::default()) };
         serde_json::from_slice(&bytes).map_err(|error| self.damaged(KernelDamage::Counts(error)))
-    }
-
-    /// The first release did not record how often a matmul is unrolled, but its MLIR shows if any is.
-    fn has_one_of_each_matmul(&self) -> bool {
-        let mlir = cyclelens_text::decode(&self.read("mlir.txt").unwrap_or_default()).into_owned();
-        mlir.matches("tpu.matmul").count() == self.record.matmuls.len()
     }
 
     fn artefacts(&self) -> Result<Artefacts, LoadError> {

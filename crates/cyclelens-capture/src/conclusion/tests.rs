@@ -58,6 +58,7 @@ fn a_program_that_raises_keeps_its_kernels() {
     ]);
     let manifest = play(estimate("v5e"), events, "").unwrap();
     assert_eq!((manifest.target.as_str(), manifest.is_complete), ("v5e", false));
+    assert!(manifest.has_failed);
     assert_eq!(manifest.kernels[0].key.as_deref(), Some("abc"));
     assert_eq!(
         manifest.warnings,

@@ -192,7 +192,9 @@ fn arrives(sent: &Value) -> bool {
             _ => sent == read,
         }
     }
-    serde_json::from_value::<Event>(sent.clone()).is_ok_and(|read| is_within(sent, &json!(read)))
+    // A manifest stores this one field under another name.
+    let stored: Value = sent.to_string().replace("instances", "copies").parse().unwrap();
+    serde_json::from_value::<Event>(sent.clone()).is_ok_and(|it| is_within(&stored, &json!(it)))
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use super::migration::migrate;
 use crate::error::io;
 use crate::{Error, FORMAT, Manifest};
 
@@ -57,10 +58,14 @@ impl Capture {
         if format > FORMAT {
             return Err(Error::NewerFormat { path: folder.to_owned(), format });
         }
-        Ok(Capture {
-            folder: folder.to_owned(),
-            manifest: serde_json::from_str(text).map_err(damaged)?,
-        })
+        let mut manifest = serde_json::from_str(text).map_err(damaged)?;
+        migrate(&mut manifest, |number| {
+            let path = kernel_folder_in(folder, number).join("mlir.txt");
+            let bytes = path.is_file().then(|| fs::read(path))?.ok()?;
+            Some(cyclelens_text::decode(&bytes).into_owned())
+        });
+        let manifest = serde_json::from_value(manifest).map_err(damaged)?;
+        Ok(Capture { folder: folder.to_owned(), manifest })
     }
 
     /// Returns the workspace whose store holds the capture. A capture that was copied out has none.
@@ -70,7 +75,7 @@ impl Capture {
     }
 
     pub fn kernel_folder(&self, number: usize) -> PathBuf {
-        self.folder.join("kernels").join(number.to_string())
+        kernel_folder_in(&self.folder, number)
     }
 
     pub fn program_folder(&self, number: usize) -> PathBuf {
@@ -92,4 +97,8 @@ impl Capture {
         let stored = self.folder.join(stored).canonicalize().ok()?;
         stored.starts_with(self.folder.canonicalize().ok()?).then_some(stored)
     }
+}
+
+fn kernel_folder_in(capture: &Path, number: usize) -> PathBuf {
+    capture.join("kernels").join(number.to_string())
 }

@@ -7,6 +7,7 @@ mod capture;
 mod draft;
 mod failed_runs;
 mod folder;
+mod migration;
 
 pub use capture::Capture;
 pub use draft::Draft;

@@ -111,6 +111,20 @@ fn a_run_that_ended_early_fails_unless_that_is_accepted() {
 }
 
 #[test]
+fn a_failed_run_for_one_kernel_ended_early_in_a_capture_of_any_release() {
+    let ended_early = |field: &str, value: Value| {
+        let workspace = attention_with(|manifest| {
+            (manifest["is_complete"], manifest["kernel"]) = (json!(false), json!("flash"));
+            manifest[field] = value.clone();
+        });
+        workspace.report(&[])["ended_early"].clone()
+    };
+    assert_eq!(ended_early("has_failed", json!(true)), true);
+    assert_eq!(ended_early("warnings", json!(["The program stopped early: KeyError: 1."])), true);
+    assert_eq!(ended_early("warnings", json!(["The program profiles itself."])), false);
+}
+
+#[test]
 fn a_budget_for_an_unknown_target_is_an_error() {
     let workspace = attention_with(|_| {});
     let budget = |target| format!("[[budgets]]\ntarget = '{target}'\nmaxTime = '1s'\n");
