@@ -10,7 +10,6 @@ use cyclelens_model::{
 use serde::{Deserialize, Serialize};
 
 use crate::finding::{Finding, Place};
-use crate::first_release;
 use crate::gpu::OnGpu;
 use crate::line::{Line, Loop};
 use crate::runs::{Counters, DeviceTime, Scope, Utilization};
@@ -155,8 +154,6 @@ impl Kernel {
 
     pub(crate) fn into_model(self) -> KernelReport {
         let (front_end, hardware) = (self.front_end(), self.hardware());
-        let stated_certainty =
-            self.certainty.or_else(|| first_release::certainty(&self.assumptions));
         let mut lines: Vec<_> = self.lines.into_iter().filter_map(Line::into_model).collect();
         lines.sort_by(|a, b| a.place.cmp(&b.place));
         KernelReport {
@@ -174,7 +171,7 @@ impl Kernel {
                 facts: self.facts.into_iter().map(Fact::Remark).collect(),
                 assumptions: self.assumptions.into_iter().map(Assumption::Worded).collect(),
                 validation: self.validation,
-                stated_certainty,
+                stated_certainty: self.certainty,
                 is_partial: self.lower_bound && self.stall_cycles.is_none(),
                 lacks_stalls: join(self.stall_cycles, self.stall_cost).is_none(),
                 has_estimated_lines: self.estimated_lines,

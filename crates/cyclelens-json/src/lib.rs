@@ -6,10 +6,10 @@
 
 mod change;
 mod finding;
-mod first_release;
 mod gpu;
 mod kernel;
 mod line;
+mod migration;
 mod program;
 mod report;
 mod runs;

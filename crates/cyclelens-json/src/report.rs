@@ -6,8 +6,8 @@ use cyclelens_model as model;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::first_release;
 use crate::kernel::Kernel;
+use crate::migration::migrate;
 use crate::program::Program;
 
 pub const SCHEMA: u32 = 1;
@@ -21,8 +21,7 @@ pub struct Report {
     versions: BTreeMap<String, String>,
     #[serde(default)]
     warnings: Vec<String>,
-    #[serde(default)]
-    ended_early: Option<bool>,
+    ended_early: bool,
     kernels: Vec<Kernel>,
     #[serde(default)]
     programs: Vec<Program>,
@@ -49,7 +48,7 @@ impl Report {
             created: report.created.clone(),
             versions: report.versions.clone(),
             warnings: report.warnings.clone(),
-            ended_early: Some(report.has_ended_early),
+            ended_early: report.has_ended_early,
             kernels: report.kernels.iter().map(Kernel::of).collect(),
             programs: report.programs.iter().filter_map(Program::of).collect(),
             overview: report.overview.as_ref().map(Kernel::of),
@@ -58,17 +57,17 @@ impl Report {
     }
 
     /// Reads a report that this release, or an earlier one, has written.
-    pub fn read(json: Value) -> Result<model::Report, ReadError> {
+    pub fn read(mut json: Value) -> Result<model::Report, ReadError> {
         let schema = json["schema"].as_u64().ok_or(ReadError::NotAReport)?;
         if schema > SCHEMA.into() {
             return Err(ReadError::NewerSchema(schema));
         }
+        migrate(&mut json);
         let report: Report = serde_json::from_value(json)?;
         Ok(model::Report {
             created: report.created,
             versions: report.versions,
-            has_ended_early: (report.ended_early)
-                .unwrap_or_else(|| first_release::has_ended_early(&report.warnings)),
+            has_ended_early: report.ended_early,
             warnings: report.warnings,
             kernels: report.kernels.into_iter().map(Kernel::into_model).collect(),
             programs: report.programs.into_iter().map(Program::into_model).collect(),

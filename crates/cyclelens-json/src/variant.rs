@@ -22,6 +22,7 @@ struct Pairing {
     /// The end of `variant`, which it has only because of its siblings.
     #[serde(skip_serializing_if = "String::is_empty")]
     distinction: String,
+    /// Its place in the order of the launches, from 1. The first has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     ordinal: Option<u32>,
     /// The keys are text, so that a clue which a later release adds does not stop this one.
@@ -42,8 +43,8 @@ impl Variant {
             }
             clues.insert(clue.name().to_owned(), value.as_str().into());
         }
-        let (distinction, ordinal) = (variant.distinction.clone(), variant.ordinal);
-        let pairing = Pairing { distinction, ordinal, clues };
+        let ordinal = (variant.launch_order > 0).then_some(variant.launch_order + 1);
+        let pairing = Pairing { distinction: variant.distinction.clone(), ordinal, clues };
         Variant { variant: variant.to_string(), parameters, pairing }
     }
 
@@ -67,7 +68,7 @@ impl Variant {
             parameters,
             clues: pairing.clues.into_iter().filter_map(clue).collect(),
             distinction,
-            ordinal: pairing.ordinal,
+            launch_order: pairing.ordinal.map_or(0, |ordinal| ordinal.saturating_sub(1)),
             ..model::Variant::default()
         }
     }

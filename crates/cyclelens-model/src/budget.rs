@@ -70,7 +70,7 @@ impl Budget {
             && self.target.as_ref().is_none_or(|target| {
                 identity.target.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(target))
             })
-            && self.variant.as_ref().is_none_or(|part| identity.variant.has_part(part))
+            && self.variant.as_ref().is_none_or(|part| identity.variant.to_string().contains(part))
     }
 
     /// Returns a finding, on `kernel`'s `def`, for each limit that it does not keep. `all` are the

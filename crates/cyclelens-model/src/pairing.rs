@@ -1,7 +1,9 @@
 //! Decides which kernel of a later profile is which of an earlier one.
 //!
-//! The most alike are paired first. The order of the kernels never decides: where two are equally
-//! alike and the choice would change a comparison, neither is paired.
+//! The most alike are paired first. Where two are equally alike and the choice would change a
+//! comparison, neither is paired. The one exception is for variants whose parameters are not all
+//! known: they are paired, with a doubt, where the order of their launches and the order of their
+//! costs give the same pairs.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,8 +19,8 @@ type Pair<'a> = (Option<&'a KernelReport>, Option<&'a KernelReport>);
 pub enum Doubt {
     /// Some of its variants were left without a partner, since several fitted equally.
     Undecided(String),
-    /// Some of its variants were paired by the numbers that release 0.1 gave them.
-    ByOrdinal(String),
+    /// Some of its variants were paired by the order of their launches.
+    ByLaunchOrder(String),
 }
 
 /// How alike two forms of one kernel are. Each field counts only where those before it are equal.
@@ -43,7 +45,8 @@ struct Likeness {
 /// An earlier kernel and a later one that have the same id, by their indices.
 struct Candidate {
     likeness: Likeness,
-    has_same_ordinal: bool,
+    /// Their parameters are not all known, and the orders of launches and of costs both pair them.
+    is_in_order: bool,
     old: usize,
     new: usize,
 }
@@ -75,9 +78,7 @@ pub fn pairing_doubts(before: &[&KernelReport], after: &[&KernelReport]) -> BTre
 impl Pairing {
     fn of(before: &[&KernelReport], after: &[&KernelReport]) -> Pairing {
         let mut candidates = candidates(before, after);
-        candidates.sort_by(|a, b| {
-            (&b.likeness, b.has_same_ordinal).cmp(&(&a.likeness, a.has_same_ordinal))
-        });
+        candidates.sort_by(|a, b| (&b.likeness, b.is_in_order).cmp(&(&a.likeness, a.is_in_order)));
         let mut pairing = Pairing::default();
         for equals in candidates.chunk_by(|a, b| a.likeness == b.likeness) {
             pairing.settle(equals, before, after);
@@ -93,7 +94,7 @@ impl Pairing {
             olds_of.entry(new).or_default().push(old);
             news_of.entry(old).or_default().push(new);
         }
-        for &Candidate { old, new, has_same_ordinal, .. } in equals {
+        for &Candidate { old, new, is_in_order, .. } in equals {
             if self.settled[0].contains(&old) || self.settled[1].contains(&new) {
                 continue;
             }
@@ -107,13 +108,13 @@ impl Pairing {
             let is_clear = (olds_agree && news_agree)
                 || ((olds_agree || news_agree) && olds.len() == news.len());
             let name = || after[new].identity.name.clone();
-            if !is_clear && !has_same_ordinal {
+            if !is_clear && !is_in_order {
                 self.doubts.insert(Doubt::Undecided(name()));
                 self.settled[0].extend(olds);
                 self.settled[1].extend(news);
                 continue;
             }
-            self.doubts.extend((!is_clear).then(|| Doubt::ByOrdinal(name())));
+            self.doubts.extend((!is_clear).then(|| Doubt::ByLaunchOrder(name())));
             self.partners.insert(new, old);
             self.settled[0].insert(old);
             self.settled[1].insert(new);
@@ -126,22 +127,38 @@ fn candidates(before: &[&KernelReport], after: &[&KernelReport]) -> Vec<Candidat
     for (index, kernel) in before.iter().enumerate() {
         earlier.entry(&kernel.identity.id).or_default().push(index);
     }
+    let [old_orders, new_orders] = [before, after].map(launch_orders);
     let mut all = Vec::new();
     for (new, kernel) in after.iter().enumerate() {
-        let same = earlier.get(kernel.identity.id.as_str()).map_or(&[][..], Vec::as_slice);
-        let numbers: Vec<String> =
-            same.iter().map(|&old| before[old].identity.variant.numbered()).collect();
-        let own = kernel.identity.variant.numbered();
-        let is_unique = numbers.iter().filter(|number| **number == own).count() == 1;
-        for (&old, number) in same.iter().zip(&numbers) {
-            // The number is all that a baseline of release 0.1 knows of its twins.
-            let is_needed = !are_detailed(&before[old].identity.variant, &kernel.identity.variant);
-            let has_same_ordinal = is_needed && is_unique && *number == own;
-            let likeness = Likeness::of(before[old], kernel);
-            all.push(Candidate { likeness, has_same_ordinal, old, new });
+        let theirs = &kernel.identity.variant;
+        let key = (kernel.identity.id.as_str(), theirs.plain());
+        let orders_agree =
+            old_orders.get(&key).is_some_and(|orders| new_orders.get(&key) == Some(orders));
+        for &old in earlier.get(key.0).into_iter().flatten() {
+            let (ours, likeness) =
+                (&before[old].identity.variant, Likeness::of(before[old], kernel));
+            let is_in_order = orders_agree
+                && likeness.has_same_text
+                && ours.launch_order == theirs.launch_order
+                && !are_detailed(ours, theirs);
+            all.push(Candidate { likeness, is_in_order, old, new });
         }
     }
     all
+}
+
+/// Lists, for each id and plain text, its variants' places in the order of the launches, cheapest
+/// first. Where two share a place, the order tells nothing, and there is no list.
+fn launch_orders<'a>(kernels: &[&'a KernelReport]) -> BTreeMap<(&'a str, String), Vec<u32>> {
+    let mut by_cost = kernels.to_vec();
+    by_cost.sort_by_key(|kernel| (kernel.total, kernel.identity.variant.launch_order));
+    let mut orders: BTreeMap<_, Vec<u32>> = BTreeMap::new();
+    for KernelReport { identity, .. } in by_cost {
+        let key = (identity.id.as_str(), identity.variant.plain());
+        orders.entry(key).or_default().push(identity.variant.launch_order);
+    }
+    orders.retain(|_, places| BTreeSet::from_iter(places.iter()).len() == places.len());
+    orders
 }
 
 /// Whether both know all their parameters, so that one which is absent was not given.
@@ -154,7 +171,8 @@ impl Likeness {
         let (ours, theirs) = (&old.identity.variant, &new.identity.variant);
         // A saved report has its shapes and its grid only as words. Shapes come first in them.
         let texts = [ours, theirs].map(Variant::plain);
-        let [our_words, their_words] = texts.each_ref().map(|text| words(text));
+        let [our_words, their_words] =
+            texts.each_ref().map(|text| Vec::from_iter(text.split([' ', '/'])));
         let [our_shapes, their_shapes] = [&our_words, &their_words]
             .map(|words| words.iter().filter(|word| word.contains('[')).collect::<Vec<_>>());
         let (blocks, constants): (Vec<_>, Vec<_>) =
@@ -177,12 +195,6 @@ impl Likeness {
     }
 }
 
-/// Splits a variant's plain text, and leaves out the `#2` that a report of release 0.1 may have.
-fn words(text: &str) -> Vec<&str> {
-    let numbered = text.rsplit_once(" #").filter(|(_, number)| number.parse::<u32>().is_ok());
-    numbered.map_or(text, |(rest, _)| rest).split([' ', '/']).collect()
-}
-
 /// Lists the parameters in which two variants are known to differ.
 fn other_parameters<'a>(a: &'a Variant, b: &'a Variant) -> impl Iterator<Item = &'a Parameter> {
     let counts_absence = are_detailed(a, b);
@@ -202,7 +214,7 @@ impl fmt::Display for Doubt {
                 "Some variants of `{name}` are not compared, since nothing tells which earlier \
                  one each is. A Pallas launch can be given a `name` for that."
             ),
-            Doubt::ByOrdinal(name) => write!(
+            Doubt::ByLaunchOrder(name) => write!(
                 out,
                 "Some variants of `{name}` are compared in the order of their launches, since a \
                  profile does not say how they differ. If it is a baseline, write it again."

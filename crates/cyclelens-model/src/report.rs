@@ -106,7 +106,7 @@ pub struct LineReport {
     pub matrix_instructions: u64,
     /// How many of its accesses to a GPU's global memory move each number of bytes a thread.
     pub access_bytes: BTreeMap<u32, u64>,
-    /// The stores among those, if there are any of those. A report of the first release does not tell them from the loads.
+    /// The stores among those, if there are any of those and the stores can be told from the loads.
     pub store_bytes: Option<BTreeMap<u32, u64>>,
     /// What a Triton kernel's line asks for in one launch.
     pub requested: Option<Requested>,

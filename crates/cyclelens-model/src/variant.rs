@@ -26,9 +26,8 @@ pub struct Variant {
     pub clues: BTreeMap<Clue, String>,
     /// The words after its plain text, which say how it differs from its siblings.
     pub distinction: String,
-    /// Release 0.1 ended the variants that read alike with `#2`, `#3` and so on, in the order of
-    /// their launches. The number is no longer shown, but budgets and baselines may still hold it.
-    pub ordinal: Option<u32>,
+    /// How many variants with the same plain text were launched before it. This is never shown.
+    pub launch_order: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +68,7 @@ pub enum Clue {
     Op,
     /// The values of its integer operands.
     Integers,
-    /// A digest of its code. Only an estimate of a Pallas kernel has one, and none of release 0.1.
+    /// A digest of its code. Only an estimate of a Pallas kernel can have one.
     Code,
 }
 
@@ -100,16 +99,6 @@ impl Variant {
             words.extend(self.parameters.iter().map(Parameter::to_string));
         }
         words.join(" ")
-    }
-
-    /// Returns its text as release 0.1 wrote it.
-    pub fn numbered(&self) -> String {
-        self.plain() + &self.ordinal.map_or(String::new(), |ordinal| format!(" #{ordinal}"))
-    }
-
-    /// Whether `part` is a part of its text, as that is now or as release 0.1 wrote it.
-    pub fn has_part(&self, part: &str) -> bool {
-        self.to_string().contains(part) || self.numbered().contains(part)
     }
 
     pub fn parameter(&self, name: &str) -> Option<&Parameter> {

@@ -17,7 +17,7 @@ pub(crate) fn distinguish(kernels: &mut Vec<Kernel>) {
             }
         }
     }
-    number(kernels);
+    note_launch_order(kernels);
     merge_repeats(kernels);
 
     let shapes = |variant: &Variant| format!("{}{:?}", variant.label, variant.shapes);
@@ -54,16 +54,15 @@ fn groups(kernels: &[Kernel], key: impl Fn(&Variant) -> String) -> Vec<Vec<usize
     groups.into_values().filter(|group| group.len() > 1).collect()
 }
 
-/// Gives each variant the number that release 0.1 gave it. That release had only one kernel for
-/// all the launches of the same code from one place.
-fn number(kernels: &mut [Kernel]) {
+/// All the launches of the same code from one place count as one, whichever program they are in.
+fn note_launch_order(kernels: &mut [Kernel]) {
     for alike in groups(kernels, Variant::plain) {
         let mut firsts: Vec<usize> = Vec::new();
         for index in alike {
             let known = firsts.iter().position(|&i| is_same_launch(&kernels[i], &kernels[index]));
             let position = known.unwrap_or(firsts.len());
             firsts.extend(known.is_none().then_some(index));
-            kernels[index].identity.variant.ordinal = (position > 0).then_some(position as u32 + 1);
+            kernels[index].identity.variant.launch_order = position as u32;
         }
     }
 }

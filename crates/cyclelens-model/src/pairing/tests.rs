@@ -3,8 +3,8 @@
 use super::*;
 use crate::{Cost, Identity};
 
-/// Makes a kernel as a report of release 0.1 has it: with a text, and no parameters.
-fn released(text: &str) -> KernelReport {
+/// Makes a kernel of which only a text is known, and no parameters.
+fn bare(text: &str) -> KernelReport {
     let (total, label) = text.split_once(' ').unwrap();
     let (id, name) = ("k.py::k".to_owned(), "k".to_owned());
     KernelReport {
@@ -15,18 +15,23 @@ fn released(text: &str) -> KernelReport {
 }
 
 fn kernel(text: &str) -> KernelReport {
-    let mut kernel = released(text);
+    let mut kernel = bare(text);
     let variant = &mut kernel.identity.variant;
     for word in std::mem::take(&mut variant.label).split(' ') {
-        match (word.split_once('='), word.strip_prefix('#')) {
-            (Some(("launcher", value)), _) => variant.add_clue(Clue::Launcher, [value]),
-            (Some((name, value)), _) => variant.parameters.push(Parameter::new(name, value)),
-            (_, Some(number)) => variant.ordinal = number.parse().ok(),
-            _ => variant.label += word,
+        match word.split_once('=') {
+            Some(("launcher", value)) => variant.add_clue(Clue::Launcher, [value]),
+            Some((name, value)) => variant.parameters.push(Parameter::new(name, value)),
+            None => variant.label += word,
         }
     }
     variant.add_clue(Clue::Code, [kernel.total.unwrap().0]);
     kernel
+}
+
+fn launched_in_order(make: fn(&str) -> KernelReport, texts: &[&str]) -> Vec<KernelReport> {
+    let mut kernels = Vec::from_iter(texts.iter().map(|text| make(text)));
+    (0..).zip(&mut kernels).for_each(|(place, it)| it.identity.variant.launch_order = place);
+    kernels
 }
 
 /// Also checks that the order of neither side matters. A side that is absent is 0.
@@ -56,8 +61,8 @@ fn assert_pairs(before: &[&str], after: &[&str], expected: &[(u64, u64)]) {
 
 #[test]
 fn kernels_are_paired_by_id_and_shape() {
-    let mut before = ["1 f32[8] grid 2", "2 f32[64] grid 2", "3 f32[8]"].map(released);
-    let mut after = ["4 f32[8]", "5 f32[64] grid 4", "6 f32[8] grid 1"].map(released);
+    let mut before = ["1 f32[8] grid 2", "2 f32[64] grid 2", "3 f32[8]"].map(bare);
+    let mut after = ["4 f32[8]", "5 f32[64] grid 4", "6 f32[8] grid 1"].map(bare);
     before[2].identity.id = "gone".to_owned();
     after[0].identity.id = "new".to_owned();
     assert_eq!(pairs(&before, &after).0, [(0, 4), (1, 6), (2, 5), (3, 0)]);
@@ -109,8 +114,8 @@ fn the_launching_function_counts_for_more_than_the_code() {
 
 #[test]
 fn twins_that_nothing_tells_apart_are_not_paired() {
-    let before = ["1 f32[8]", "2 f32[8] #2"].map(kernel);
-    let after = ["3 f32[8]", "4 f32[8] #2"].map(kernel);
+    let before = launched_in_order(kernel, &["1 f32[8]", "2 f32[8]"]);
+    let after = launched_in_order(kernel, &["3 f32[8]", "4 f32[8]"]);
     let doubts = vec![Doubt::Undecided("k".to_owned())];
     assert_eq!(pairs(&before, &after), (vec![(0, 3), (0, 4), (1, 0), (2, 0)], doubts));
 }
@@ -121,11 +126,24 @@ fn twins_are_paired_where_the_choice_changes_nothing() {
 }
 
 #[test]
-fn a_released_baseline_is_paired_by_its_numbers_only_as_a_last_resort() {
-    let before = ["1 f32[8]", "2 f32[8] #2"].map(released);
-    let reordered = ["2 f32[8] n=2", "1 f32[8] n=1 #2"].map(kernel);
+fn the_order_of_launches_is_a_last_resort_where_parameters_are_unknown() {
+    let before = launched_in_order(bare, &["1 f32[8]", "2 f32[8]"]);
+    let reordered = launched_in_order(kernel, &["2 f32[8] n=2", "1 f32[8] n=1"]);
     assert_eq!(pairs(&before, &reordered), (vec![(1, 1), (2, 2)], vec![]));
-    let changed = ["4 f32[8] n=1", "3 f32[8] n=2 #2"].map(kernel);
-    let doubts = vec![Doubt::ByOrdinal("k".to_owned())];
-    assert_eq!(pairs(&before, &changed), (vec![(1, 4), (2, 3)], doubts));
+    let changed = launched_in_order(kernel, &["3 f32[8] n=1", "4 f32[8] n=2"]);
+    let doubts = vec![Doubt::ByLaunchOrder("k".to_owned())];
+    assert_eq!(pairs(&before, &changed), (vec![(1, 3), (2, 4)], doubts));
+}
+
+#[test]
+fn the_order_of_launches_pairs_nothing_if_it_may_have_changed() {
+    let before = launched_in_order(bare, &["10 f32[8]", "20 f32[8]"]);
+    let swapped = launched_in_order(kernel, &["21 f32[8] n=2", "11 f32[8] n=1"]);
+    let one_more = launched_in_order(kernel, &["5 f32[8] n=0", "11 f32[8] n=1", "21 f32[8] n=2"]);
+    let unordered = ["11 f32[8] n=1", "21 f32[8] n=2"].map(kernel).to_vec();
+    for after in [swapped, one_more, unordered] {
+        let (pairs, doubts) = pairs(&before, &after);
+        assert!(pairs.iter().all(|&(old, new)| old == 0 || new == 0), "{pairs:?}");
+        assert_eq!(doubts, [Doubt::Undecided("k".to_owned())]);
+    }
 }

@@ -12,6 +12,11 @@ pub enum ValueError {
         "a budget has no `{0}`; it has kernel, target, variant, maxCycles, maxTime, minMxu, maxSpills and accept"
     )]
     UnknownBudgetKey(String),
+    #[error(
+        "a budget's variant `{0}` ends in a number, and variants are not numbered. Name it by its \
+         parameters, as `cyclelens report` shows them, such as `chunk=64`"
+    )]
+    NumberedVariant(String),
     #[error(transparent)]
     Target(#[from] UnknownTarget),
     #[error(transparent)]

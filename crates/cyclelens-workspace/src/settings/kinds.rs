@@ -202,6 +202,9 @@ impl Kind for Budget {
                 _ => return Err(ValueError::UnknownBudgetKey(key.clone())),
             }
         }
+        if let Some(variant) = budget.variant.as_ref().filter(|variant| is_numbered(variant)) {
+            return Err(ValueError::NumberedVariant(variant.clone()));
+        }
         let does_something = budget.has_limit() || !budget.accept.is_empty();
         expected(does_something.then_some(budget), "a budget with a limit", value)
     }
@@ -215,6 +218,13 @@ impl Kind for Budget {
     fn to_json(&self) -> Value {
         json!(self)
     }
+}
+
+/// Whether `variant` ends in a number such as `#2`, alone or after a shape or a grid. After a word,
+/// as in `layer #2`, the number can be a part of the name of a profile's scope.
+fn is_numbered(variant: &str) -> bool {
+    let Some((rest, number)) = variant.rsplit_once('#') else { return false };
+    number.trim_end().parse::<u32>().is_ok() && !rest.trim_end().ends_with(char::is_alphabetic)
 }
 
 impl Kind for Uncertainty {

@@ -146,4 +146,18 @@ mod tests {
         assert!(says("did you mean `target`?"));
         assert!(project("cyclelens.toml", "\ntarget = v4").1[0].contains("line 2"));
     }
+
+    #[test]
+    fn a_budget_cannot_choose_a_variant_by_number() {
+        let problems = |variant: &str| {
+            project("cyclelens.toml", &format!("[[budgets]]\nvariant = '{variant}'\nmaxCycles = 1"))
+                .1
+        };
+        for variant in ["#2", "f32[8,512] #2", "grid 8 #13"] {
+            assert!(problems(variant)[0].contains("variants are not numbered"), "{variant}");
+        }
+        for variant in ["layer #2", "f32[8,512] rank=2"] {
+            assert_eq!(problems(variant), [""; 0]);
+        }
+    }
 }

@@ -98,7 +98,7 @@ fn a_saved_kernel_is_found_among_siblings_that_it_did_not_have() {
 }
 
 #[test]
-fn released_baselines_and_budgets_still_match() {
+fn a_released_baseline_with_numbered_variants_still_matches() {
     let workspace = Workspace::new();
     capture(&workspace, "now", &[with_reps(FAST, "1"), with_reps(SLOW, "20")]);
     let mut released = workspace.report(&["now"]);
@@ -112,13 +112,43 @@ fn released_baselines_and_budgets_still_match() {
     let passed = check(&workspace, "now", 0);
     assert_has(passed["warnings"].only().text(), "in the order of their launches");
 
-    // The second program's copy of the first kernel is new, so it must not take the number 2.
-    let mut copy = with_reps(SLOW, "1");
-    copy.1["program"] = json!("step");
-    capture(&workspace, "more", &[with_reps(FAST, "1"), copy, with_reps(SLOW, "20")]);
+    let read_back = workspace.run(&["report", "saved.json", "--format", "json"]).json();
+    let names = read_back["kernels"].items().iter().map(|kernel| kernel["variant"].text());
+    assert_eq!(Vec::from_iter(names), ["f32[8,512] rank=1", "f32[8,512] rank=2"]);
+
+    // The baseline cannot show whether the launches were swapped, or their costs.
+    capture(&workspace, "swapped", &[with_reps(SLOW, "20"), with_reps(FAST, "1")]);
+    let failed = check(&workspace, "swapped", 1);
+    assert_has(failed["warnings"][0].text(), "are not compared");
+    assert_has(failed["failures"][0]["message"].text(), "write the baseline again");
+}
+
+#[test]
+fn the_same_launch_in_another_program_takes_no_place_in_the_order() {
+    let workspace = Workspace::new();
+    let mut again = with_reps(SLOW, "1");
+    again.1["program"] = json!("step");
+    capture(&workspace, "more", &[with_reps(FAST, "1"), again, with_reps(SLOW, "20")]);
     save(&workspace, "more");
-    workspace.write("cyclelens.toml", "[[budgets]]\nvariant = '512] #2'\nmaxCycles = 1\n");
     for profile in ["more", "saved.json"] {
+        let report = workspace.report(&[profile]);
+        let later = report["kernels"].items().iter().filter(|it| it["pairing"]["ordinal"] == 2);
+        assert_eq!(crate::support::only(later)["parameters"]["reps"], 20);
+    }
+}
+
+#[test]
+fn a_budget_names_a_variant_by_its_parameters_and_not_by_number() {
+    let workspace = Workspace::new();
+    capture(&workspace, "now", &[with_reps(FAST, "1"), with_reps(SLOW, "20")]);
+    workspace.write("cyclelens.toml", "[[budgets]]\nvariant = '512] #2'\nmaxTime = '1s'\n");
+    let refusal = workspace.try_run(&["check", "now"]).with_status(2).stderr;
+    assert_has(&refusal, "`512] #2` ends in a number, and variants are not numbered");
+    assert_has(&refusal, "Name it by its parameters");
+
+    save(&workspace, "now");
+    workspace.write("cyclelens.toml", "[[budgets]]\nvariant = '512] reps=20'\nmaxCycles = 1\n");
+    for profile in ["now", "saved.json"] {
         let report = workspace.try_run(&["report", profile, "--format", "json"]).report();
         let is_broken = |kernel: &&Value| kernel["findings"][0]["code"] == "budget";
         let broken = report["kernels"].items().iter().filter(is_broken);
