@@ -5,7 +5,7 @@
 use std::path::Path;
 
 use cyclelens_machine::{Bytes, Gpu};
-use cyclelens_model::{Hardware, Kernel, Listing, Picture, Thresholds, Timeline, summarize};
+use cyclelens_model::{Hardware, Kernel, Listing, Picture, Thresholds, summarize};
 use cyclelens_source::{Dependencies, Fate, LineMap, Text, Texts};
 use cyclelens_tpu::Artefacts;
 use cyclelens_workspace::{Settings, load};
@@ -147,7 +147,6 @@ fn profile(path: &Path, root: &Path) {
 /// Damaged data may fail to add up, but then the report must say so.
 fn show(kernel: &Kernel) {
     Listing::of_code(kernel);
-    Timeline::of(kernel, None);
     let report = summarize(kernel, &[], &Thresholds::DEFAULT);
     Picture::of_pipeline(&report, kernel);
     Picture::of_units(&report, kernel, None);

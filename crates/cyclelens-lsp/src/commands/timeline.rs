@@ -1,9 +1,7 @@
 //! The command that shows a launch's pipeline, and which units a loop holds.
 
 use cyclelens_ide::Shown;
-use cyclelens_model::{
-    Bar, Colours, KernelReport, LoopKind, LoopReport, Picture, Place, Timeline, Unit, words,
-};
+use cyclelens_model::{Colours, KernelReport, LoopKind, LoopReport, Picture, Place, words};
 use cyclelens_source::line_label;
 use serde::Serialize;
 
@@ -16,14 +14,7 @@ use crate::snapshot::Snapshot;
 
 #[derive(Serialize)]
 pub(super) struct TimelineReply {
-    title: String,
     summary: String,
-    bundles: u32,
-    units: Vec<UnitRow>,
-    /// The lines that the bars refer to by index. A line that has since been removed is None.
-    places: Vec<Option<SourceLine>>,
-    bars: Vec<Bar>,
-    /// What is drawn. The fields above count bundles, and these count cycles.
     pictures: Vec<PictureReply>,
     anchor: Anchor,
 }
@@ -33,14 +24,8 @@ struct PictureReply {
     title: String,
     #[serde(flatten)]
     picture: Picture,
+    /// The lines that it refers to by index. A line that has since been removed is None.
     places: Vec<Option<SourceLine>>,
-}
-
-#[derive(Serialize)]
-struct UnitRow {
-    unit: Unit,
-    label: &'static str,
-    lanes: u32,
 }
 
 /// A line as it is now.
@@ -66,19 +51,15 @@ pub(super) fn timeline(
     let Instructions { profile, index } = selection.instructions(&snapshot, &services.views)?;
     let kernel = profile.kernels.get(index).ok_or(CommandError::NoSchedule)?;
     let chosen = loop_at(selection.entry.kernel(), &selection.origin);
-    let timeline = Timeline::of(kernel, chosen.map(|chosen| &chosen.place))
-        .ok_or(CommandError::NoUnitTimes)?;
 
     let shown = snapshot.carry_over(&selection.entry);
-    let units = timeline.units.iter();
     let colours = Colours::of(shown.kernel);
     let lines = |places: &[Place]| {
         places.iter().map(|it| source_line(&snapshot, &shown, &colours, it)).collect()
     };
-    let of_units = if chosen.is_some() {
-        title(&shown, chosen)
-    } else {
-        "The units over the whole launch".to_owned()
+    let of_units = match chosen {
+        Some(chosen) => loop_title(&shown, chosen),
+        None => "The units over the whole launch".to_owned(),
     };
     let pictures = [
         ("The pipeline".to_owned(), Picture::of_pipeline(shown.kernel, kernel)),
@@ -87,18 +68,11 @@ pub(super) fn timeline(
     let pictures = pictures.into_iter().filter_map(|(title, picture)| {
         picture.map(|picture| PictureReply { title, places: lines(&picture.places), picture })
     });
-    Ok(Some(TimelineReply {
-        pictures: pictures.collect(),
-        anchor,
-        title: title(&shown, chosen),
-        summary: summary(&shown, chosen),
-        bundles: timeline.bundles,
-        units: units
-            .map(|&(unit, lanes)| UnitRow { unit, label: unit.label_on_tpu(), lanes })
-            .collect(),
-        places: lines(&timeline.places),
-        bars: timeline.bars,
-    }))
+    let pictures = Vec::from_iter(pictures);
+    if pictures.is_empty() {
+        return Err(CommandError::NoUnitTimes);
+    }
+    Ok(Some(TimelineReply { summary: summary(&shown, chosen), pictures, anchor }))
 }
 
 /// The compiled loop that starts on the line `origin`, or else the one that the line runs in.
@@ -112,14 +86,9 @@ fn loop_at<'a>(report: &'a KernelReport, origin: &Place) -> Option<&'a LoopRepor
     compiled().find(starts_here).or_else(|| compiled().find(|entry| Some(&entry.place) == around))
 }
 
-fn title(shown: &Shown, chosen: Option<&LoopReport>) -> String {
-    match chosen {
-        Some(chosen) => {
-            let now = shown.moved(&chosen.place).unwrap_or_else(|| chosen.place.clone());
-            format!("One iteration of the loop on {}", shown.name_of(&now, Some(&now.file)))
-        }
-        None => "The whole schedule, each bundle once".to_owned(),
-    }
+fn loop_title(shown: &Shown, chosen: &LoopReport) -> String {
+    let now = shown.moved(&chosen.place).unwrap_or_else(|| chosen.place.clone());
+    format!("One iteration of the loop on {}", shown.name_of(&now, Some(&now.file)))
 }
 
 fn summary(shown: &Shown, chosen: Option<&LoopReport>) -> String {

@@ -217,7 +217,7 @@ fn views(workspace: &Workspace, client: &mut Client, path: &Path, line: u64) -> 
     let row = |view: Result<Value, Value>| {
         let mut view = view.unwrap_or_else(|error| error);
         view.as_object_mut().unwrap().remove("anchor");
-        for field in ["bars", "pictures", "text", "marked", "sources"] {
+        for field in ["pictures", "text", "marked", "sources"] {
             if let Some(long) = view.get_mut(field) {
                 *long = checksum(&workspace.redact(&long.to_string())).into();
             }

@@ -6,9 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use super::{DOT, EXP, attention};
-use crate::support::{
-    Client, Json, Workspace, assert_has, assert_near, line_of, only, read, start_line, uri,
-};
+use crate::support::{Client, Json, Workspace, assert_has, line_of, only, read, start_line, uri};
 
 #[test]
 fn the_code_behind_a_line_is_marked_and_leads_back() {
@@ -65,24 +63,13 @@ fn hot_lines_are_listed_also_as_symbols() {
 }
 
 #[test]
-fn a_loops_timeline_adds_up_to_its_utilization() {
-    let (workspace, path, mut client) = attention();
+fn a_loops_picture_has_its_dots_on_the_mxu() {
+    let (_workspace, path, mut client) = attention();
     let timeline = client.command("timeline", json!({ "uri": uri(&path), "line": EXP }));
-    let report = workspace.report(&[]);
-    let the_loop = &report["kernels"].only()["loops"][0];
-    let (bundles, cycles) =
-        (timeline["bundles"].number(), the_loop["cycles_per_iteration"].number());
-    assert_near(bundles, cycles, 0.02 * cycles);
-
-    let bars = |unit: &Value| -> Vec<&Value> {
-        timeline["bars"].items().iter().filter(|bar| bar["unit"] == *unit).collect()
-    };
-    for unit in timeline["units"].items() {
-        let held: f64 = bars(&unit["unit"]).iter().map(|bar| bar["length"].number()).sum();
-        let expected = the_loop["utilization"][unit["unit"].text()].number();
-        assert_near(held / unit["lanes"].number() / bundles, expected, 0.01);
-    }
-    let source = |bar: &Value| timeline["places"][bar["place"].whole() as usize]["text"].text();
-    let on_mxu: BTreeSet<&str> = bars(&json!("mxu")).into_iter().map(source).collect();
+    let picture = timeline["pictures"].items().last().unwrap();
+    let source =
+        |stroke: &Value| picture["places"][stroke["place"].whole() as usize]["text"].text();
+    let strokes = picture["tracks"].with("label", "MXU")["strokes"].items();
+    let on_mxu: BTreeSet<&str> = strokes.iter().map(source).collect();
     assert_eq!(on_mxu.iter().map(|text| text.contains("jnp.dot")).collect::<Vec<_>>(), [true; 2]);
 }
