@@ -1,4 +1,4 @@
-"""End-to-end tests: the real binary, the real compilers and real editors.
+"""End-to-end tests: the real binary, real JAX and Triton, and real editors.
 
 Run them with `scripts/test`, which installs what they need into `.tools`.
 """
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from lsp_client import Client
+from seam.environment import Seam
 from support import KERNELS, PYTHONS, Workspace, wait_for
 
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
@@ -17,6 +18,19 @@ pytest_plugins = ["suites"]
 @pytest.fixture
 def workspace(tmp_path):
     return Workspace(tmp_path / "project")
+
+
+@pytest.fixture
+def seam(workspace):
+    """The workspace's estimates get recordings in place of libtpu."""
+    yield (seam := Seam(workspace))
+    seam.check()
+
+
+@pytest.fixture(params=["newest", "oldest"])
+def refusing(request, workspace):
+    """With each JAX, the workspace's estimates do all but compile. No kernel gets a figure."""
+    return Seam(workspace, request.param).refuse()
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,12 @@ import queue
 import subprocess
 import threading
 
-from support import BINARY, PYTHONS, wait_for
+from support import BINARY, wait_for
 
 
 class Client:
     def __init__(self, workspace, encoding="utf-16", **settings):
-        self.settings = {"python": str(PYTHONS["newest"]), **settings}
+        self.settings = {"python": str(workspace.python), **settings}
         self.process = subprocess.Popen(
             [*workspace.inside, BINARY, "lsp"],
             stdin=subprocess.PIPE,

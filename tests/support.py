@@ -42,6 +42,30 @@ def run(rows=256):
     return pl.pallas_call(kernel, x)(x)  # launch
 """
 
+
+def _as_library(name, rows, columns):
+    """A recorded kernel on its own lines, with a function that launches it."""
+    kernel, _, _ = (KERNELS / "small" / name).read_text().rpartition("\n\n\n")
+    return f"""{kernel}
+
+
+def run(rows={rows}):
+    x = jnp.ones((rows, {columns}))
+    return pl.pallas_call(kernel, x)(x)  # launch
+"""
+
+
+# The `seam` fixture compiles these for v6e, if they are in a file of the recorded name. That is
+# `k.py` for the first three, of which `MENDED` also compiles for v4.
+FAST, SLOW, MENDED = (
+    _as_library(f"edit_{it}.py", 512, 256) for it in ("fast", "slow", "mended")
+)
+# In `shapes.py`, this compiles with 8 and with 32 rows.
+SHAPES = _as_library("shapes.py", 8, 512)
+# In `steered.py`, this has three kernels for v4, and launches none.
+STEERED = (KERNELS / "small/steered.py").read_text().partition("pl.pallas_call(")[0]
+PROGRAMS = KERNELS / "small/programs.py"
+
 # It needs no PyTorch, which takes seconds to import.
 SMALL_TRITON = """\
 import triton
@@ -79,6 +103,10 @@ class Workspace:
         self.write("cyclelens.toml", "")
         # A command that every run goes through.
         self.inside = []
+        self.python = PYTHONS["newest"]
+        # What stands in for libtpu in that Python, if anything does.
+        self.seam = None
+        self.expects_log = False
         hidden = ("VIRTUAL_ENV", "CONDA_PREFIX")
         self.env = {k: v for k, v in os.environ.items() if k not in hidden}
         self.env["CYCLELENS_CACHE"] = str(self.root / ".cache")
@@ -100,11 +128,8 @@ class Workspace:
 
     def add_capture(self, name):
         """Does what an estimate would have done, from one of `fixtures/captures`."""
-        capture = CAPTURE.with_name(name)
-        sources = json.loads((capture / "manifest.json").read_text())["sources"]
-        for path, copy in sources.items():
-            self.write(path, (capture / copy).read_text())
-        self.store(capture)
+        self.add_sources(name)
+        self.store(CAPTURE.with_name(name))
 
     def store(self, capture):
         """The capture appears all at once, as the newest."""
@@ -140,6 +165,32 @@ class Workspace:
             ),
         )
 
+    def add_sources(self, capture):
+        """Writes the files that one of `fixtures/captures` was made of."""
+        folder = CAPTURE.with_name(capture)
+        sources = json.loads((folder / "manifest.json").read_text())["sources"]
+        for path, copy in sources.items():
+            self.write(path, (folder / copy).read_text())
+
+    def stored(self, name):
+        """Reads a JSON file of each kernel of the newest capture, by the kernel's name."""
+        capture = self.captures()[-1]
+        records = json.loads((capture / "manifest.json").read_text())["kernels"]
+        paths = {
+            it["name"]: capture / f"kernels/{it['number']}/{name}" for it in records
+        }
+        return {
+            k: json.loads(path.read_text())
+            for k, path in paths.items()
+            if path.exists()
+        }
+
+    def records(self):
+        """What the newest capture's manifest says of each kernel."""
+        return json.loads((self.captures()[-1] / "manifest.json").read_text())[
+            "kernels"
+        ]
+
     def captures(self):
         return sorted(self.root.glob(".cyclelens/captures/*"))
 
@@ -153,7 +204,11 @@ class Workspace:
             text=True,
             timeout=300,
         )
+        if self.seam:
+            self.seam.check()
         assert status in (None, done.returncode), done.stderr
+        # The driver logs like this when it survives an exception that it did not expect.
+        assert " WARN " not in done.stderr or self.expects_log, done.stderr
         assert "panicked" not in done.stderr
         return done
 
@@ -164,7 +219,7 @@ class Workspace:
         return subprocess.Popen(command, cwd=self.root, env=self.env, **pipes | options)
 
     def estimate(self, *args, status=0):
-        python = [] if "--python" in args else ["--python", PYTHONS["newest"]]
+        python = [] if "--python" in args else ["--python", self.python]
         return Report(
             self.run("estimate", "--format", "json", *python, *args, status=status)
         )

@@ -4,9 +4,17 @@ import re
 
 import pytest
 from pytest import approx
-from support import KERNELS, PYTHONS, REPO, SMALL, line_of, wait_for
-
-pytestmark = pytest.mark.libtpu
+from support import (
+    FAST,
+    KERNELS,
+    PYTHONS,
+    REPO,
+    SHAPES,
+    SMALL,
+    STEERED,
+    line_of,
+    wait_for,
+)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +29,7 @@ pytestmark = pytest.mark.libtpu
         ("bandwidth", "dma-wait"),
     ],
 )
+@pytest.mark.libtpu
 def test_following_advice_improves_the_estimate(estimated, name, code):
     before = estimated("advice.py", target="v5e").kernel(name)
     after = estimated("advice.py", "fixed", target="v5e").kernel(name)
@@ -29,6 +38,7 @@ def test_following_advice_improves_the_estimate(estimated, name, code):
     assert after["cycles"] < 0.95 * before["cycles"]
 
 
+@pytest.mark.libtpu
 def test_a_verdict_names_the_limit(estimated):
     report = estimated("advice.py", target="v5e")
     bounds = {kernel["name"]: kernel["verdict"]["bound"] for kernel in report.kernels}
@@ -45,6 +55,7 @@ def test_a_verdict_names_the_limit(estimated):
 
 
 @pytest.mark.parametrize("target", ["v4", "v5e", "v5p", "v6e", "tpu7x"])
+@pytest.mark.libtpu
 def test_the_vmem_limit_is_the_compilers(workspace, target):
     workspace.write("k.py", SMALL + "run(8)\nrun(12_000)\n")
     fits, too_large = workspace.estimate("k.py", "--target", target, status=1).kernels
@@ -57,6 +68,7 @@ def test_the_vmem_limit_is_the_compilers(workspace, target):
 
 # The oldest libtpu takes over a minute to compile the tutorial's own sizes.
 @pytest.mark.parametrize(("jax", "block"), [("newest", 1024), ("oldest", 256)])
+@pytest.mark.libtpu
 def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax, block):
     text = (REPO / "examples/buffering.py").read_text()
     text = text.replace("4096, 1024\n", f"4096, {block}\n")
@@ -82,7 +94,7 @@ def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax, block):
     assert 0.6 < workspace.report().kernel()["cycles"] / before["cycles"] < 0.8
 
 
-def test_an_operand_from_an_earlier_kernel_is_assumed_or_computed(workspace):
+def test_an_operand_from_an_earlier_kernel_is_assumed_or_computed(refusing, workspace):
     workspace.write(
         "k.py",
         """\
@@ -102,16 +114,25 @@ out = pl.pallas_call(repeat, x, in_specs=[pl.BlockSpec(memory_space=pltpu.SMEM)]
 assert (out == 5).all()
 """,
     )
-    report = workspace.estimate("k.py")
-    assert any("`--compute`" in text for text in report.kernel("repeat")["assumptions"])
+    report = workspace.estimate("k.py", status=1)
+    assert workspace.records()[1]["runs"]["follows_a_kernel"]
     assert "AssertionError" in report["warnings"][0]
-    report = workspace.estimate("k.py", "--compute")
+    report = workspace.estimate("k.py", "--compute", status=1)
     assert report["warnings"] == []
-    assert report.kernel("repeat").loop("loop")["iterations"] == 5
+    assert not workspace.records()[1]["runs"]["follows_a_kernel"]
+    assert workspace.stored("scalars.json") == {"repeat": {"0": [5]}}
 
 
-def test_a_sparsecore_kernel_gets_its_size_and_no_time(estimated):
-    kernel = estimated("sparsecore.py").kernel()
+def test_integers_from_an_earlier_kernels_zeros_are_an_assumption(workspace, seam):
+    launches = "rows = pl.pallas_call(loops, x)(x)[0, :4].astype(jnp.int32)\n"
+    launches += "pl.pallas_call(prefetched, x, grid_spec=grid)(rows, x)\n"
+    path = workspace.write("steered.py", STEERED + launches)
+    kernel = workspace.estimate(path, "--target", "v4").kernel("prefetched")
+    assert any("`--compute`" in text for text in kernel["assumptions"])
+
+
+def test_a_sparsecore_kernel_gets_its_size_and_no_time(seam, workspace):
+    kernel = workspace.estimate(workspace.copy(KERNELS / "sparsecore.py")).kernel()
     assert (kernel["basis"], kernel["cycles"], kernel["time_us"]) == (
         "static",
         None,
@@ -120,6 +141,7 @@ def test_a_sparsecore_kernel_gets_its_size_and_no_time(estimated):
     assert [fact.split()[1] for fact in kernel["facts"]] == ["SparseCore", "loop"]
 
 
+@pytest.mark.libtpu
 def test_narrow_types_and_remote_copies(estimated):
     report = estimated("narrow_and_remote.py")
     mxu = {k["name"]: k["utilization"]["mxu"] * k["cycles"] for k in report.kernels}
@@ -128,6 +150,7 @@ def test_narrow_types_and_remote_copies(estimated):
     assert report.kernel("shift")["certainty"] == "guessed"
 
 
+@pytest.mark.libtpu
 def test_a_planted_statement_takes_the_cycles_that_it_adds(estimated):
     def work(kernel):
         """Each line's cycles, without its waits for transfers."""
@@ -150,21 +173,20 @@ def test_a_planted_statement_takes_the_cycles_that_it_adds(estimated):
     assert sorted(shares)[2] >= 0.9
 
 
-def test_only_a_kernel_that_changed_is_compiled_again(workspace):
-    text = (KERNELS / "matmul.py").read_text()
-    workspace.write("k.py", text)
-    first = workspace.estimate("k.py").kernel("matmul")
-    workspace.write("k.py", "# moved\n" + text.replace(":32", ":64"))
-    second = workspace.estimate("k.py").kernel("matmul")
-    manifest = (workspace.captures()[-1] / "manifest.json").read_text()
-    assert re.findall(r'"is_reused": (\w+)', manifest) == ["true", "false"]
-    assert [(e["line"] + 1, e["cycles"]) for e in first["lines"]] == [
-        (e["line"], e["cycles"]) for e in second["lines"]
+def test_only_a_kernel_that_changed_is_compiled_again(seam, workspace):
+    first = workspace.estimate(workspace.write("k.py", FAST + "run()\n")).kernel()
+    workspace.write("shapes.py", SHAPES)
+    workspace.write("k.py", f"# moved\n{FAST}run()\nimport shapes\nshapes.run()\n")
+    report = workspace.estimate("k.py")
+    assert [it["is_reused"] for it in workspace.records()] == [True, False]
+    (second,) = (it for it in report.kernels if it["id"] == "k.py::kernel")
+    assert [(e["line"] + 1, e["cycles"]) for e in first["lines"] if e["cycles"]] == [
+        (e["line"], e["cycles"]) for e in second["lines"] if e["cycles"]
     ]
-    assert second.line("dot")["matrix_instructions"] > 0
 
 
 @pytest.mark.parametrize("jax", ["newest", "oldest"])
+@pytest.mark.libtpu
 def test_a_block_with_several_strides_takes_its_bytes_time(workspace, jax):
     launches = """\
 x = jax.ShapeDtypeStruct((16, 32, 32, 1024), "float32")

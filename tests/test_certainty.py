@@ -3,9 +3,7 @@
 import os
 
 import pytest
-from support import KERNELS, REPO, SMALL, TARGETS
-
-pytestmark = pytest.mark.libtpu
+from support import FAST, KERNELS, REPO, TARGETS
 
 MIB = 1 << 20
 BITS = {"float32": 32, "bfloat16": 16, "int8": 8, "float8_e4m3fn": 8}
@@ -26,6 +24,7 @@ SPREAD = (
 
 
 @pytest.mark.parametrize(("target", "jax", "dtypes"), SPREAD)
+@pytest.mark.libtpu
 def test_every_form_of_copy_moves_its_bytes(estimated, target, jax, dtypes):
     report = estimated("spread.py", *dtypes, jax=jax, target=target)
     for dtype in dtypes:
@@ -45,6 +44,7 @@ def test_every_form_of_copy_moves_its_bytes(estimated, target, jax, dtypes):
     assert 8 < report.kernel("delayed")["time_us"] < 13
 
 
+@pytest.mark.libtpu
 def test_a_pipeline_by_hand_takes_as_long_as_the_compilers(estimated):
     kernels = estimated("misleading.py", "pipelines", target="tpu7x").kernels
     times = [kernel["time_us"] for kernel in kernels]
@@ -54,6 +54,7 @@ def test_a_pipeline_by_hand_takes_as_long_as_the_compilers(estimated):
         assert (kernel["certainty"], kernel["verdict"]["bound"]) == ("modelled", "hbm")
 
 
+@pytest.mark.libtpu
 def test_a_remote_copy_takes_the_links_time_and_keeps_no_budget(workspace):
     workspace.copy(KERNELS / "misleading.py")
     kernel = workspace.estimate("misleading.py", "--", "remote").kernel()
@@ -65,6 +66,7 @@ def test_a_remote_copy_takes_the_links_time_and_keeps_no_budget(workspace):
     workspace.run(*check, "--accept", "guessed")
 
 
+@pytest.mark.libtpu
 def test_an_unknown_decides_the_certainty_unless_it_cannot_matter(workspace):
     workspace.copy(KERNELS / "misleading.py")
     report = workspace.estimate("misleading.py", "--", "data_dependent")
@@ -78,8 +80,8 @@ def test_an_unknown_decides_the_certainty_unless_it_cannot_matter(workspace):
     assert found["barely_branching"][2]
 
 
-def test_a_program_that_ends_early_fails_the_check(workspace):
-    workspace.write("k.py", SMALL + "assert run().all()\nrun(512)\n")
+def test_a_program_that_ends_early_fails_the_check(seam, workspace):
+    workspace.write("k.py", FAST + "assert run().all()\nrun(8)\n")
     assert workspace.estimate("k.py", status=None)["ended_early"]
     check = ["check", "@0", "--max-time", "1s"]
     assert "ended early" in workspace.run(*check, status=1).stdout
@@ -90,6 +92,7 @@ def advice(kernel):
     return " ".join(finding["message"] for finding in kernel["findings"])
 
 
+@pytest.mark.libtpu
 def test_a_kernel_that_streams_its_weights_is_told_to_move_fewer_bytes(estimated):
     kernel = estimated("misleading.py", "streamed").kernel()
     assert kernel["verdict"]["bound"] == "hbm"
@@ -100,6 +103,7 @@ def test_a_kernel_that_streams_its_weights_is_told_to_move_fewer_bytes(estimated
     assert (weights["name"], weights["moved_bytes"]) == ("w_ref", 512 * MIB)
 
 
+@pytest.mark.libtpu
 def test_a_kernel_compiled_alone_says_nothing_of_where_its_program_keeps_operands(
     estimated,
 ):
@@ -109,6 +113,7 @@ def test_a_kernel_compiled_alone_says_nothing_of_where_its_program_keeps_operand
     assert "without the rest of its jitted program" in said
 
 
+@pytest.mark.libtpu
 def test_the_tutorial_ends_with_advice_that_agrees_with_its_verdict(workspace):
     example = (REPO / "examples/buffering.py").read_text()
     workspace.write("k.py", example.replace("Buffered(1)", "Buffered(3)"))

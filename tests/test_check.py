@@ -1,32 +1,27 @@
-"""`check` with the real compiler, and its formats before their own validators."""
+"""`check` as it runs its scripts, and its formats before their own validators."""
 
 import os
 import shutil
 import subprocess
 
 import pytest
-from support import PYTHONS, SMALL, TOOLS, Workspace, line_of
+from seam.environment import Seam
+from support import FAST, PYTHONS, SLOW, TOOLS, Workspace, line_of
 
-FAST = (
-    SMALL.replace("    o_ref[...] =", "    x = x_ref[...]\n    o_ref[...] =").replace(
-        "exp(x_ref[...])", "exp(x)"
-    )
-    + "run()\n"
-)
-SLOWER = "    x = jnp.sin(x) * jnp.cos(x) if 1 | 1 else 0\n"
-SLOW = "# moved\n" + FAST.replace("    o_ref[...] =", SLOWER + "    o_ref[...] =")
 PLANTED = line_of(SLOW, "jnp.sin")
-SETTINGS = f'python = "{PYTHONS["newest"]}"\ncheck.scripts = ["k.py"]\n'
 BASELINE = ("--baseline", "base.json")
 
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("history") / "project")
-    workspace.write("cyclelens.toml", SETTINGS)
-    workspace.write("k.py", FAST)
+    python = Seam(workspace).python
+    workspace.write(
+        "cyclelens.toml", f'python = "{python}"\ncheck.scripts = ["k.py"]\n'
+    )
+    workspace.write("k.py", FAST + "run()\n")
     workspace.run("check", "--write-baseline", "base.json")
-    workspace.write("k.py", SLOW)
+    workspace.write("k.py", SLOW + "run()\n")
     workspace.estimate("k.py")
     return workspace
 
@@ -35,16 +30,16 @@ def history(tmp_path_factory):
 def slowed(history, workspace):
     """A copy in another folder, as a CI runner's checkout is."""
     shutil.copytree(history.root, workspace.root, dirs_exist_ok=True)
+    workspace.seam = history.seam
     return workspace
 
 
-@pytest.mark.libtpu
 def test_check_fails_on_the_line_that_grew_until_it_is_reverted(slowed):
     shutil.rmtree(slowed.root / ".cyclelens")
     limit = (*BASELINE, "--max-regression", "5%")
     out = slowed.run("check", *limit, status=1).stdout
     assert f"k.py:{PLANTED}: This line is new" in out
-    slowed.write("k.py", FAST)
+    slowed.write("k.py", FAST + "run()\n")
     assert slowed.run("check", *limit).stdout.endswith("passed\n")
 
 
@@ -56,7 +51,6 @@ def test_an_unknown_figure_keeps_no_budget(workspace, data):
     )
 
 
-@pytest.mark.libtpu
 def test_the_formats_pass_their_validators(slowed):
     def check(form):
         return slowed.run("check", "@0", *BASELINE, "--format", form, status=1).stdout

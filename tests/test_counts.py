@@ -1,17 +1,23 @@
 """FLOPs under unrolling, and the count from the jaxpr that checks the replay."""
 
-import json
-
 import pytest
-from support import KERNELS, PYTHONS, Workspace
-
-pytestmark = pytest.mark.libtpu
+from seam.environment import Seam
+from support import FAST, KERNELS, STEERED, Workspace
 
 # One dot of `counted.py`, and one of its tiles.
 DOT, TILE = 2 * 8 * 128 * 128, 8 * 128 * 4
+DOTS = {
+    "folded_branch": 3,
+    "axis_of_one_step": 2,
+    "triangle": 0 + 1 + 2 + 3,
+    "unused_product": 1,
+    "state_in_smem": 1 + 2 + 3 + 4,
+    "inner_axis_is_parallel": 4 * 2,
+}
 
 
 @pytest.mark.parametrize("jax", ["newest", "oldest"])
+@pytest.mark.libtpu
 def test_unrolling_changes_no_flops(estimated, jax):
     report = estimated("unrolled.py", jax=jax)
     assert report["warnings"] == []
@@ -21,64 +27,60 @@ def test_unrolling_changes_no_flops(estimated, jax):
         assert "mxu-underfill" not in [f["code"] for f in kernel["findings"]]
 
 
+# Of 8 steps by three, the last two are a loop in the newest JAX, and unrolled in the oldest.
+@pytest.mark.parametrize(("jax", "by_three"), [("newest", 3 + 1), ("oldest", 3 + 2)])
+def test_each_instance_of_an_unrolled_matmul_is_counted(workspace, jax, by_three):
+    seam = Seam(workspace, jax).refuse()
+    workspace.estimate(workspace.copy(KERNELS / "unrolled.py"), status=1)
+    instances = [it["matmuls"] for it in seam.take_handed().values()]
+    assert instances == [[1], [2], [by_three], [8]]
+
+
 @pytest.fixture(scope="module", params=[("newest", "v5p"), ("oldest", "v6e")], ids=str)
-def counted(request, tmp_path_factory):
-    """The report of `counted.py`, and each kernel's own count, by name."""
+def counts(request, tmp_path_factory):
+    """Each count of `counted.py`, by its kernel's name."""
     jax, target = request.param
     workspace = Workspace(tmp_path_factory.mktemp("counted"))
-    workspace.copy(KERNELS / "counted.py")
-    flags = ["--python", PYTHONS[jax], "--target", target]
-    report = workspace.estimate("counted.py", *flags)
-    (capture,) = workspace.captures()
-    records = json.loads((capture / "manifest.json").read_text())["kernels"]
-    return report, {
-        record["name"]: json.loads((capture / f"kernels/{n}/counted.json").read_text())
-        for n, record in enumerate(records)
-    }
+    Seam(workspace, jax).refuse()
+    workspace.estimate(
+        workspace.copy(KERNELS / "counted.py"), "--target", target, status=1
+    )
+    return workspace.stored("counted.json")
 
 
-def test_both_ways_count_the_dots_that_run(counted):
-    report, counts = counted
-    dots = {
-        "folded_branch": 3,
-        "axis_of_one_step": 2,
-        "triangle": 0 + 1 + 2 + 3,
-        "unused_product": 1,
-        "state_in_smem": 1 + 2 + 3 + 4,
-        "inner_axis_is_parallel": 4 * 2,
-    }
-    for name, count in dots.items():
+def test_the_dots_that_run_are_counted(counts):
+    for name, count in DOTS.items():
         (matmul,) = counts[name]["matmuls"]
         assert matmul == {"dtypes": ["float32", "float32"], "flops": count * DOT}, name
-        assert report.kernel(name)["flops"] == pytest.approx(count * DOT), name
 
 
-def test_the_count_follows_integers_into_smem(counted):
-    _, counts = counted
+def test_the_count_follows_integers_into_smem(counts):
     assert counts["blocks_in_smem"]["matmuls"][0]["flops"] == (1 + 3) * DOT
     assert counts["copied_to_smem"]["matmuls"][0]["flops"] == 3 * DOT
 
 
-def test_the_count_bounds_the_bytes_of_odd_blocks(counted):
-    _, counts = counted
+def test_the_count_bounds_the_bytes_of_odd_blocks(counts):
     partial = {"least": 20 * 200 * 4, "most": 6 * TILE}
     assert counts["partial_tiles"]["operands"][0] == partial
     overlapping = {"least": 3 * 2 * TILE, "most": 3 * 2 * TILE}
     assert counts["overlapping_blocks"]["operands"][0] == overlapping
 
 
-def test_what_cannot_be_told_is_not_counted(counted):
-    report, counts = counted
+def test_what_cannot_be_told_is_not_counted(counts):
     assert counts["repeated_product"]["matmuls"] is None
-    assert report.kernel("repeated_product")["flops"] is None
     assert counts["branch_on_vector_data"]["matmuls"] is None
     assert counts["aliased"] == {"matmuls": [], "operands": [None, None]}
     assert counts["booleans"]["operands"][0] is None
 
 
-def test_the_count_raises_no_false_alarm(counted):
-    report, _ = counted
+@pytest.mark.libtpu
+@pytest.mark.parametrize(("jax", "target"), [("newest", "v5p"), ("oldest", "v6e")])
+def test_the_replay_agrees_with_the_count(estimated, jax, target):
+    report = estimated("counted.py", jax=jax, target=target)
     assert report["warnings"] == []
+    for name, count in DOTS.items():
+        assert report.kernel(name)["flops"] == pytest.approx(count * DOT), name
+    assert report.kernel("repeated_product")["flops"] is None
 
 
 LONG_PIPELINE = """\
@@ -99,37 +101,40 @@ jax.jit(pl.pallas_call(kernel, y, in_specs=specs)).lower(x, y)
 """
 
 
-def test_the_count_gives_up_on_a_long_walk_and_keeps_the_rest(workspace):
+def test_the_count_gives_up_on_a_long_walk_and_logs_that(workspace, refusing):
     workspace.write("long.py", LONG_PIPELINE)
-    assert workspace.estimate("long.py")["warnings"] == []
-    (capture,) = workspace.captures()
-    count = json.loads((capture / "kernels/0/counted.json").read_text())
+    workspace.env["CYCLELENS_LOG"] = "info"
+    report = workspace.estimate("long.py", status=1)
+    assert (
+        "does not know the bytes that `kernel` copies: CannotCount: too much work"
+        in report.stderr
+    )
     tile = {"least": TILE, "most": TILE}
-    assert count == {"matmuls": [], "operands": [None, tile, tile]}
+    assert workspace.stored("counted.json") == {
+        "kernel": {"matmuls": [], "operands": [None, tile, tile]}
+    }
 
 
-LOOP_FROM_ARGUMENT = """\
-import sys
-import jax
-import numpy as np
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import tpu as pltpu
-
-def kernel(trips, x, o):
-    @pl.loop(0, trips[0])
-    def _(i):
-        o[...] += x[i] @ x[i]
-
-x = np.ones((4, 128, 128), np.float32)
-specs = [pl.BlockSpec(memory_space=pltpu.SMEM), pl.BlockSpec()]
-result = jax.ShapeDtypeStruct((128, 128), np.float32)
-pl.pallas_call(kernel, result, in_specs=specs)(np.int32(sys.argv[1:]), x)
-"""
+def test_a_fault_in_the_count_is_logged_by_default(workspace, seam):
+    fault = "from cyclelens_driver.pallas.analysis import dots\ndots.used = None\n"
+    workspace.write("k.py", FAST + fault + "run()\n")
+    workspace.expects_log = True
+    report = workspace.estimate("k.py")
+    assert (
+        "the physics check does not know the FLOPs of `kernel`: TypeError"
+        in report.stderr
+    )
+    assert report.kernel()["cycles"] > 0
 
 
-def test_a_reused_compile_is_counted_again(workspace):
-    workspace.write("loop.py", LOOP_FROM_ARGUMENT)
-    for trips in (3, 1):
-        report = workspace.estimate("loop.py", "--", str(trips))
+def test_a_reused_compile_is_counted_again(workspace, seam):
+    launch = "import sys\nrows = jnp.array(list(map(int, sys.argv[1])))\n"
+    launch += "pl.pallas_call(prefetched, x, grid_spec=grid)(rows, x)\n"
+    workspace.write("steered.py", STEERED + launch)
+    # A block is copied whenever its index changes.
+    for rows, blocks in (("0123", 4), ("1133", 2)):
+        report = workspace.estimate("steered.py", "--target", "v4", "--", rows)
         assert report["warnings"] == []
-        assert report.kernel()["flops"] == pytest.approx(trips * 2 * 128**3)
+        moved = workspace.stored("counted.json")["prefetched"]["operands"][1]
+        assert moved == {"least": blocks * TILE, "most": blocks * TILE}
+    assert workspace.records()[0]["is_reused"]

@@ -7,12 +7,16 @@ import sys
 
 import overhead
 import pytest
+from seam.environment import Seam
 from support import (
     ATTENTION,
     BINARY,
+    FAST,
     KERNELS,
     LINGERING,
+    MENDED,
     PYTHONS,
+    SHAPES,
     SMALL,
     is_alive,
     lingering_pids,
@@ -21,42 +25,45 @@ from support import (
 )
 
 PYTHON = ("--python", PYTHONS["newest"])
+# The line that follows the recorded kernel and its `run`.
+END = FAST.count("\n") + 1
 
 
 @pytest.mark.parametrize(
     ("jax", "target", "answers"),
     [("newest", "v5p", "TPU v5 5"), ("oldest", "v6e", "TPU v6 lite 6")],
 )
+def test_programs_see_a_tpu_and_launch_as_they_like(workspace, jax, target, answers):
+    seam = Seam(workspace, jax).refuse()
+    script = workspace.copy(KERNELS / "styles.py")
+    report = workspace.estimate(script, "--target", target, status=1)
+    assert report["warnings"] == []
+    assert f"tpu tpu {answers} 1\n" in report.stderr
+    launches = sorted(
+        (it["name"], it["runs"]["launches"]) for it in workspace.records()
+    )
+    once = ["batched", "dynamic", "manual", "scaled", "scaled", "sharded"]
+    assert launches == sorted([("interpreted", 3), *((name, 1) for name in once)])
+    assert report.kernel("batched")["variant"] == "f32[5,32,128] grid 5"
+    assert len({(k["id"], k["variant"]) for k in report.kernels}) == 7
+    assert sum(name.startswith("kernels") for name in seam.take_handed()) == 7
+
+
+@pytest.mark.parametrize(("jax", "target"), [("newest", "v5p"), ("oldest", "v6e")])
 @pytest.mark.libtpu
-def test_programs_see_a_tpu_and_launch_as_they_like(estimated, jax, target, answers):
+def test_every_style_of_launch_gets_a_schedule(estimated, jax, target):
     report = estimated("styles.py", jax=jax, target=target)
     assert (report.status, report["warnings"]) == (0, [])
-    assert f"tpu tpu {answers} 1\n" in report.stderr
-    names = sorted(kernel["name"] for kernel in report.kernels)
-    assert names == [
-        "batched",
-        "dynamic",
-        "interpreted",
-        "manual",
-        "scaled",
-        "scaled",
-        "sharded",
-    ]
-    assert report.kernel("interpreted")["launches"] == 3
-    assert report.kernel("sharded")["launches"] == 1
-    assert report.kernel("batched")["variant"] == "f32[5,32,128] grid 5"
     assert report.kernel("dynamic")["loops"][0]["iterations"] == 3
     assert report.kernel("manual").line("copy in")["stalls"]["dma-fill"] > 400
-    assert len({(k["id"], k["variant"]) for k in report.kernels}) == 7
 
 
-@pytest.mark.libtpu
 @pytest.mark.parametrize("flags", [[], ["--compute"]])
-def test_a_launch_for_the_tpus_interpreter_is_compiled(workspace, flags):
+def test_a_launch_for_the_tpus_interpreter_is_compiled(seam, workspace, flags):
     launch = "kernel, x, interpret=pltpu.InterpretParams())"
-    text = SMALL.replace("kernel, x)", launch)
+    text = FAST.replace("kernel, x)", launch)
     workspace.write(
-        "k.py", f"from jax.experimental.pallas import tpu as pltpu\n{text}run()"
+        "k.py", f"{text}from jax.experimental.pallas import tpu as pltpu\nrun()"
     )
     report = workspace.estimate("k.py", *flags)
     assert (report["warnings"], report.kernel().codes("error")) == ([], [])
@@ -77,22 +84,31 @@ print("looped", jax.lax.fori_loop(0, 3, lambda _, x: copy(x) + 1, x).mean())
 """
 
 
-# For a GPU, a Pallas kernel is interpreted but not compiled.
-@pytest.mark.parametrize("jax", ["newest", "oldest"])
-@pytest.mark.parametrize(
-    "target", ["sm_90", pytest.param("v6e", marks=pytest.mark.libtpu)]
-)
-def test_kernels_with_dmas_are_computed_on_request(workspace, jax, target):
+def test_kernels_with_dmas_are_computed_and_the_compiler_sees_no_difference(
+    workspace, refusing
+):
     workspace.write("k.py", COPIES)
-    flags = ["--compute", "--python", PYTHONS[jax], "--target", target]
-    done = workspace.run("estimate", "k.py", *flags, status=0 if target == "v6e" else 2)
-    assert "[0, 1, 2, 3, 4, 5]" in done.stderr
-    assert "looped 4.0" in done.stderr
+    workspace.estimate("k.py", "--programs", status=1)
+    plain = refusing.take_handed()
+    said = workspace.estimate("k.py", "--programs", "--compute", status=1).stderr
+    assert "[0, 1, 2, 3, 4, 5]" in said
+    assert "looped 4.0" in said
+    assert {"programs-0", "programs-1", "kernels-0"} <= plain.keys()
+    assert refusing.take_handed() == plain
 
 
-@pytest.mark.libtpu
-def test_the_report_keeps_the_contract(workspace):
-    script = workspace.write("my ops/kérnel 🙂.py", SMALL + "run()\nprint('said')\n")
+def test_a_pallas_kernel_is_computed_for_a_gpu_too(workspace):
+    workspace.write("k.py", COPIES)
+    said = workspace.refuse(
+        "estimate", "k.py", "--compute", "--target", "sm_90", *PYTHON
+    )
+    assert "[0, 1, 2, 3, 4, 5]" in said
+
+
+def test_the_report_keeps_the_contract(seam, workspace):
+    # The second estimate reuses the first one's compile.
+    workspace.estimate(workspace.write("k.py", FAST + "run()\n"))
+    script = workspace.write("my ops/kérnel 🙂.py", FAST + "run()\nprint('said')\n")
     report = workspace.estimate(script)
     kernel = report.kernel()
     assert "said" in report.stderr
@@ -109,38 +125,40 @@ def test_the_report_keeps_the_contract(workspace):
     assert (workspace.root / ".cyclelens/.gitignore").read_text() == "*\n"
 
 
-@pytest.mark.libtpu
-def test_a_pytest_case_runs_as_a_module(workspace):
-    workspace.write("ops.py", SMALL)
+def test_a_pytest_case_runs_as_a_module(seam, workspace):
+    workspace.write("shapes.py", SHAPES)
     workspace.write(
         "test_ops.py",
         "from jax._src import test_util\nassert test_util.is_device_tpu(6, 'e')\n"
-        "import ops\ndef test_a(): assert ops.run(8).all()\ndef test_b(): ops.run(16)\n",
+        "import shapes as ops\ndef test_a(): assert ops.run(8).all()\ndef test_b(): ops.run(32)\n",
     )
     report = workspace.estimate("-m", "pytest", "--", "test_ops.py::test_a", "-q")
     assert (report.kernel()["id"], report.kernel()["variant"]) == (
-        "ops.py::kernel",
+        "shapes.py::kernel",
         "f32[8,512]",
     )
     assert "SystemExit: 1" in report["warnings"][0]
 
 
-@pytest.mark.libtpu
-def test_one_kernel_can_be_picked_and_the_program_stops_there(workspace):
+def test_one_kernel_can_be_picked_and_the_program_stops_there(seam, workspace):
     other = "x = jnp.ones((8, 128))\npl.pallas_call(lambda x, o: None, x, name='other')(x)\n"
-    workspace.write("k.py", SMALL + other + "while True:\n    run()\n")
+    workspace.write("k.py", FAST + other + "while True:\n    run()\n")
     for name in ("kernel", "k.py::kernel"):
         assert workspace.estimate("k.py", "--kernel", name).kernel()["name"] == "kernel"
-    workspace.write("k.py", SMALL + other + "run()\n")
-    message = workspace.refuse("estimate", "k.py", "--kernel", "kernal", *PYTHON)
+    workspace.write("k.py", FAST + other + "run()\n")
+    message = workspace.refuse(
+        "estimate", "k.py", "--kernel", "kernal", "--python", seam.python
+    )
     assert "no kernel named `kernal`. It launched: kernel, other" in message
 
 
-@pytest.mark.parametrize("jax", ["newest", "oldest"])
-@pytest.mark.libtpu
-def test_compile_errors_sit_on_their_lines_and_other_kernels_report(estimated, jax):
-    report = estimated("broken.py", jax=jax)
-    assert report.status == 1
+@pytest.mark.parametrize(
+    "jax", ["newest", pytest.param("oldest", marks=pytest.mark.libtpu)]
+)
+def test_compile_errors_sit_on_their_lines_and_other_kernels_report(workspace, jax):
+    python = Seam(workspace).python if jax == "newest" else PYTHONS[jax]
+    script = workspace.copy(KERNELS / "broken.py")
+    report = workspace.estimate(script, "--python", python, status=1)
     assert report.kernel("fine")["cycles"] > 0
     for name, tag, reason in [
         ("unsupported", "unsupported op", "Unimplemented primitive"),
@@ -154,10 +172,16 @@ def test_compile_errors_sit_on_their_lines_and_other_kernels_report(estimated, j
         assert reason in finding["message"]
 
 
-@pytest.mark.libtpu
-def test_a_crash_of_the_compiler_costs_only_that_kernel(workspace):
+def test_an_op_that_jax_cannot_lower_sits_on_its_line(workspace, refusing):
+    report = workspace.estimate(workspace.copy(KERNELS / "broken.py"), status=1)
+    (finding,) = report.kernel("unsupported")["findings"]
+    assert source(finding).endswith("unsupported op")
+    assert "Unimplemented primitive" in finding["message"]
+
+
+def test_a_crash_of_the_compiler_costs_only_that_kernel(seam, workspace):
     crash = """\
-import os
+import os, jax
 from jax._src.pallas.mosaic import lowering
 for rules in lowering.lowering_rules.values():
     rules[jax.lax.sin_p] = lambda *args, **params: os.abort()
@@ -165,37 +189,35 @@ def fatal(x_ref, o_ref):
     o_ref[...] = jnp.sin(x_ref[...])
 x = run(8)
 pl.pallas_call(fatal, x)(x)
-run(16)
+run(32)
 """
-    workspace.write("k.py", SMALL + crash)
-    report = workspace.estimate("k.py", status=1)
+    workspace.write("shapes.py", SHAPES + crash)
+    report = workspace.estimate("shapes.py", status=1)
     assert "crashed" in report.kernel("fatal")["findings"][0]["message"]
     assert sum(kernel["cycles"] is not None for kernel in report.kernels) == 2
 
 
-@pytest.mark.libtpu
-def test_a_program_that_raises_keeps_its_kernels(workspace):
-    workspace.write("k.py", SMALL + "assert run().all(), 'wrong result'\n")
+def test_a_program_that_raises_keeps_its_kernels(seam, workspace):
+    workspace.write("k.py", FAST + "assert run().all(), 'wrong result'\n")
     report = workspace.estimate("k.py")
     assert report.kernel()["cycles"] > 0
-    assert "AssertionError: wrong result (k.py:13)" in report["warnings"][0]
+    assert f"AssertionError: wrong result (k.py:{END})" in report["warnings"][0]
     assert "warning: The program stopped early" in report.stderr
 
 
-@pytest.mark.libtpu
-def test_failures_leave_the_last_good_capture(workspace):
+def test_failures_leave_the_last_good_capture(seam, workspace):
     workspace.write("cyclelens.toml", "captures.keep = 1")
-    workspace.write("k.py", SMALL + "run()\n")
+    workspace.write("k.py", FAST + "run()\n")
     good = workspace.estimate("k.py").kernel()
     for ending, message in [
         ("", "launched no Pallas kernel"),
-        ("1 / 0", "ZeroDivisionError: division by zero (k.py:13)"),
+        ("1 / 0", f"ZeroDivisionError: division by zero (k.py:{END})"),
         ("def (", "SyntaxError"),
         ("import os; os._exit(9)", "os._exit(9)"),
     ]:
-        workspace.write("k.py", SMALL + ending)
-        assert message in workspace.refuse("estimate", "k.py", *PYTHON)
-    workspace.write("k.py", SMALL.replace("jnp.exp", "jnp.sort") + "run()\n")
+        workspace.write("k.py", FAST + ending)
+        assert message in workspace.refuse("estimate", "k.py", "--python", seam.python)
+    workspace.write("k.py", FAST.replace("jnp.exp", "jnp.sort") + "run()\n")
     for _ in range(2):
         workspace.estimate("k.py", status=1)
     report = workspace.report()
@@ -204,29 +226,28 @@ def test_failures_leave_the_last_good_capture(workspace):
     assert len(workspace.captures()) == 2
 
 
-@pytest.mark.libtpu
-def test_captures_are_pruned_by_count_unless_pinned(workspace):
+def test_captures_are_pruned_by_count_unless_pinned(seam, workspace):
     workspace.write("cyclelens.toml", "captures.keep = 1")
-    workspace.write("k.py", SMALL + "run(8)\n")
+    workspace.write("k.py", MENDED + "run()\n")
     workspace.estimate("k.py")
     (workspace.captures()[0] / "pinned").touch()
-    for target in ("v4", "v5e"):
+    for target in ("v6e", "v4"):
         workspace.estimate("k.py", "--target", target)
-    assert [path.name.split("-")[-1] for path in workspace.captures()] == ["v6e", "v5e"]
+    assert [path.name.split("-")[-1] for path in workspace.captures()] == ["v6e", "v4"]
 
 
-@pytest.mark.libtpu
-def test_a_gpu_kernel_is_not_supported_yet(workspace):
+def test_a_gpu_kernel_is_not_supported_yet(seam, workspace):
     launch = """\
 from jax.experimental.pallas import triton
 x = jnp.ones((8, 128))
 pl.pallas_call(kernel, x, compiler_params=triton.CompilerParams())(x)
 """
     workspace.write("k.py", SMALL + launch)
-    assert "Pallas kernel for a GPU" in workspace.refuse("estimate", "k.py", *PYTHON)
+    assert "Pallas kernel for a GPU" in workspace.refuse(
+        "estimate", "k.py", "--python", seam.python
+    )
 
 
-@pytest.mark.libtpu
 def test_missing_tools_are_named_with_their_cure(workspace):
     workspace.write("k.py", SMALL + "run()\n")
     assert "no script at" in workspace.refuse("estimate", "none.py", *PYTHON)
@@ -246,25 +267,51 @@ def test_missing_tools_are_named_with_their_cure(workspace):
     workspace.env["PYTHONPATH"] = str(workspace.root / "packages")
     assert "libtpu, the TPU compiler, is not installed" in workspace.refuse(*bare)
 
-    workspace.env["LIBTPU_INIT_ARGS"] = "--no_such_flag"
-    assert (
-        "no_such_flag" in workspace.refuse("estimate", "k.py", *PYTHON).splitlines()[-1]
-    )
     assert not (workspace.root / ".cache").exists()
 
 
 @pytest.mark.libtpu
-def test_a_jax_that_cannot_be_hooked_is_named(workspace):
-    future = "from jax._src.pallas import pallas_call\ndel pallas_call._trace_kernel_to_jaxpr\n"
+def test_a_flag_that_libtpu_refuses_is_named(workspace):
+    workspace.write("k.py", SMALL + "run()\n")
+    workspace.env["LIBTPU_INIT_ARGS"] = "--no_such_flag"
+    assert (
+        "no_such_flag" in workspace.refuse("estimate", "k.py", *PYTHON).splitlines()[-1]
+    )
+
+
+def test_all_that_a_jax_lacks_for_the_hooks_is_named(workspace, seam):
+    future = "from jax._src import pjit, pallas\nimport jax._src.pallas.pallas_call\n"
+    future += "del pallas.pallas_call._trace_kernel_to_jaxpr, pjit._need_to_rebuild_with_fdo\n"
     workspace.write("site/sitecustomize.py", future)
     workspace.env["PYTHONPATH"] = str(workspace.root / "site")
     workspace.write("k.py", SMALL + "run()\n")
-    message = workspace.refuse("estimate", "k.py", *PYTHON)
+    message = workspace.refuse("estimate", "k.py", "--python", seam.python)
     assert "cannot hook this version of JAX (jax 0.12.1" in message
     assert "_trace_kernel_to_jaxpr" in message
+    assert "_need_to_rebuild_with_fdo" in message
 
 
-@pytest.mark.libtpu
+def test_a_triton_that_cannot_be_hooked_ends_only_an_estimate_that_needs_it(
+    workspace, seam
+):
+    for package in ("triton", "torch"):
+        (seam.packages / f"{package}.py").touch()
+    workspace.write("k.py", FAST + "import triton, torch\nrun()\n")
+    report = workspace.estimate("k.py", "--target", "v6e")
+    assert report.kernel()["cycles"] > 0
+    assert report["warnings"] == []
+    # With no target, Triton's kernels would have been compiled too.
+    report = workspace.estimate("k.py")
+    assert report.kernel()["cycles"] > 0
+    assert report["warnings"][0].startswith("Any Triton kernels are left out")
+
+    workspace.write("k.py", "import triton\n")
+    for target in ([], ["--target", "sm_90"]):
+        message = workspace.refuse("estimate", "k.py", "--python", seam.python, *target)
+        assert "cannot hook this version of Triton" in message
+        assert "'triton' is not a package" in message
+
+
 def test_the_interpreter_is_found_in_the_expected_order(workspace):
     def chosen():
         lines = workspace.run("doctor", status=None).stdout.splitlines()
@@ -282,7 +329,12 @@ def test_the_interpreter_is_found_in_the_expected_order(workspace):
     workspace.env["VIRTUAL_ENV"] = str(PYTHONS["oldest"].parent.parent)
     assert chosen().startswith(str(PYTHONS["oldest"]))
     workspace.write("cyclelens.toml", f"python = {json.dumps(str(PYTHONS['newest']))}")
-    out = workspace.run("doctor").stdout
+    assert chosen().startswith(str(PYTHONS["newest"]))
+
+
+@pytest.mark.libtpu
+def test_the_doctor_compiles_its_kernel(workspace):
+    out = workspace.run("doctor", *PYTHON).stdout
     assert "jax 0.12.1" in out
     assert "works: a test kernel takes" in out
     assert workspace.captures() == []
@@ -344,3 +396,9 @@ def test_stray_frames_of_plain_jax_are_dropped(workspace, jax):
     (kernel,) = (k for k in workspace.report(dump).kernels if "launch" in k["name"])
     first, second = (kernel.line(f"{n} twin")["cycles"] for n in ("first", "second"))
     assert 0.7 < second / first < 1.4
+
+
+@pytest.mark.libtpu
+def test_a_path_that_libtpu_escapes_keeps_its_lines(workspace):
+    script = workspace.write("my ops/kérnel 🙂.py", SMALL + "run()\n")
+    assert workspace.estimate(script).kernel().line("body")["file"] == str(script)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import threading
 
@@ -11,14 +10,15 @@ from assembled import US, Plane
 from support import (
     BINARY,
     CAPTURE,
-    PYTHONS,
-    SMALL,
+    FAST,
+    MENDED,
+    SLOW,
     is_alive,
     line_of,
     wait_for,
 )
 
-ESTIMATE = [BINARY, "estimate", "k.py", "--python", PYTHONS["newest"]]
+ESTIMATE = [BINARY, "estimate", "k.py", "--python"]
 
 
 def figures(kernel):
@@ -28,13 +28,14 @@ def figures(kernel):
 @pytest.mark.parametrize(
     "stage", ["running k", "loading", "compiling", "the rest", "replaying"]
 )
-@pytest.mark.libtpu
-def test_a_run_killed_at_any_stage_loses_nothing(workspace, stage, tmp_path):
+def test_a_run_killed_at_any_stage_loses_nothing(seam, workspace, stage, tmp_path):
     workspace.add_recorded_capture()
-    workspace.write("k.py", f"import os\nprint('pid', os.getpid())\n{SMALL}run()\n")
+    workspace.write("k.py", f"{FAST}import os\nprint('pid', os.getpid())\nrun()\n")
     environment = workspace.env | {"TMPDIR": str(tmp_path)}
     pipes = {"stderr": subprocess.PIPE, "stdout": subprocess.DEVNULL, "text": True}
-    process = subprocess.Popen(ESTIMATE, cwd=workspace.root, env=environment, **pipes)
+    process = subprocess.Popen(
+        [*ESTIMATE, seam.python], cwd=workspace.root, env=environment, **pipes
+    )
     said = []
     while not said or stage not in said[-1]:
         said.append(process.stderr.readline())
@@ -48,33 +49,31 @@ def test_a_run_killed_at_any_stage_loses_nothing(workspace, stage, tmp_path):
     assert workspace.captures()[0].name == "0-recorded"
 
 
-@pytest.mark.libtpu
-def test_a_full_disk_is_named_and_the_last_capture_stays(workspace):
+def test_a_full_disk_is_named_and_the_last_capture_stays(seam, workspace):
     alone = ["unshare", "--mount"] + (["--map-root-user"] if os.geteuid() else [])
     if subprocess.run([*alone, "true"]).returncode:
         pytest.skip("this user cannot make a mount namespace")
-    workspace.write("k.py", SMALL + "run()\n")
+    workspace.write("k.py", SLOW + "run()\n")
     script = """
         mkdir .cyclelens && mount -t tmpfs -o size=4m tmpfs .cyclelens && mkdir .cyclelens/captures
         cp -r "$0" .cyclelens/captures/0-recorded
         head -c 9000 /dev/zero >.cyclelens/room; cat /dev/zero >.cyclelens/full 2>/dev/null; rm .cyclelens/room
         "$@"; echo "status $?"; ls .cyclelens; "$1" report
     """
-    command = [*alone, "sh", "-c", script, CAPTURE, *ESTIMATE]
+    command = [*alone, "sh", "-c", script, CAPTURE, *ESTIMATE, seam.python]
     done = subprocess.run(command, cwd=workspace.root, capture_output=True, text=True)
     assert "No space left on device" in done.stderr
     assert done.stdout.startswith("status 2\ncaptures\nfull\ngenerated\nflash")
 
 
-@pytest.mark.libtpu
-def test_two_servers_and_a_command_line_share_a_workspace(workspace, connect):
+def test_two_servers_and_a_command_line_share_a_workspace(seam, workspace, connect):
     workspace.write("cyclelens.toml", "captures.keep = 2")
     path, definition = (
-        workspace.write("k.py", SMALL + "run()\n"),
-        line_of(SMALL, "def kernel"),
+        workspace.write("k.py", MENDED + "run()\n"),
+        line_of(MENDED, "def kernel"),
     )
     clients = [connect(path), connect(path)]
-    for client, target in zip(clients, ("v4", "v5e"), strict=True):
+    for client, target in zip(clients, ("v4", "v6e"), strict=True):
         client.command("cyclelens.estimate", uri=path.as_uri(), target=target)
     workspace.estimate("k.py")
     for client in clients:
@@ -120,19 +119,18 @@ def test_a_file_rewritten_while_it_is_read_gives_no_mixed_figure(workspace):
             assert json.loads(done.stdout)["kernels"][0]["time_us"] in (1, 1.009999)
 
 
-@pytest.mark.libtpu
 def test_a_source_as_people_have_it_gives_the_same_figures(
-    workspace, tmp_path, connect
+    seam, workspace, tmp_path, connect
 ):
-    text = SMALL + "run()\n"
-    workspace.write("plain.py", text)
-    expected = figures(workspace.estimate("plain.py").kernel())
+    text = FAST + "run()\n"
+    workspace.write("k.py", text)
+    expected = figures(workspace.estimate("k.py").kernel())
     odd = "\ufeff" + text.replace("    ", "\t").replace("\n", "\r\n").replace(
         "x_ref", "é_ref"
     )
     workspace.write("real dir/kérnel.py", odd)
     (workspace.root / "link").symlink_to("real dir")
-    shutil.rmtree(workspace.root / ".cyclelens")
+    # This reuses the first compile, and has to find each of its frames again.
     assert figures(workspace.estimate("link/kérnel.py").kernel()) == expected
 
     workspace.root = workspace.root.rename(tmp_path / "moved here").resolve()
@@ -140,4 +138,4 @@ def test_a_source_as_people_have_it_gives_the_same_figures(
     assert (figures(report.kernel()), report["warnings"]) == (expected, [])
     path = workspace.root / "link/kérnel.py"
     client = connect(path)
-    assert "cy" in wait_for(lambda: client.hints(path))[line_of(SMALL, "# body")]
+    assert "cy" in wait_for(lambda: client.hints(path))[line_of(FAST, "# body")]

@@ -1,10 +1,8 @@
-"""What the driver finds out about a kernel's variants, with the real compiler."""
+"""What the driver finds out about a kernel's variants."""
 
 import json
 
 import pytest
-
-pytestmark = pytest.mark.libtpu
 
 HEAD = """\
 import dataclasses, functools, sys
@@ -82,9 +80,9 @@ pl.pallas_call(kernel, x, name="ops::exp")(x)
 """
 
 
-def test_variants_are_named_and_paired_by_what_differs(workspace):
+def test_variants_are_named_by_what_differs(workspace, refusing):
     workspace.write("k.py", HEAD + SWEEP)
-    report = workspace.estimate("k.py", "--", "1", "1", "20")
+    report = workspace.estimate("k.py", "--", "1", "1", "20", status=1)
     assert sorted(kernel["variant"] for kernel in report.kernels) == [
         "f32[32,128] grid 1 chunk=8 x_ref.block=32x128",
         "f32[32,128] grid 2 chunk=16 x_ref.block=16x128",
@@ -93,12 +91,21 @@ def test_variants_are_named_and_paired_by_what_differs(workspace):
         "f32[32,128] name=light reps=1",
     ]
     assert report.kernel("heavy")["parameters"] == {"name": "heavy", "reps": 20}
-    workspace.write("first.json", json.dumps(report))
-    check = ["check", "@0", "--baseline", "first.json", "--format", "json"]
-
-    reordered = workspace.estimate("k.py", "--", "-1", "1", "20")
+    reordered = workspace.estimate("k.py", "--", "-1", "1", "20", status=1)
     codes = [{k["pairing"]["code"] for k in r.kernels} for r in (report, reordered)]
     assert codes[0] == codes[1]
+    assert len(codes[0]) == 5
+
+
+@pytest.mark.libtpu
+def test_the_schedules_of_variants_are_paired_by_what_differs(workspace):
+    workspace.write("k.py", HEAD + SWEEP)
+    workspace.write(
+        "first.json", json.dumps(workspace.estimate("k.py", "--", "1", "1", "20"))
+    )
+    check = ["check", "@0", "--baseline", "first.json", "--format", "json"]
+
+    workspace.estimate("k.py", "--", "-1", "1", "20")
     for change in json.loads(workspace.run(*check).stdout)["changes"]:
         assert change["before"] == change["after"]
 
@@ -107,9 +114,9 @@ def test_variants_are_named_and_paired_by_what_differs(workspace):
     assert failure["message"].startswith("`light` went from")
 
 
-def test_parameters_come_from_closures_defaults_and_options(workspace):
+def test_parameters_come_from_closures_defaults_and_options(refusing, workspace):
     workspace.write("k.py", HEAD + CLOSURES)
-    kernels = {k["variant"]: k for k in workspace.estimate("k.py").kernels}
+    kernels = {k["variant"]: k for k in workspace.estimate("k.py", status=1).kernels}
     assert len(kernels) == 2
     assert kernels["f32[32,128] activation=tanh"]["parameters"] == {
         "SCALE": 0.5,
@@ -120,6 +127,7 @@ def test_parameters_come_from_closures_defaults_and_options(workspace):
     }
 
 
+@pytest.mark.libtpu
 def test_a_kernel_is_shown_for_each_placement_of_its_operands(workspace):
     workspace.write("k.py", HEAD + PROGRAMS)
     kernels = {k["variant"]: k for k in workspace.estimate("k.py").kernels}
@@ -129,10 +137,17 @@ def test_a_kernel_is_shown_for_each_placement_of_its_operands(workspace):
     assert inside["cycles"] < alone["cycles"]
 
 
-def test_a_name_may_hold_colons(workspace):
+def test_a_name_may_hold_colons(refusing, workspace):
     workspace.write("k.py", HEAD + COLONS)
-    names = sorted(kernel["name"] for kernel in workspace.estimate("k.py").kernels)
+    names = sorted(
+        kernel["name"] for kernel in workspace.estimate("k.py", status=1).kernels
+    )
     assert names == ["ops::exp", "plain"]
-    picked = workspace.estimate("k.py", "--kernel", "ops::exp").kernel()
+    picked = workspace.estimate("k.py", "--kernel", "ops::exp", status=1).kernel()
     assert picked["name"] == "ops::exp"
-    assert picked["cycles"] > 0
+
+
+@pytest.mark.libtpu
+def test_a_kernel_whose_name_holds_colons_is_found_in_the_dump(workspace):
+    workspace.write("k.py", HEAD + COLONS)
+    assert workspace.estimate("k.py").kernel("ops::exp")["cycles"] > 0

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from support import ATTENTION, PYTHONS, REPO, Report
+from support import PYTHONS, REPO, Report
 
 # One folder for both builds, so that the second reuses the first one's libraries.
 BUILD = {**os.environ, "CARGO_TARGET_DIR": str(REPO / "target")}
@@ -12,16 +12,21 @@ pytestmark = pytest.mark.xdist_group("release build")
 
 
 def estimates(workspace, binary):
-    workspace.copy(ATTENTION)
-    arguments = ["attention.py", "--python", PYTHONS["newest"], "--format", "json"]
+    workspace.add_sources("format-1")
+    arguments = [
+        "examples/attention.py",
+        "--python",
+        workspace.python,
+        "--format",
+        "json",
+    ]
     return (
         Report(workspace.run("estimate", *arguments, binary=binary)).kernel()["cycles"]
         > 0
     )
 
 
-@pytest.mark.libtpu
-def test_the_wheel_installs_and_estimates(workspace, tmp_path):
+def test_the_wheel_installs_and_estimates(seam, workspace, tmp_path):
     maturin = PYTHONS["newest"].with_name("maturin")
     subprocess.run(
         [maturin, "build", "--release", "--out", tmp_path],
@@ -37,8 +42,7 @@ def test_the_wheel_installs_and_estimates(workspace, tmp_path):
     assert estimates(workspace, tmp_path / "env/bin/cyclelens")
 
 
-@pytest.mark.libtpu
-def test_cargo_installs_from_git_and_estimates(workspace, tmp_path):
+def test_cargo_installs_from_git_and_estimates(seam, workspace, tmp_path):
     source = ["--locked", "--git", REPO.as_uri(), "cyclelens"]
     subprocess.run(
         ["cargo", "install", *source, "--root", tmp_path / "cargo"],

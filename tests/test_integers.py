@@ -1,13 +1,8 @@
 """Kernels' integer operands: with abstract weights, and after another kernel's zeros."""
 
-import json
-
 import pytest
-from support import KERNELS, PYTHONS, Workspace
-
-pytestmark = pytest.mark.libtpu
-
-BOTH = pytest.mark.parametrize("jax", ["newest", "oldest"])
+from seam.environment import Seam
+from support import KERNELS, STEERED
 
 # For each kernel of `integers.py`: its integers by operand, and whether launches vary.
 INTEGERS = {
@@ -60,37 +55,53 @@ def call(name):
 """
 
 
-def recorded(tmp_path, name, jax, *args):
-    """Estimates a fixture, and returns its report and what the driver saw of each kernel."""
-    workspace = Workspace(tmp_path)
-    workspace.copy(KERNELS / name)
-    report = workspace.estimate(name, "--python", PYTHONS[jax], "--", *args)
+def recorded(workspace, name, *args):
+    """Estimates a fixture, and returns what the driver saw of each kernel."""
+    report = workspace.estimate(workspace.copy(KERNELS / name), "--", *args, status=1)
     assert report["warnings"] == []
-    (capture,) = workspace.captures()
-    seen = {}
-    for record in json.loads((capture / "manifest.json").read_text())["kernels"]:
-        path = capture / f"kernels/{record['number']}/scalars.json"
-        values = json.loads(path.read_text()) if path.exists() else {}
+    scalars, seen = workspace.stored("scalars.json"), {}
+    for record in workspace.records():
+        values = scalars.get(record["name"], {})
         integers = {int(index): value for index, value in values.items()}
         assert record["name"] not in seen
         seen[record["name"]] = {**record["runs"], "integers": integers}
-    return report, seen
+    return seen
 
 
-@BOTH
-def test_integers_are_worked_out_without_running_the_program(tmp_path, jax):
-    report, seen = recorded(tmp_path, "integers.py", jax)
+def test_integers_are_worked_out_without_running_the_program(workspace, refusing):
+    seen = recorded(workspace, "integers.py")
     found = {name: (k["integers"], k["scalars_vary"]) for name, k in seen.items()}
     assert found == INTEGERS
-    launched = {k["name"]: k["launches"] for k in report.kernels if k["launches"]}
+    launched = {name: k["launches"] for name, k in seen.items() if k["launches"]}
     assert launched == dict.fromkeys(
         ["warmed", "really_run", "later", "mapped", "training"], 1
     )
     assert not any(kernel["follows_a_kernel"] for kernel in seen.values())
+
+
+@pytest.mark.libtpu
+@pytest.mark.parametrize("jax", ["newest", "oldest"])
+def test_the_schedule_follows_only_the_integers_that_are_known(estimated, jax):
+    report = estimated("integers.py", jax=jax)
     assert report.kernel("eval_shape")["loops"][0]["iterations"] == 11
     assert report.kernel("partial")["loops"][0]["iterations"] != 7
 
 
+def test_abstract_weights_give_the_integers_of_a_real_run(workspace, seam):
+    seam.refuse()
+    run, lowered = (
+        {
+            name: k["integers"]
+            for name, k in recorded(workspace, "abstract_weights.py", how).items()
+        }
+        for how in ("run", "lower")
+    )
+    assert len(run) == 4
+    assert run["total"]
+    assert lowered == run
+
+
+@pytest.mark.libtpu
 def test_abstract_weights_give_the_cycles_of_a_real_run(workspace):
     script = workspace.copy(KERNELS / "abstract_weights.py")
     run, lowered = (workspace.estimate(script, "--", how) for how in ("run", "lower"))
@@ -102,8 +113,9 @@ def test_abstract_weights_give_the_cycles_of_a_real_run(workspace):
 
 
 @pytest.mark.parametrize(("jax", "read"), [("newest", "numpy"), ("oldest", "int")])
-def test_only_integers_that_zeros_can_reach_are_doubted(tmp_path, jax, read):
-    _, seen = recorded(tmp_path, "after_zeros.py", jax, read)
+def test_only_integers_that_zeros_can_reach_are_doubted(workspace, jax, read):
+    Seam(workspace, jax).refuse()
+    seen = recorded(workspace, "after_zeros.py", read)
     del seen["route"]
     assert len(seen) == 17
     doubted = {name for name, kernel in seen.items() if kernel["follows_a_kernel"]}
@@ -113,24 +125,29 @@ def test_only_integers_that_zeros_can_reach_are_doubted(tmp_path, jax, read):
 @pytest.mark.parametrize(
     "ending",
     [
-        "jax.jit(call('wanted')).lower(jnp.array([9]))\nraise SystemExit(3)",
-        "jax.eval_shape(call('wanted'), jnp.array([9]))",
-        "n = jax.ShapeDtypeStruct((1,), jnp.int32)\n"
-        "jax.jit(call('wanted')).lower(n).compile()(jnp.array([9]))",
+        "jax.jit(wanted).lower(rows, x)\nraise SystemExit(3)",
+        "jax.eval_shape(wanted, rows, x)",
+        "n = jax.ShapeDtypeStruct((4,), jnp.int32)\njax.jit(wanted).lower(n, x).compile()(rows, x)",
     ],
     ids=["lowered", "traced", "lowered and then run"],
 )
-def test_one_kernel_can_be_picked_with_its_integers(workspace, ending):
-    workspace.write("k.py", f"{SMALL}call('other')(jnp.array([2]))\n{ending}\n")
-    report = workspace.estimate("k.py", "--kernel", "wanted")
+def test_one_kernel_can_be_picked_with_its_integers(seam, workspace, ending):
+    launches = """\
+pl.pallas_call(loops, x)(x)
+wanted, rows = pl.pallas_call(prefetched, x, grid_spec=grid), jnp.array([9, 1, 2, 3])
+"""
+    workspace.write("steered.py", f"{STEERED}{launches}{ending}\n")
+    report = workspace.estimate(
+        "steered.py", "--kernel", "prefetched", "--target", "v4"
+    )
     assert report["warnings"] == []
-    assert report.kernel().loop("loop")["iterations"] == 9
+    assert 9 + 1 + 2 + 3 in [loop["iterations"] for loop in report.kernel()["loops"]]
 
 
-def test_a_library_s_trace_and_a_failed_evaluation_do_no_harm(workspace):
+def test_a_library_s_trace_and_a_failed_evaluation_do_no_harm(refusing, workspace):
     workspace.write("site-packages/library.py", "import jax\n" + PEEK)
     workspace.write("k.py", SMALL + UNEVALUABLE)
-    report = workspace.estimate("k.py")
+    report = workspace.estimate("k.py", status=1)
     assert report["warnings"] == []
     assert "went on" in report.stderr
     assert report.kernel()["name"] == "unevaluable"

@@ -12,8 +12,8 @@ from support import (
     BINARY,
     BUFFERING,
     CAPTURE,
-    NO_KERNEL,
-    PYTHONS,
+    MENDED,
+    PROGRAMS,
     REPO,
     TOOLS,
     line_of,
@@ -30,7 +30,9 @@ NVIM, TMUX = TOOLS / "conda/bin/nvim", TOOLS / "conda/bin/tmux"
 
 
 @pytest.fixture
-def environment(workspace):
+def environment(workspace, request):
+    if not request.node.get_closest_marker("libtpu"):
+        request.getfixturevalue("seam")
     homes = {
         f"XDG_{kind}_HOME": str(workspace.root / ".home")
         for kind in ("CONFIG", "DATA", "STATE", "CACHE")
@@ -40,7 +42,7 @@ def environment(workspace):
         | homes
         | {
             "PATH": f"{BINARY.parent}:{os.environ['PATH']}",
-            "VIRTUAL_ENV": str(PYTHONS["newest"].parent.parent),
+            "VIRTUAL_ENV": str(workspace.python.parents[1]),
             "LC_ALL": "C.UTF-8",
         }
     )
@@ -63,10 +65,13 @@ def use_built_in_client(workspace, environment, path, *arguments):
     return json.loads(done.stdout)
 
 
-@pytest.mark.libtpu
 def test_the_built_in_client_works_from_the_documented_lines(workspace, environment):
     got = use_built_in_client(
-        workspace, environment, workspace.copy(ATTENTION), DEF, LOOP
+        workspace,
+        environment,
+        workspace.write("examples/attention.py", TEXT),
+        DEF,
+        LOOP,
     )
     assert re.match(r"\d+k cy \d+% █", got["hints"][str(DOT)])
     assert ("stall", DOT - 1) in [(d["code"], d["lnum"]) for d in got["diagnostics"]]
@@ -74,14 +79,20 @@ def test_the_built_in_client_works_from_the_documented_lines(workspace, environm
     assert re.search(r"MXU +\d+%", got["hover"])
 
 
-@pytest.mark.libtpu
 def test_a_function_with_no_kernel_gets_hints(workspace, environment):
-    path = workspace.write("layer.py", NO_KERNEL)
+    path, text = workspace.copy(PROGRAMS), PROGRAMS.read_text()
+    plain, doubled, tanh = (
+        line_of(text, it) for it in ("def plain", "doubled =", "tanh")
+    )
     environment |= {"ACTION": "Estimate whole programs"}
-    got = use_built_in_client(workspace, environment, path, 5, 6)
-    assert re.match(r"[\d.]+k cy · .* · HBM .* · v6e estimated", got["hints"]["5"])
-    assert re.match(r"[\d.]+k cy 100% █+ · fused", got["hints"]["6"])
-    assert got["hints"]["7"] == "fused into line 6"
+    got = use_built_in_client(
+        workspace, environment, path, plain, line_of(text, "y @ x")
+    )
+    assert re.match(
+        r"[\d.]+k cy · .* · HBM .* · v6e estimated", got["hints"][str(plain)]
+    )
+    assert re.match(r"[\d.]+k? cy \d+% █+.* · fused", got["hints"][str(tanh)])
+    assert got["hints"][str(doubled)] == f"fused into line {tanh}"
     assert "matmul fusion" in got["hover"]
 
 
@@ -179,7 +190,7 @@ vim.lsp.inlay_hint.enable()
         "--clean",
         "-u",
         workspace.write("init.lua", init),
-        workspace.copy(ATTENTION),
+        workspace.write("examples/attention.py", TEXT),
     ]
     screen.do("new-session", "-d", "-x", "132", "-y", "44", "-c", workspace.root, *nvim)
     screen.see(r"q: Array = q_ref")
@@ -187,8 +198,7 @@ vim.lsp.inlay_hint.enable()
     screen.do("kill-server")
 
 
-@pytest.mark.libtpu
-def test_hints_stay_right_beside_another_servers(screen):
+def test_hints_stay_right_beside_another_servers(workspace, screen):
     screen.type(":Cyclelens estimate\r")
     dot = screen.see(rf"{DOT} +s = jnp\.dot.*0\.5 +(\d+k cy) \d+% █+")[1]
     screen.see(rf"^▍ +{EXP} +p = jnp\.exp\(s - new_top\) +[\d.]+k cy")
@@ -203,14 +213,17 @@ def test_hints_stay_right_beside_another_servers(screen):
     screen.see(rf"^ +{EXP + 2} +p = jnp\.exp\(s - new_top\) \* 2 +stale$")
     screen.see(r"v6e estimated · out of date")
 
-    screen.type(f":{DEF + 1}d\r{EXP + 1}GA + jnp.tanh(s)\x1b:Cyclelens\r")
-    screen.see(r"jnp\.tanh\(s\) +[\d.]+k cy ▲")
+    # Both texts of this kernel were recorded.
+    workspace.write("k.py", MENDED + "run()\n")
+    screen.type(":edit! k.py\r:Cyclelens\r")
+    screen.see(r"jnp\.tanh.* else 0 +[\d.]+k? cy")
+    screen.type(":%s/tanh/sin/ | %s/abs/cos/\r:Cyclelens\r")
+    screen.see(r"jnp\.sin.* else 0 +[\d.]+k cy ▲")
     screen.type(":messages\r")
     assert "Error" not in screen.do("capture-pane", "-p")
 
 
-@pytest.mark.libtpu
-def test_the_commands_show_hot_lines_listings_and_health(screen):
+def test_the_commands_show_hot_lines_and_listings(screen):
     screen.type(":Cyclelens hot\r")
     screen.see("no figures yet")
     screen.type(":Cyclelens\r")
@@ -227,7 +240,10 @@ def test_the_commands_show_hot_lines_listings_and_health(screen):
         screen.type("\r")
         screen.is_at(EXP, "attention.py")
 
-    screen.type(":only\r:checkhealth cyclelens\r")
+
+@pytest.mark.libtpu
+def test_the_health_check_compiles_a_kernel(screen):
+    screen.type(":checkhealth cyclelens\r")
     screen.see("estimates work")
 
 

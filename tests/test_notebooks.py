@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import PYTHONS, SMALL, SMALL_TRITON, line_of, wait_for
+from support import FAST, PYTHONS, SMALL, SMALL_TRITON, line_of, wait_for
 
 TRITON = ("--python", PYTHONS["triton"], "--target", "sm_90")
 IMPORTS, KERNEL, RUN = SMALL_TRITON.split("\n\n\n")
@@ -31,19 +31,19 @@ def test_cells_run_in_order_with_their_magics(workspace):
     assert (workspace.root / "books/sizes.py").exists()
 
 
-@pytest.mark.libtpu
-def test_a_pallas_kernel_costs_in_cells_what_it_costs_in_a_script(workspace):
-    workspace.write("k.py", SMALL + "run()\n")
+def test_a_pallas_kernel_costs_in_cells_what_it_costs_in_a_script(seam, workspace):
+    workspace.write("k.py", FAST + "run()\n")
     workspace.write_notebook(
-        "k.ipynb", "# A title", *SMALL.split("\n\n\n"), "%time run()"
+        "k.ipynb", "# A title", *FAST.split("\n\n\n"), "%time run()"
     )
+    # The notebook reuses the script's compile.
     in_script, in_cells = (
         workspace.estimate(it).kernel() for it in ("k.py", "k.ipynb")
     )
     assert in_cells["cycles"] == in_script["cycles"]
     (body,) = (it for it in in_cells["lines"] if it["source"].endswith("# body"))
     assert body["cycles"] == in_script.line("body")["cycles"] > 0
-    assert "k.ipynb cell 3:2 " in workspace.run("report").stdout
+    assert "k.ipynb cell 3:6 " in workspace.run("report").stdout
 
 
 def test_a_file_that_is_run_counts_and_its_exception_is_not_swallowed(workspace):
@@ -126,10 +126,10 @@ def test_an_exception_is_a_diagnostic_until_it_is_undone(
 
 
 # For a GPU, a Pallas kernel is traced but not compiled.
-@pytest.mark.parametrize(
-    "target", ["sm_90", pytest.param("v6e", marks=pytest.mark.libtpu)]
-)
-def test_a_shape_error_in_a_pallas_kernel_sits_on_its_line(workspace, connect, target):
+@pytest.mark.parametrize("target", ["sm_90", "v6e"])
+def test_a_shape_error_in_a_pallas_kernel_sits_on_its_line(
+    seam, workspace, connect, target
+):
     text = (
         SMALL.replace("jnp.exp(x_ref[...])", "x_ref[...] + jnp.ones((3, 5))")
         + "run()\n"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support import SMALL
+from support import SHAPES
 from vscode import BROWSER_FLAGS
 
 pytestmark = pytest.mark.skipif(
@@ -32,11 +32,12 @@ def show(workspace):
         yield open_page
 
 
-@pytest.mark.libtpu
-def test_users_text_stays_text(workspace, show):
+def test_users_text_stays_text(seam, workspace, show):
     name, comment = f"{MARKUP}.py", f"# </span><script>alert(1)</script>{MARKUP}"
-    text = SMALL.replace("# body", comment)
-    for rows in (256, 512):
+    text = SHAPES.replace("# cause", comment)
+    # The later estimates reuse these compiles.
+    workspace.estimate(workspace.write("shapes.py", SHAPES + "run(8)\nrun(32)\n"))
+    for rows in (8, 32):
         workspace.write(name, f"{text}run({rows})\n")
         workspace.estimate(name)
     page = show("--baseline", "@1")

@@ -2,11 +2,18 @@
 
 import os
 import pty
-import re
 import subprocess
 
 import pytest
-from support import LINGERING, PYTHONS, SMALL, SMALL_TRITON, Report, lingering_pids
+from support import (
+    CAPTURE,
+    KERNELS,
+    LINGERING,
+    PYTHONS,
+    SMALL_TRITON,
+    Report,
+    lingering_pids,
+)
 
 PROGRAM = """\
 import concurrent.futures, multiprocessing, os, subprocess, sys, threading, time
@@ -33,16 +40,39 @@ if __name__ == "__main__":
     subprocess.run([sys.executable, "-c", "import small; small.run(2048)"], check=True)
     threading.Thread(target=late).start()
 """
-FRONT_ENDS = {
-    "pallas": (SMALL, "--python", PYTHONS["newest"]),
-    "triton": (SMALL_TRITON, "--python", PYTHONS["triton"]),
-}
+# For each number of rows, another of the six recorded kernels is launched.
+FINDINGS = (
+    (KERNELS / "small/findings.py").read_text().partition("tall, weights =")[0]
+    + """\
+def run(rows):
+    tall, weights = jnp.ones((2048, 128), BF16), jnp.ones((128, 128), BF16)
+    block, square = jnp.ones((384, 128)), jnp.ones((128, 128))
+    match rows:
+        case 128:
+            pl.pallas_call(stall, jax.ShapeDtypeStruct(tall.shape, F32))(tall, weights)
+        case 256:
+            pl.pallas_call(spill, block)(block)
+        case 512:
+            pl.pallas_call(relayout, square)(square)
+        case 1024:
+            by_rows(small_blocks, tall.astype(F32), 8)
+        case 2048:
+            pl.pallas_call(mxu_underfill, block)(tall[:384, :32], weights[:32])
+        case 4096:
+            by_rows(bandwidth, jnp.ones((8192, 1024)), 512)
+"""
+)
 
 
-@pytest.fixture(params=[pytest.param("pallas", marks=pytest.mark.libtpu), "triton"])
-def estimate(request, workspace):
-    library, *flags = FRONT_ENDS[request.param]
-    workspace.write("small.py", library)
+@pytest.fixture(params=["pallas", "triton"])
+def estimate(request, workspace, seam):
+    if request.param == "pallas":
+        workspace.write("findings.py", FINDINGS)
+        workspace.write("small.py", "from findings import run")
+        flags = ["--python", seam.python, "--target", "v5e"]
+    else:
+        workspace.write("small.py", SMALL_TRITON)
+        flags = ["--python", PYTHONS["triton"]]
 
     def run(program, stdin=""):
         workspace.write("k.py", program)
@@ -54,24 +84,28 @@ def estimate(request, workspace):
 
 
 def by_rows(report):
+    names = ["stall", "spill", "relayout", "small_blocks", "mxu_underfill", "bandwidth"]
     rows = {
-        int(re.search(r"(?:ROWS=|\[)(\d\d+)", k["variant"])[1]): k
+        k["parameters"].get("ROWS") or 128 << names.index(k["name"]): k
         for k in report.kernels
     }
     assert len(rows) == len(report.kernels)
     return rows
 
 
-def test_each_worker_and_a_late_thread_have_their_own_kernel(estimate):
+def test_each_worker_and_a_late_thread_have_their_own_kernel(estimate, workspace):
     report = estimate(PROGRAM)
     kernels = by_rows(report)
     assert sorted(kernels) == [128, 256, 512, 1024, 2048, 4096]
     assert (report["warnings"], report["ended_early"]) == ([], False)
     assert {kernel["launches"] for kernel in report.kernels} == {1}
-    sizes = [
-        kernels[rows]["cycles"] or kernels[rows]["cost"] for rows in sorted(kernels)
-    ]
-    assert sizes == sorted(set(sizes))
+    if report.kernels[0]["cycles"]:
+        recorded = workspace.report(CAPTURE.with_name("findings-v5e"))
+        for kernel in report.kernels:
+            assert kernel["cycles"] == recorded.kernel(kernel["name"])["cycles"]
+    else:
+        sizes = [kernels[rows]["cost"] for rows in sorted(kernels)]
+        assert sizes == sorted(set(sizes))
 
 
 def test_a_program_gets_its_input_and_may_end_with_os_exit(estimate):
@@ -80,18 +114,6 @@ def test_a_program_gets_its_input_and_may_end_with_os_exit(estimate):
     )
     assert by_rows(report)[512]["launches"] == 1
     assert (report["warnings"], report["ended_early"]) == ([], False)
-
-
-@pytest.mark.libtpu
-def test_a_name_may_hold_colons(workspace):
-    named = SMALL.replace("rows=256", "name, rows=256").replace(
-        "kernel, x)", "kernel, x, name=name)"
-    )
-    workspace.write("k.py", named + "run('ops::exp')\nrun('plain')")
-    assert {kernel["name"] for kernel in workspace.estimate("k.py").kernels} == {
-        "ops::exp",
-        "plain",
-    }
 
 
 def triton(workspace, ending):

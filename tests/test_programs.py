@@ -1,9 +1,9 @@
-"""Whole jitted programs, several devices and large models, with the real compiler."""
+"""Whole jitted programs, several devices and large models."""
+
+import json
 
 import pytest
-from support import KERNELS, PYTHONS, SMALL, TOOLS, line_of
-
-pytestmark = pytest.mark.libtpu
+from support import KERNELS, PROGRAMS, PYTHONS, SMALL, TOOLS, line_of
 
 HEAD = """\
 import jax, jax.numpy as jnp, numpy as np
@@ -20,6 +20,7 @@ def programs(report):
 
 
 @pytest.mark.parametrize(("target", "python"), [("tpu7x", "newest"), ("v5p", "oldest")])
+@pytest.mark.libtpu
 def test_the_recorded_programs_estimate_elsewhere_too(workspace, target, python):
     text = (KERNELS / "small/programs.py").read_text().replace("1 << 29", "1 << 30")
     path = workspace.write("programs.py", text)
@@ -34,23 +35,33 @@ def test_the_recorded_programs_estimate_elsewhere_too(workspace, target, python)
     assert (matmul["runs"], matmul["line"]) == (5, line_of(text, "y @ x"))
     assert [f["code"] for f in found["jit_too_large"]["findings"]] == ["hbm-overflow"]
 
-    # Nothing is compiled again for an edit that only moves lines, and the ops follow it.
+
+def test_an_edit_that_only_moves_lines_compiles_nothing_and_the_ops_follow(
+    workspace, seam
+):
+    # A program that has failed is always compiled again.
+    text = PROGRAMS.read_text().rpartition("too_large.lower")[0]
+    path = workspace.write("programs.py", text)
+    found = programs(workspace.estimate(path, "--programs"))
+    assert len(seam.take_handed()) == 4
     path.write_text("\n\n" + text)
-    moved = programs(workspace.estimate(*arguments, status=1))["jit_looped"]
+    moved = programs(workspace.estimate(path, "--programs"))["jit_looped"]
+    assert seam.take_handed() == {}
     assert [op["line"] - 2 for op in moved["ops"]] == [
         op["line"] for op in found["jit_looped"]["ops"]
     ]
 
 
-def test_a_script_with_no_kernel_is_told_of_programs(workspace):
+def test_a_script_with_no_kernel_is_told_of_programs(refusing, workspace):
     path = workspace.write("eager.py", HEAD + "jnp.ones((8, 128)) + 1\n")
-    arguments = ["estimate", path, "--python", PYTHONS["newest"]]
+    arguments = ["estimate", path, "--python", refusing.python]
     assert "--programs" in workspace.refuse(*arguments)
     assert "--eager-ops" in workspace.refuse(*arguments, "--programs")
-    assert "jit_add" in programs(workspace.estimate(path, "--eager-ops"))
+    assert "jit_add" in programs(workspace.estimate(path, "--eager-ops", status=1))
     assert "1 to 256" in workspace.refuse(*arguments, "--devices", "257")
 
 
+@pytest.mark.libtpu
 def test_what_cannot_be_replayed_is_named_and_helpers_keep_their_lines(workspace):
     text = (
         HEAD
@@ -77,6 +88,7 @@ twice(x, x + 1)
     assert lines == {line_of(text, "first ="), line_of(text, "second =")}
 
 
+@pytest.mark.libtpu
 def test_a_train_step_lands_on_the_users_lines(workspace):
     workspace.env["PYTHONPATH"] = str(TOOLS / "flax/site-packages")
     path = workspace.copy(KERNELS / "train_step.py")
@@ -92,6 +104,7 @@ def test_a_train_step_lands_on_the_users_lines(workspace):
     assert not any("cannot be replayed" in text for text in step["assumptions"])
 
 
+@pytest.mark.libtpu
 def test_each_kernel_of_a_program_finds_its_operands_where_xla_puts_them(workspace):
     text = (
         SMALL
@@ -111,6 +124,7 @@ chain(jnp.ones((256, 512)))
     assert report["programs"] == []
 
 
+@pytest.mark.libtpu
 def test_devices_have_their_places_in_a_whole_slice(workspace):
     text = (
         HEAD
@@ -136,7 +150,7 @@ jax.jit(gather).lower(jax.ShapeDtypeStruct((8192, 1024), jnp.float32, sharding=r
     assert gathered["time_us"] == pytest.approx(on_links, rel=0.01)
 
 
-def test_large_results_are_computed_only_if_they_are_read(workspace):
+def test_large_results_are_computed_only_if_they_are_read(refusing, workspace):
     text = (
         HEAD
         + """
@@ -152,14 +166,25 @@ with open("/proc/self/status") as status:
 assert peak < 3 << 20, f"{peak} KiB, though the two arrays of 8 GiB are never read"
 """
     )
-    report = workspace.estimate(workspace.write("k.py", text), "--programs")
+    report = workspace.estimate(workspace.write("k.py", text), "--programs", status=1)
     assert report["warnings"] == []
-    peaks = sorted(
-        (p["hbm_peak_bytes"] >> 27, p["launches"]) for p in report["programs"]
+    manifest = json.loads((workspace.captures()[0] / "manifest.json").read_text())
+    assert [it["runs"]["launches"] for it in manifest["programs"]] == [1, 2]
+
+
+@pytest.mark.libtpu
+def test_a_programs_peak_is_its_argument_and_its_result(workspace):
+    text = (
+        HEAD
+        + "jax.jit(lambda w: w * 2).lower(jax.ShapeDtypeStruct((1 << 15, 1 << 16), 'f4'))"
     )
-    assert peaks == [(2, 2), (128, 1)]
+    (program,) = workspace.estimate(workspace.write("k.py", text), "--programs")[
+        "programs"
+    ]
+    assert program["hbm_peak_bytes"] >> 27 == 128
 
 
+@pytest.mark.libtpu
 def test_a_long_kernel_gets_a_whole_figure_which_is_then_kept(workspace):
     text = (
         HEAD

@@ -11,9 +11,9 @@ import pytest
 from support import (
     BINARY,
     LINGERING,
-    NO_KERNEL,
+    PROGRAMS,
     PYTHONS,
-    SMALL,
+    SHAPES,
     SMALL_TRITON,
     TOOLS,
     Report,
@@ -71,14 +71,14 @@ def ssh(workspace, tmp_path):
 
 def set_runner(workspace, words, more=""):
     settings = (
-        f'runner = {json.dumps(words)}\nrunnerPython = "{PYTHONS["newest"]}"\n{more}'
+        f'runner = {json.dumps(words)}\nrunnerPython = "{workspace.python}"\n{more}'
     )
     workspace.write("../config/cyclelens/config.toml", settings)
 
 
-@pytest.mark.libtpu
-def test_a_runner_estimates_and_captures_elsewhere(workspace, ssh):
-    library = workspace.write("my lib/$(ops).py", SMALL)
+def test_a_runner_estimates_and_captures_elsewhere(seam, workspace, ssh):
+    library = workspace.write("shapes.py", SHAPES)
+    workspace.write("my lib/$(ops).py", "from shapes import run")
     main = "import runpy, sys\nprint(__file__, sys.argv[1])\n"
     workspace.write("k.py", main + "runpy.run_path('my lib/$(ops).py')['run']()")
     workspace.write("secret.txt", "")
@@ -88,13 +88,16 @@ def test_a_runner_estimates_and_captures_elsewhere(workspace, ssh):
         workspace.run("estimate", "k.py", "--format", "json", "--", "; $(id) '")
     )
     assert "/workspace/k.py ; $(id) '" in there.stderr
-    assert "k.py, my lib/$(ops).py\n" in there.stderr
+    assert "k.py, my lib/$(ops).py, shapes.py\n" in there.stderr
     assert there.kernel()["lines"] == here["lines"]
-    assert there.kernel().line("body")["file"] == str(library)
+    assert there.kernel().line("cause")["file"] == str(library)
 
-    layer = workspace.write("schicht_ä.py", NO_KERNEL)
-    whole = Report(workspace.run("estimate", layer, "--programs", "--format", "json"))
-    assert {op["file"] for op in whole["programs"][0]["ops"]} == {str(layer)}
+    layer = workspace.copy(PROGRAMS)
+    whole = Report(
+        workspace.run("estimate", layer, "--programs", "--format", "json", status=1)
+    )
+    (looped,) = (it for it in whole["programs"] if it["name"] == "jit_looped")
+    assert {op["file"] for op in looped["ops"]} == {str(layer)}
 
     script = workspace.write("work.py", WORK + "step(x)")
     hot = Report(

@@ -1,11 +1,12 @@
-"""The language server, running Python and the real compiler."""
+"""The language server, running real JAX before recordings of the compiler."""
 
 import pytest
 from support import (
     ATTENTION,
     LINGERING,
+    MENDED,
     PYTHONS,
-    SMALL,
+    SHAPES,
     is_alive,
     line_of,
     lingering_pids,
@@ -17,28 +18,27 @@ DEF, DOT, EXP, LOOP, LAUNCH = (
     line_of(TEXT, text)
     for text in ("def flash", "s = jnp.dot", " p = jnp.exp", "fori_loop", "pallas_call")
 )
-SMALL_DEF, SMALL_BODY = line_of(SMALL, "def kernel"), line_of(SMALL, "# body")
+SHAPES_DEF, SHAPES_BODY = line_of(SHAPES, "def kernel"), line_of(SHAPES, "# cause")
 
 
-@pytest.mark.libtpu
-def test_a_code_action_brings_hints_diagnostics_and_hovers(workspace, connect):
-    path = workspace.copy(ATTENTION)
-    client = connect(path, target="v5e")
+def test_a_code_action_brings_hints_diagnostics_and_hovers(seam, workspace, connect):
+    path = workspace.write("examples/attention.py", TEXT)
+    client = connect(path)
     assert client.hints(path) == {}
     assert client.actions(path, DOT) == {}
     assert client.actions(path, LAUNCH).keys() == client.actions(path, DEF).keys()
-    client.act(path, DEF, "Estimate cycles (v5e)")
+    client.act(path, DEF, "Estimate cycles (v6e)")
     hints = wait_for(lambda: client.hints(path))
-    assert hints[DEF].endswith("v5e estimated")
+    assert hints[DEF].endswith("v6e estimated")
     assert "MXU" in hints[LOOP]
     assert max(len(label) for line, label in hints.items() if line != DEF) <= 22
-    assert wait_for(lambda: client.found(path, "spill"))[0]["severity"] == 2
+    assert wait_for(lambda: client.found(path, "stall"))[0]["severity"] == 2
     assert "64 iterations" in client.hover(path, LOOP)
     assert "8 grid steps" in client.hover(path, LAUNCH)
     assert "`jnp.exp(s - new_top)`" in client.hover(path, EXP)
     assert "Accuracy: " in client.hover(path, DEF)
     wait_for(lambda: client.refreshes and client.progress[-1]["value"]["kind"] == "end")
-    assert "compiling flash for v5e" in [
+    assert "compiling flash for v6e" in [
         p["value"].get("message") for p in client.progress
     ]
 
@@ -48,19 +48,11 @@ def test_a_code_action_brings_hints_diagnostics_and_hovers(workspace, connect):
     assert f"**{line['inclusive_cycles']:,} cycles" in client.hover(path, DOT)
 
 
-@pytest.mark.libtpu
-def test_a_stall_names_the_line_that_waits(workspace, connect):
-    body = """\
-    total = x_ref[:8].sum(axis=1, keepdims=True)  # cause
-    o_ref[:8] = x_ref[:8] / total  # waiter
-"""
-    text = (
-        SMALL.replace("    o_ref[...] = jnp.exp(x_ref[...])  # body\n", body)
-        + "run(8)\n"
-    )
-    path = workspace.write("k.py", text)
+def test_a_stall_names_the_line_that_waits(seam, workspace, connect):
+    text = SHAPES + "run(8)\n"
+    path = workspace.write("shapes.py", text)
     client = connect(path)
-    workspace.estimate("k.py")
+    workspace.estimate("shapes.py")
     (stall,) = wait_for(lambda: client.found(path, "stall"))
     assert stall["range"]["start"] == {
         "line": line_of(text, "# cause") - 1,
@@ -70,61 +62,68 @@ def test_a_stall_names_the_line_that_waits(workspace, connect):
     assert waiter["range"]["start"]["line"] == line_of(text, "# waiter") - 1
 
 
-@pytest.mark.libtpu
-def test_captures_and_shapes_can_be_chosen_and_cleared(workspace, connect):
-    path = workspace.write("k.py", SMALL + "run(64)\nrun(512)\n")
+def test_shapes_can_be_chosen_and_cleared(seam, workspace, connect):
+    path = workspace.write("shapes.py", SHAPES + "run(8)\nrun(32)\n")
     client = connect(path)
-    workspace.estimate("k.py")
+    workspace.estimate(path)
     wait_for(lambda: client.hints(path))
-    assert r"f32\[512,512\]" in client.hover(path, SMALL_BODY)
-    client.act(path, SMALL_DEF, "Show f32[64,512]")
-    client.act(path, SMALL_DEF, "Estimate for v4")
-    wait_for(lambda: "v4" in client.hints(path)[SMALL_DEF])
-    assert r"f32\[64,512\]" in client.hover(path, SMALL_BODY)
-    choices = [
-        title
-        for title in client.actions(path, SMALL_DEF)
-        if title.startswith("Show f32")
-    ]
-    assert len(choices) == 3
-    client.act(path, SMALL_DEF, choices[-1])
-    assert "v6e" in client.hints(path)[SMALL_DEF]
-    client.act(path, SMALL_DEF, "Clear")
+    assert r"f32\[32,512\]" in client.hover(path, SHAPES_BODY)
+    client.act(path, SHAPES_DEF, "Show f32[8,512]")
+    client.act(path, SHAPES_DEF, "Estimate cycles")
+    wait_for(lambda: len(workspace.captures()) == 2)
+    client.wait_until_idle(path)
+    assert r"f32\[8,512\]" in client.hover(path, SHAPES_BODY)
+    client.act(path, SHAPES_DEF, "Clear")
     assert client.hints(path) == {}
     assert len(workspace.captures()) == 2
-    client.act(path, SMALL_DEF, "Estimate only kernel")
+    client.act(path, SHAPES_DEF, "Estimate only kernel")
     assert wait_for(lambda: client.hints(path))
 
 
-@pytest.mark.libtpu
-def test_a_library_kernel_runs_through_a_script(workspace, connect):
-    path = workspace.write("lib/ops.py", SMALL)
-    workspace.write(
-        "main.py", "import sys\nfrom lib import ops\nops.run(int(sys.argv[1]))\n"
+def test_another_chips_capture_can_be_chosen(seam, workspace, connect):
+    path, definition = (
+        workspace.write("k.py", MENDED + "run()\n"),
+        line_of(MENDED, "def kernel"),
     )
     client = connect(path)
-    client.act(path, SMALL_DEF, "Estimate cycles")
+    workspace.estimate(path)
+    wait_for(lambda: client.hints(path))
+    client.act(path, definition, "Estimate for v4")
+    wait_for(lambda: "v4" in client.hints(path)[definition])
+    (choice,) = (
+        it for it in client.actions(path, definition) if it.startswith("Show f32")
+    )
+    client.act(path, definition, choice)
+    assert "v6e" in client.hints(path)[definition]
+
+
+def test_a_library_kernel_runs_through_a_script(seam, workspace, connect):
+    path = workspace.write("shapes.py", SHAPES)
+    workspace.write(
+        "main.py", "import sys\nimport shapes as ops\nops.run(int(sys.argv[1]))\n"
+    )
+    client = connect(path)
+    client.act(path, SHAPES_DEF, "Estimate cycles")
     assert "`scripts` setting" in client.take_message()
 
-    workspace.estimate("main.py", "--", "64")
+    workspace.estimate("main.py", "--", "8")
     wait_for(lambda: client.hints(path))
-    client.act(path, SMALL_DEF, "Estimate cycles (v6e, through main.py 64)")
+    client.act(path, SHAPES_DEF, "Estimate cycles (v6e, through main.py 8)")
     wait_for(lambda: len(workspace.captures()) == 2)
 
-    workspace.write("cyclelens.toml", "[scripts]\n'lib/ops.py' = ['-m', 'main', '128']")
+    workspace.write("cyclelens.toml", "[scripts]\n'shapes.py' = ['-m', 'main', '32']")
     wait_for(
-        lambda: "Estimate cycles (v6e, through -m main 128)"
-        in client.actions(path, SMALL_DEF)
+        lambda: "Estimate cycles (v6e, through -m main 32)"
+        in client.actions(path, SHAPES_DEF)
     )
-    client.act(path, SMALL_DEF, "Estimate cycles")
-    wait_for(lambda: r"f32\[128,512\]" in client.hover(path, SMALL_BODY))
+    client.act(path, SHAPES_DEF, "Estimate cycles")
+    wait_for(lambda: r"f32\[32,512\]" in client.hover(path, SHAPES_BODY))
 
 
-@pytest.mark.libtpu
-def test_saving_estimates_only_when_the_user_has_opted_in(workspace, connect):
+def test_saving_estimates_only_when_the_user_has_opted_in(seam, workspace, connect):
     workspace.write("cyclelens.toml", "estimateOnSave = true")
-    text = SMALL + "run()\n"
-    path = workspace.write("k.py", text)
+    text = SHAPES + "run()\n"
+    path = workspace.write("shapes.py", text)
     client = connect(path)
     assert "only your own settings" in client.take_message()
     client.save(path, text)
@@ -136,16 +135,16 @@ def test_saving_estimates_only_when_the_user_has_opted_in(workspace, connect):
     client.save(path, text)
     good = wait_for(lambda: client.hints(path))
 
-    client.save(path, text.replace("rows=256", "rows=256 * 512"))
+    client.save(path, text.replace("/ total", "/ jnp.sort(total)"))
     assert "did not compile" in client.take_message()
-    assert "vmem" in wait_for(lambda: client.found(path, "compile-error"))[0]["message"]
-    figure = good[SMALL_BODY].split()[0]
-    assert client.hints(path)[SMALL_BODY] == f"{figure} cy · out of date"
-    assert "last compile failed" in client.hover(path, SMALL_BODY)
-    assert "out of date" in client.hints(path)[SMALL_DEF]
+    assert "sort" in wait_for(lambda: client.found(path, "compile-error"))[0]["message"]
+    figure = good[SHAPES_BODY].split()[0]
+    assert client.hints(path)[SHAPES_BODY] == f"{figure} cy · out of date"
+    assert "last compile failed" in client.hover(path, SHAPES_BODY)
+    assert "out of date" in client.hints(path)[SHAPES_DEF]
 
-    client.save(path, text.replace("rows=256", "rows=1024"))
-    wait_for(lambda: "out of date" not in client.hints(path)[SMALL_DEF])
+    client.save(path, text.replace("rows=8", "rows=32"))
+    wait_for(lambda: "out of date" not in client.hints(path)[SHAPES_DEF])
     wait_for(lambda: not client.found(path, "compile-error"))
 
 

@@ -1,26 +1,18 @@
 """What the editor shows after real runs: of files that change, fail, or mix hardware."""
 
-import pytest
-from support import BUFFERING, PYTHONS, SMALL, TOOLS, line_of, wait_for
+from support import MENDED, SHAPES, TOOLS, line_of, wait_for
 
-pytestmark = pytest.mark.libtpu
-
-HELPER = "import jax.numpy as jnp\ndef square(x):\n    return jnp.dot(x, x)\n"
 PROGRAM = """\
 import os, pathlib
-import jax, jax.numpy as jnp
-from jax.experimental import pallas as pl
-from helper import square
+import jax
+from shapes import run
 from sizes import N
 jax.config.update("jax_default_matmul_precision", "default")
 assert not os.path.exists("broken")
-def kernel(x_ref, o_ref):
-    o_ref[...] = square(x_ref[...])
-x = jnp.ones((N, N))
-pl.pallas_call(kernel, out_shape=x)(x)
+run(N)
 # The user saves, with a tool that keeps the file's date.
 dates = os.stat("sizes.py")
-pathlib.Path("sizes.py").write_text("N = 256\\n")
+pathlib.Path("sizes.py").write_text("N = 32\\n")
 os.utime("sizes.py", ns=(dates.st_atime_ns, dates.st_mtime_ns))
 """
 TRITON_TOO = """\
@@ -29,7 +21,7 @@ import triton.language as tl
 @triton.jit
 def fill(address):
     tl.store(address.to(tl.pointer_type(tl.float32)), 1.0)
-run(8)
+run()
 fill[(1,)](1 << 40)
 """
 
@@ -40,49 +32,47 @@ def staleness(client, *paths):
     return {hint["stale"] for status in statuses for hint in status["hints"]}
 
 
-def test_a_save_during_the_run_a_setting_and_a_failed_run_all_count(workspace, connect):
+def test_a_save_during_the_run_a_setting_and_a_failed_run_all_count(
+    seam, workspace, connect
+):
     path, helper = (
         workspace.write("k.py", PROGRAM),
-        workspace.write("helper.py", HELPER),
+        workspace.write("shapes.py", SHAPES),
     )
-    workspace.write("sizes.py", "N = 128\n")
+    workspace.write("sizes.py", "N = 8\n")
     (warning,) = workspace.estimate("k.py")["warnings"]
     assert "sizes.py changed while the program ran" in warning
     client = connect(path)
     assert wait_for(lambda: staleness(client, helper)) == {True}
-    assert staleness(client, path) == {True}
 
     # The capture has the text that Python read.
-    workspace.write("sizes.py", "N = 128\n")
-    assert staleness(client, path, helper) == {False}
+    workspace.write("sizes.py", "N = 8\n")
+    assert staleness(client, helper) == {False}
     client.save(path, PROGRAM.replace('"default"', '"highest"'))
-    assert staleness(client, path, helper) == {True}
+    assert staleness(client, helper) == {True}
     client.save(path, PROGRAM)
-    assert staleness(client, path, helper) == {False}
+    assert staleness(client, helper) == {False}
 
     workspace.write("broken", "")
-    workspace.refuse("estimate", "k.py", "--python", PYTHONS["newest"])
-    wait_for(lambda: staleness(client, path, helper) == {True}, 30)
+    workspace.refuse("estimate", "k.py", "--python", seam.python)
+    wait_for(lambda: staleness(client, helper) == {True}, 30)
 
 
-def test_the_tutorials_second_estimate_keeps_its_chip(workspace, connect):
-    path = workspace.copy(BUFFERING)
-    text = path.read_text()
-    definition = line_of(text, "def matmul")
+def test_a_second_estimate_keeps_its_chip(seam, workspace, connect):
+    text = MENDED + "run()\n"
+    path, definition = workspace.write("k.py", text), line_of(text, "def kernel")
     client = connect(path)
-    client.act(path, definition, "Estimate for tpu7x")
+    client.act(path, definition, "Estimate for v4")
     wait_for(lambda: client.hints(path))
-    client.save(path, text.replace("Buffered(1)", "Buffered(3)", 1))
-    client.act(path, definition, "Estimate cycles (tpu7x)")
+    client.save(path, text.replace("jnp.ones", "jnp.zeros"))
+    assert "out of date" in client.hints(path)[definition]
+    client.act(path, definition, "Estimate cycles (v4)")
     wait_for(lambda: "out of date" not in client.hints(path)[definition])
-    hint = client.hints(path)[definition]
-    assert "▼" in hint
-    assert hint.endswith("tpu7x estimated")
+    assert client.hints(path)[definition].endswith("v4 estimated")
 
 
-def test_a_terminal_keeps_the_default_chip_and_says_so(workspace):
+def test_a_terminal_keeps_the_default_chip_and_says_so(seam, workspace):
     workspace.add_recorded_capture()
-    workspace.write("examples/attention.py", SMALL + "run(8)\n")
     manifest = workspace.captures()[0] / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"v6e"', '"v5p"'))
     report = workspace.estimate("examples/attention.py")
@@ -90,8 +80,8 @@ def test_a_terminal_keeps_the_default_chip_and_says_so(workspace):
     assert "--target v5p" in report.stderr
 
 
-def test_an_estimate_for_a_gpu_keeps_the_hints_for_a_tpu(workspace, connect):
-    text = SMALL + TRITON_TOO
+def test_an_estimate_for_a_gpu_keeps_the_hints_for_a_tpu(seam, workspace, connect):
+    text = MENDED + TRITON_TOO
     path = workspace.write("k.py", text)
     # No one environment has both compilers, so Triton's is lent to JAX's.
     lent = workspace.root / "lent-packages"
@@ -99,11 +89,11 @@ def test_an_estimate_for_a_gpu_keeps_the_hints_for_a_tpu(workspace, connect):
     for part in (TOOLS / "triton/lib").glob("python3.??/site-packages/triton*"):
         (lent / part.name).symlink_to(part)
     workspace.env["PYTHONPATH"] = str(lent)
-    for target in ("v5e", "sm_80"):
+    for target in ("v4", "sm_80"):
         workspace.estimate("k.py", "--target", target)
     client = connect(path)
     pallas, triton = line_of(text, "def kernel"), line_of(text, "def fill")
     wait_for(lambda: {pallas, triton} <= client.hints(path).keys(), 30)
     assert staleness(client, path) == {False}
-    assert "Estimate cycles (v5e)" in client.actions(path, pallas)
+    assert "Estimate cycles (v4)" in client.actions(path, pallas)
     assert "Estimate instructions (sm_80)" in client.actions(path, triton)

@@ -8,8 +8,10 @@ from playwright.sync_api import expect
 from support import (
     ATTENTION,
     CAPTURE,
+    FAST,
     LINGERING,
-    NO_KERNEL,
+    MENDED,
+    PROGRAMS,
     SMALL,
     is_alive,
     line_of,
@@ -25,14 +27,15 @@ pytestmark = pytest.mark.skipif(
 EXP = line_of(ATTENTION.read_text(), " p = jnp.exp")
 
 
-@pytest.mark.libtpu
-def test_a_kernel_is_estimated_and_explored(workspace):
-    workspace.copy(ATTENTION)
-    workspace.write("layer.py", NO_KERNEL)
+def test_a_kernel_is_estimated_and_explored(seam, workspace):
+    workspace.add_sources("format-1")
+    workspace.write("k.py", MENDED + "run()\n")
+    workspace.copy(PROGRAMS)
     # The extension must not override this with the default of its own setting.
     workspace.write("cyclelens.toml", "hints.floor = '3%'")
     with editor(workspace) as code:
         page = code.page
+        page.locator(".explorer-folders-view").get_by_text("examples").click()
         code.open("attention.py")
         expect(code.status).to_contain_text("Estimate for v6e")
         code.click("def flash")
@@ -84,40 +87,45 @@ def test_a_kernel_is_estimated_and_explored(workspace):
         expect(code.line("s = jnp.dot")).to_contain_text("out of date")
         expect(code.status).to_contain_text("out of date")
 
+        code.open("k.py")
+        expect(code.status).to_contain_text("Estimate for v6e")
+        page.keyboard.press("Control+Alt+e")
+        expect(code.line("def kernel")).to_contain_text("estimated")
         code.status.click()
-        code.choose("Estimate for v5e")
-        expect(code.status).to_have_text(re.compile(r"v5e estimated · just now\s*$"))
+        code.choose("Estimate for v4")
+        expect(code.status).to_have_text(re.compile(r"v4 estimated · just now\s*$"))
         code.command("cyclelens: Compare with")
         code.choose("estimated for v6e")
-        expect(code.line("def flash")).to_contain_text(re.compile(r"▲\d+%\svs\sv6e"))
+        expect(code.line("def kernel")).to_contain_text(
+            re.compile(r"[▲▼][\d.]+[%×]\svs\sv6e")
+        )
         code.status.click()
         code.choose("estimated for v6e")
         expect(code.status).to_contain_text("v6e estimated")
 
-        code.open("layer.py")
+        code.open("programs.py")
         code.command("cyclelens: Estimate Whole Programs")
-        expect(code.line("def layer")).to_contain_text(re.compile(r"cy.*HBM"))
-        expect(code.line("y = x @ x")).to_contain_text(re.compile(r"cy\s100%.*fused"))
-        expect(code.line("nn.relu")).to_contain_text(
-            re.compile(r"fused\sinto\sline\s6")
+        expect(code.line("def plain")).to_contain_text(re.compile(r"cy.*HBM"))
+        expect(code.line("jnp.tanh")).to_contain_text(re.compile(r"cy\s\d+%.*fused"))
+        expect(code.line("doubled = x")).to_contain_text(
+            re.compile(r"fused\sinto\sline\s22")
         )
 
 
-@pytest.mark.libtpu
-def test_a_profile_is_opened_and_a_run_is_cancelled(workspace):
-    workspace.copy(ATTENTION)
+def test_a_profile_is_opened_and_a_run_is_cancelled(seam, workspace):
+    workspace.write("k.py", FAST + "run()\n")
     workspace.write("slow.py", f"{SMALL}DETACHED = True\n{LINGERING}")
-    workspace.estimate("attention.py")
+    workspace.estimate("k.py")
     capture = workspace.captures()[0].rename(workspace.root / "kept")
     with editor(workspace) as code:
-        code.open("attention.py")
+        code.open("k.py")
         expect(code.status).to_contain_text("Estimate for v6e")
         code.command("cyclelens: Open Profile Folder")
         box = code.page.locator(".quick-input-box input")
         expect(box).to_have_value(re.compile("^/"))
         box.fill(f"{capture}/")
         code.page.get_by_role("button", name="Open profile").last.click()
-        expect(code.line("s = jnp.dot")).to_contain_text("cy")
+        expect(code.line("# body")).to_contain_text("cy")
 
         code.open("slow.py")
         expect(code.status).to_contain_text("Estimate for v6e")

@@ -9,7 +9,7 @@ import signal
 import subprocess
 
 from playwright.sync_api import expect, sync_playwright
-from support import BINARY, PYTHONS, REPO, TOOLS, free_port, is_listening, wait_for
+from support import BINARY, REPO, TOOLS, free_port, is_listening, wait_for
 
 CODE_SERVER = TOOLS / "conda/bin/code-server"
 PACKAGE = REPO / "editors/vscode/cyclelens.vsix"
@@ -39,7 +39,7 @@ SETTINGS = {
 expect.set_options(timeout=60_000)
 
 
-def python_extension(folder):
+def python_extension(folder, python):
     """Stands in for the Python extension, which is on no registry that tests reach."""
     manifest = {
         "name": "python",
@@ -49,7 +49,7 @@ def python_extension(folder):
         "main": "main.js",
         "activationEvents": [],
     }
-    chosen = json.dumps({"path": str(PYTHONS["newest"])})
+    chosen = json.dumps({"path": str(python)})
     api = f"{{ environments: {{ getActiveEnvironmentPath: () => ({chosen}) }} }}"
     extension = folder / "ms-python.python-1.0.0"
     extension.mkdir(parents=True)
@@ -64,7 +64,7 @@ def editor(workspace, settings=None, trusted=True, has_binary=True):
     (home / "data/User/settings.json").write_text(
         json.dumps(SETTINGS | (settings or {}))
     )
-    python_extension(home / "extensions")
+    python_extension(home / "extensions", workspace.python)
     if has_binary:
         # Not on PATH, which code-server takes from a login shell.
         (home / ".local/bin").mkdir(parents=True)

@@ -14,7 +14,7 @@ import importlib.machinery
 import importlib.metadata
 import itertools
 import json
-import os
+import posix
 import re
 import shutil
 import sys
@@ -26,7 +26,6 @@ from seam import recordings
 SEAM = "cyclelens_driver.pallas.compile.libtpu"
 # The test's own environment, through which it and this module talk.
 HOME = Path(sys.prefix)
-REFUSAL = "this test compiles nothing"
 # The libtpu that pip installs beside each JAX.
 VERSIONS = {"0.12.1": "0.0.53.3", "0.10.2": "0.0.42.1"}
 
@@ -51,7 +50,7 @@ class Finder(importlib.abc.MetaPathFinder):
 
 class Client:
     platform = "tpu"
-    platform_version = "a test's"
+    platform_version = runtime_type = "a test's"
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,12 @@ class Double:
             [frame._asdict() for frame in notes.frames] for notes in given.kernels
         ]
         handed = {"program": given.text(), "mosaic": mosaic, "frames": frames}
+        handed["matmuls"] = [
+            it.instances for notes in given.kernels for it in notes.matmuls.describe()
+        ]
         (HOME / "handed" / f"{being_compiled()}.json").write_text(json.dumps(handed))
         if (HOME / "refuses").exists():
-            raise RuntimeError(REFUSAL)
+            raise RuntimeError(recordings.REFUSAL)
         try:
             recording = self.find(given, given.text() + mosaic)
             failure = recording.entry["error"]
@@ -167,11 +169,15 @@ def complain(error):
     """No exception would do, since the driver would report it as a compile error."""
     with (HOME / "complaints.txt").open("a") as file:
         print(f"No recording answers this compile: {error}", file=file)
-    os._exit(0)
+    # The driver has hooked `os._exit` to wait for this very compile.
+    posix._exit(0)
 
 
 def fail_as(failure):
     """Raises the recorded error, from the lines that it was raised from."""
+    from jax.extend import source_info_util
+
+    source_info_util.register_exclusion(__file__)
     kind, _, message = failure["message"].partition(": ")
     names = {"error": type(kind, (Exception,), {})(message)}
     for frame in failure["stack"][:1]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
 INPUTS = FIXTURES / "compiler-inputs"
+REFUSAL = "this test compiles nothing"
 # These have run with the real libtpu. `DUMP` stands for the driver's folder.
 FOLDERS = ["--xla_jf_dump_to=DUMP", "--xla_sc_dump_bundles_to=DUMP"]
 ONLY_KERNELS = "--xla_jf_dump_only_matching_hlo=pallas*"

@@ -1,6 +1,6 @@
 """The private parts of JAX that the driver relies on.
 
-No other module names one. `tests/driver/test_internals.py` says which a version lacks.
+No other module names one. `tests/test_internals.py` says which a version lacks.
 Importing this module does not import JAX.
 """
 

@@ -1,6 +1,6 @@
 """The parts of Triton that the driver relies on, and that Triton does not promise to keep.
 
-No other module imports from inside Triton. `tests/driver/test_internals.py` says which of
+No other module imports from inside Triton. `tests/test_internals.py` says which of
 these a version lacks.
 """
 

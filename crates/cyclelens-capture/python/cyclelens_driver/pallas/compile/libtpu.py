@@ -59,7 +59,7 @@ def knows(flag: str) -> bool:
 
 def load(topology: str, accelerator_type: str, flags: list[str]) -> list[jax.Device]:
     """Returns the devices of a slice that is not there. A process can call this only once."""
-    from jax.experimental import topologies
+    from jax.experimental import topologies  # noqa: TID251
 
     os.environ.update(
         LIBTPU_INIT_ARGS=" ".join(flags),

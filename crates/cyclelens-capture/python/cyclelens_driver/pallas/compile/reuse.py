@@ -47,7 +47,8 @@ class Places:
     def restore(self, earlier: Path, folder: Path) -> bool:
         """Copies an earlier program. Returns False if it is gone or incomplete."""
         try:
-            moved = dict(zip(_read_frames(earlier), self.all, strict=True))
+            pairs = zip(_read_frames(earlier), self.all, strict=True)
+            moved = {_as_in_xla(old): _as_in_xla(new) for old, new in pairs}
             stacks = {
                 number: tuple(_moved(Frame(**frame), moved) for frame in stack)
                 for number, stack in json.loads((earlier / _STACKS).read_text()).items()
@@ -122,6 +123,11 @@ def _give_up(folder: Path) -> bool:
     shutil.rmtree(folder)
     folder.mkdir()
     return False
+
+
+def _as_in_xla(place: Frame) -> Frame:
+    """XLA takes a column of 0 to mean none, and then drops the end column too."""
+    return place if place.column else place._replace(end_column=0)
 
 
 def _moved(frame: Frame, moved: dict[Frame, Frame]) -> Frame:

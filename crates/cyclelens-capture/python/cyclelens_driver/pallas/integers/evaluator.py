@@ -111,11 +111,11 @@ class _Walk:
         write(jaxpr.invars, arguments)
         for number, equation in enumerate(jaxpr.eqns):
             with equation.ctx.manager:
-                results = self.at(number)._equation(equation, read(equation.invars))
+                results = self.at(number).equation(equation, read(equation.invars))
             write(equation.outvars, results or [None] * len(equation.outvars))
         return read(jaxpr.outvars)
 
-    def _equation(self, equation: JaxprEqn, operands: _Values) -> _Values | None:
+    def equation(self, equation: JaxprEqn, operands: _Values) -> _Values | None:
         """Returns None if no result is known."""
         name = equation.primitive.name
         if equation.primitive in KERNELS:

@@ -1,6 +1,6 @@
 """The private parts of PyTorch that the driver relies on.
 
-No other module names one. `tests/driver/test_internals.py` says which a version lacks.
+No other module names one. `tests/test_internals.py` says which a version lacks.
 """
 
 from __future__ import annotations
