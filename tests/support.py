@@ -64,7 +64,8 @@ FAST, SLOW, MENDED = (
 SHAPES = _as_library("shapes.py", 8, 512)
 # In `steered.py`, this has three kernels for v4, and launches none.
 STEERED = (KERNELS / "small/steered.py").read_text().partition("pl.pallas_call(")[0]
-PROGRAMS = KERNELS / "small/programs.py"
+# In `programs.py`, this compiles with `--programs`.
+PROGRAMS = (CAPTURE.with_name("programs-v6e") / "sources/0-programs.py").read_text()
 
 # It needs no PyTorch, which takes seconds to import.
 SMALL_TRITON = """\

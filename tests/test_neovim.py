@@ -80,7 +80,7 @@ def test_the_built_in_client_works_from_the_documented_lines(workspace, environm
 
 
 def test_a_function_with_no_kernel_gets_hints(workspace, environment):
-    path, text = workspace.copy(PROGRAMS), PROGRAMS.read_text()
+    path, text = workspace.write("programs.py", PROGRAMS), PROGRAMS
     plain, doubled, tanh = (
         line_of(text, it) for it in ("def plain", "doubled =", "tanh")
     )

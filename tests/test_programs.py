@@ -40,7 +40,7 @@ def test_an_edit_that_only_moves_lines_compiles_nothing_and_the_ops_follow(
     workspace, seam
 ):
     # A program that has failed is always compiled again.
-    text = PROGRAMS.read_text().rpartition("too_large.lower")[0]
+    text = PROGRAMS.rpartition("too_large.lower")[0]
     path = workspace.write("programs.py", text)
     found = programs(workspace.estimate(path, "--programs"))
     assert len(seam.take_handed()) == 4

@@ -92,7 +92,7 @@ def test_a_runner_estimates_and_captures_elsewhere(seam, workspace, ssh):
     assert there.kernel()["lines"] == here["lines"]
     assert there.kernel().line("cause")["file"] == str(library)
 
-    layer = workspace.copy(PROGRAMS)
+    layer = workspace.write("programs.py", PROGRAMS)
     whole = Report(
         workspace.run("estimate", layer, "--programs", "--format", "json", status=1)
     )

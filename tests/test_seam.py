@@ -191,3 +191,19 @@ def test_options_that_come_too_late_are_not_dropped_silently(workspace, refusing
         workspace.write("k.py", SHAPES + OPTIONS + late), status=1
     )
     assert "without the options of its `compile`" in report["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "jax.jit(call).lower(x).compile(limit(64))",
+        "jax.jit(call, compiler_options=limit(64))(x)",
+    ],
+)
+def test_a_kernel_that_is_picked_has_its_options(workspace, refusing, launch):
+    script = workspace.write("k.py", f"{SHAPES}{OPTIONS}{launch}\nprint('went on')")
+    assert (
+        "went on"
+        not in workspace.estimate(script, "--kernel", "kernel", status=1).stderr
+    )
+    assert "kib': 64}" in refusing.take_handed()["kernels-0"]["program"]

@@ -30,7 +30,7 @@ EXP = line_of(ATTENTION.read_text(), " p = jnp.exp")
 def test_a_kernel_is_estimated_and_explored(seam, workspace):
     workspace.add_sources("format-1")
     workspace.write("k.py", MENDED + "run()\n")
-    workspace.copy(PROGRAMS)
+    workspace.write("programs.py", PROGRAMS)
     # The extension must not override this with the default of its own setting.
     workspace.write("cyclelens.toml", "hints.floor = '3%'")
     with editor(workspace) as code:

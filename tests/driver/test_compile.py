@@ -136,3 +136,10 @@ def test_the_last_vmem_limit_counts_and_an_option_before_a_flag(flags, option, l
     name = "xla_tpu_scoped_vmem_limit_kib"
     options = ((name, option),) if option else ()
     assert compiler.vmem_limit([f"--{name}={it}" for it in flags], options) == limit
+
+
+def test_a_program_that_is_called_at_the_start_of_a_line_is_reused(tmp_path):
+    earlier = CAPTURES / "programs-v6e/programs/1"
+    places = [Frame(**it) for it in json.loads((earlier / "frames.json").read_text())]
+    assert any(place.column == 0 < place.end_column for place in places)
+    assert reuse.Places(places, "").restore(earlier, tmp_path)

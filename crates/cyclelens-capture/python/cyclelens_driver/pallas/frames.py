@@ -49,6 +49,14 @@ def callers(within: int) -> Stack:
     return tuple(found)
 
 
+def callers_mention(name: str) -> bool:
+    """Whether any of the user's code that is running now has this name in it."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(
+        name in code.co_names and is_user_file(code.co_filename) for code in codes
+    )
+
+
 def of_frame(frame: FrameType) -> Stack:
     """Returns the place where one frame is now, if it is the user's."""
     is_users = is_user_file(frame.f_code.co_filename)

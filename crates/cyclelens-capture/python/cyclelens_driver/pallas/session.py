@@ -11,7 +11,7 @@ import json
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import jax
@@ -22,7 +22,7 @@ from jax.interpreters import mlir
 
 from cyclelens_driver.host import log
 from cyclelens_driver.host.reporter import Reporter
-from cyclelens_driver.pallas import equations, jax_internals, sites
+from cyclelens_driver.pallas import equations, frames, jax_internals, sites
 from cyclelens_driver.pallas.analysis import counting
 from cyclelens_driver.pallas.compile import libtpu, lowering
 from cyclelens_driver.pallas.compile.queue import CompileQueue
@@ -87,6 +87,8 @@ class _Session:
         self._lock = threading.Lock()
         # The kernel that was asked for has been found, and no launch has more to tell.
         self._must_stop = False
+        # The stop is put off until JAX next compiles or lowers something.
+        self._awaits_options = False
         self._records: list[Record] = []
         self._by_outline: dict[object, list[Record]] = {}
         # How many kernels have been lowered, with those that were passed over.
@@ -100,7 +102,7 @@ class _Session:
             self._deferred,
             self._unlaunched.is_usable,
             self._ran,
-            self._queue.choose_options,
+            self._choose_options,
         )
         programs.install(self)
         lowerings.install()
@@ -125,8 +127,8 @@ class _Session:
         self, program: ProgramRecord, computation: jax_internals.MeshComputation
     ) -> None:
         self._queue.place(program, computation)
-        if self._must_stop:
-            self._stop()
+        if self._must_stop or self._awaits_options:
+            self._stop_after_lowering()
 
     def lower(
         self,
@@ -282,7 +284,20 @@ class _Session:
                 record.kernel.scalar_operands
             )
             if self._request.kernel is not None and is_whole:
-                self._stop()
+                self._stop_after_lowering()
+
+    def _choose_options(
+        self, program: ProgramRecord, options: Mapping[str, object]
+    ) -> None:
+        self._queue.choose_options(program, options)
+        if self._awaits_options:
+            self._stop()
+
+    def _stop_after_lowering(self) -> None:
+        """A `compile` that follows may bring options, which count for the estimate."""
+        if self._awaits_options or not frames.callers_mention("compile"):
+            self._stop()
+        self._awaits_options = True
 
     def _stop(self) -> NoReturn:
         self._report()

@@ -15,6 +15,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from cyclelens_driver.host import log
 from cyclelens_driver.host.paths import portable
 from cyclelens_driver.pallas.compile import libtpu
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
@@ -54,8 +55,8 @@ class Places:
                 for number, stack in json.loads((earlier / _STACKS).read_text()).items()
             }
             _copy(earlier, folder)
-        except (OSError, ValueError, KeyError):
-            return _give_up(folder)
+        except (OSError, ValueError, KeyError) as error:
+            return _give_up(folder, error)
         self.remember(stacks, folder)
         return True
 
@@ -107,8 +108,8 @@ def restore(notes: MosaicNotes, earlier: Path, folder: Path) -> bool:
         moved = [[old._asdict(), new._asdict()] for old, new in pairs if old != new]
         _copy(earlier, folder)
         (folder / "moved.json").write_text(json.dumps(moved))
-    except (OSError, ValueError):
-        return _give_up(folder)
+    except (OSError, ValueError) as error:
+        return _give_up(folder, error)
     return True
 
 
@@ -119,7 +120,8 @@ def _copy(earlier: Path, folder: Path) -> None:
     shutil.copytree(earlier, folder, ignore=ignored, dirs_exist_ok=True)
 
 
-def _give_up(folder: Path) -> bool:
+def _give_up(folder: Path, error: Exception) -> bool:
+    log.exception("an earlier compile is not reused", error, "info")
     shutil.rmtree(folder)
     folder.mkdir()
     return False
