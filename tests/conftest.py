@@ -27,9 +27,9 @@ def seam(workspace):
     seam.check()
 
 
-@pytest.fixture(params=["newest", "oldest"])
+@pytest.fixture(params=["latest", "oldest"])
 def refusing(request, workspace):
-    """With each JAX, the workspace's estimates do all but compile. No kernel gets a figure."""
+    """At both ends of the range of JAX, the workspace's estimates do all but compile."""
     return Seam(workspace, request.param).refuse()
 
 

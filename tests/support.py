@@ -16,8 +16,11 @@ BUFFERING = REPO / "examples/buffering.py"
 ATTENTION = REPO / "examples/attention.py"
 CAPTURE = REPO / "fixtures/captures/format-1"
 TRITON_MATMUL = REPO / "examples/triton_matmul.py"
+# `newest` is the newest JAX that has run with libtpu, and `latest` the newest that we support.
 PYTHONS = {
     "newest": TOOLS / "jax/bin/python",
+    "latest": TOOLS / "jax-latest/bin/python",
+    "system": TOOLS / "python-3.9/bin/python",
     "oldest": TOOLS / "jax-oldest/bin/python",
     "measured": TOOLS / "jax-measured/bin/python",
     "bare": TOOLS / "conda/bin/python",

@@ -27,8 +27,8 @@ def test_unrolling_changes_no_flops(estimated, jax):
         assert "mxu-underfill" not in [f["code"] for f in kernel["findings"]]
 
 
-# Of 8 steps by three, the last two are a loop in the newest JAX, and unrolled in the oldest.
-@pytest.mark.parametrize(("jax", "by_three"), [("newest", 3 + 1), ("oldest", 3 + 2)])
+# Of 8 steps by three, the last two are a loop in the latest JAX, and unrolled in the oldest.
+@pytest.mark.parametrize(("jax", "by_three"), [("latest", 3 + 1), ("oldest", 3 + 2)])
 def test_each_instance_of_an_unrolled_matmul_is_counted(workspace, jax, by_three):
     seam = Seam(workspace, jax).refuse()
     workspace.estimate(workspace.copy(KERNELS / "unrolled.py"), status=1)
@@ -36,7 +36,7 @@ def test_each_instance_of_an_unrolled_matmul_is_counted(workspace, jax, by_three
     assert instances == [[1], [2], [by_three], [8]]
 
 
-@pytest.fixture(scope="module", params=[("newest", "v5p"), ("oldest", "v6e")], ids=str)
+@pytest.fixture(scope="module", params=[("latest", "v5p"), ("oldest", "v6e")], ids=str)
 def counts(request, tmp_path_factory):
     """Each count of `counted.py`, by its kernel's name."""
     jax, target = request.param

@@ -31,7 +31,7 @@ END = FAST.count("\n") + 1
 
 @pytest.mark.parametrize(
     ("jax", "target", "answers"),
-    [("newest", "v5p", "TPU v5 5"), ("oldest", "v6e", "TPU v6 lite 6")],
+    [("latest", "v5p", "TPU v5 5"), ("oldest", "v6e", "TPU v6 lite 6")],
 )
 def test_programs_see_a_tpu_and_launch_as_they_like(workspace, jax, target, answers):
     seam = Seam(workspace, jax).refuse()
@@ -257,6 +257,9 @@ def test_missing_tools_are_named_with_their_cure(workspace):
     message = workspace.refuse(*bare)
     assert "JAX is not installed" in message
     assert "--setup" in message
+    assert "JAX is not installed" in workspace.refuse(
+        "estimate", "k.py", "--python", PYTHONS["system"]
+    )
 
     # The real JAX, without libtpu beside it.
     (packages,) = PYTHONS["newest"].parent.parent.glob("lib/*/site-packages")

@@ -112,7 +112,7 @@ def test_abstract_weights_give_the_cycles_of_a_real_run(workspace):
     assert lowered.kernel("total")["time_us"] > 100
 
 
-@pytest.mark.parametrize(("jax", "read"), [("newest", "numpy"), ("oldest", "int")])
+@pytest.mark.parametrize(("jax", "read"), [("latest", "numpy"), ("oldest", "int")])
 def test_only_integers_that_zeros_can_reach_are_doubted(workspace, jax, read):
     Seam(workspace, jax).refuse()
     seen = recorded(workspace, "after_zeros.py", read)
@@ -147,14 +147,16 @@ wanted, rows = pl.pallas_call(prefetched, x, grid_spec=grid), jnp.array([9, 1, 2
 def test_a_library_s_trace_and_a_failed_evaluation_do_no_harm(refusing, workspace):
     workspace.write("site-packages/library.py", "import jax\n" + PEEK)
     workspace.write("k.py", SMALL + UNEVALUABLE)
+    workspace.expects_log = True
     report = workspace.estimate("k.py", status=1)
     assert report["warnings"] == []
     assert "went on" in report.stderr
+    assert "only lowered are unknown: ZeroDivisionError" in report.stderr
     assert report.kernel()["name"] == "unevaluable"
 
 
 PEEK = "def peek(*args):\n    return jax.eval_shape(*args)\n"
-# The primitive can be lowered, but it refuses to be traced a second time.
+# The primitive can be lowered, but it refuses to be applied again.
 UNEVALUABLE = """
 import sys
 from jax.extend.core import Primitive
@@ -167,7 +169,7 @@ once = Primitive("once")
 once.def_abstract_eval(lambda n: n)
 mlir.register_lowering(once, lambda _, n: [n])
 traced = jax.jit(lambda n: call("unevaluable")(once.bind(n))).trace(jnp.array([1]))
-once.def_abstract_eval(lambda n: 1 / 0)
+once.get_bind_params = lambda params: 1 / 0
 traced.lower()
 print("went on")
 """

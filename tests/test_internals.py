@@ -37,6 +37,7 @@ print(json.dumps([missing, unreached, checked]))
     ("python", "internals"),
     [
         pytest.param("newest", "pallas.jax_internals", id="jax"),
+        pytest.param("latest", "pallas.jax_internals", id="latest"),
         pytest.param("oldest", "pallas.jax_internals", id="oldest"),
         pytest.param("triton", "triton.triton_internals", id="triton"),
         pytest.param("triton", "triton.pytorch.torch_internals", id="torch"),

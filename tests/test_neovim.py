@@ -81,8 +81,8 @@ def test_the_built_in_client_works_from_the_documented_lines(workspace, environm
 
 def test_a_function_with_no_kernel_gets_hints(workspace, environment):
     path, text = workspace.write("programs.py", PROGRAMS), PROGRAMS
-    plain, doubled, tanh = (
-        line_of(text, it) for it in ("def plain", "doubled =", "tanh")
+    plain, doubled, last = (
+        line_of(text, it) for it in ("def plain", "doubled =", "shifted.T")
     )
     environment |= {"ACTION": "Estimate whole programs"}
     got = use_built_in_client(
@@ -91,8 +91,8 @@ def test_a_function_with_no_kernel_gets_hints(workspace, environment):
     assert re.match(
         r"[\d.]+k cy · .* · HBM .* · v6e estimated", got["hints"][str(plain)]
     )
-    assert re.match(r"[\d.]+k? cy \d+% █+.* · fused", got["hints"][str(tanh)])
-    assert got["hints"][str(doubled)] == f"fused into line {tanh}"
+    assert re.match(r"[\d.]+k? cy \d+% █+.* · fused", got["hints"][str(last)])
+    assert got["hints"][str(doubled)] == f"fused into line {last}"
     assert "matmul fusion" in got["hover"]
 
 

@@ -8,7 +8,6 @@ import os
 
 import pytest
 from seam import recordings
-from seam.environment import Seam
 from support import CAPTURE, FAST, SHAPES
 
 each_capture = pytest.mark.parametrize("capture", recordings.captures())
@@ -68,11 +67,12 @@ def test_each_recorded_program_gives_its_input_and_its_figures_again(
 
 
 @each_capture
-def test_the_oldest_jax_puts_the_ops_on_the_same_lines(workspace, capture):
-    """No output of its libtpu was recorded, and its Mosaic is another dialect."""
-    seam = Seam(workspace, "oldest").refuse()
+def test_other_versions_of_jax_put_the_ops_on_the_same_lines(
+    workspace, refusing, capture
+):
+    """No output of their libtpu was recorded."""
     estimate_again(workspace, capture, status=1)
-    handed = seam.take_handed()
+    handed = refusing.take_handed()
     for recording in recordings.of_capture(capture):
         frames = handed[recording.input_file.stem]["frames"]
         files = [it / "frames.json" for it in recording.kernel_folders]

@@ -106,9 +106,9 @@ def test_a_kernel_is_estimated_and_explored(seam, workspace):
         code.open("programs.py")
         code.command("cyclelens: Estimate Whole Programs")
         expect(code.line("def plain")).to_contain_text(re.compile(r"cy.*HBM"))
-        expect(code.line("jnp.tanh")).to_contain_text(re.compile(r"cy\s\d+%.*fused"))
+        expect(code.line("shifted.T")).to_contain_text(re.compile(r"cy\s\d+%.*fused"))
         expect(code.line("doubled = x")).to_contain_text(
-            re.compile(r"fused\sinto\sline\s22")
+            re.compile(r"fused\sinto\sline\s23")
         )
 
 

@@ -26,8 +26,6 @@ from seam import recordings
 SEAM = "cyclelens_driver.pallas.compile.libtpu"
 # The test's own environment, through which it and this module talk.
 HOME = Path(sys.prefix)
-# The libtpu that pip installs beside each JAX.
-VERSIONS = {"0.12.1": "0.0.53.3", "0.10.2": "0.0.42.1"}
 
 
 class Finder(importlib.abc.MetaPathFinder):
@@ -41,11 +39,18 @@ class Finder(importlib.abc.MetaPathFinder):
             execute(seam)
             double = Double(seam)
             seam.is_installed = lambda: True
-            seam.version = lambda: VERSIONS[importlib.metadata.version("jax")]
+            seam.version = version
             seam.load, seam.compile = double.load, double.compile
 
         spec.loader.exec_module = exec_module
         return spec
+
+
+def version():
+    """The libtpu that pip would install beside this JAX, or the one that was recorded."""
+    if importlib.metadata.version("jax") == "0.12.1":
+        return "0.0.53.3"
+    return re.search(r"libtpu==([\d.]*\d)", str(importlib.metadata.requires("jax")))[1]
 
 
 class Client:

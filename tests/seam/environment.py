@@ -4,8 +4,9 @@ import json
 import os
 
 import pytest
-from seam.recordings import REFUSAL
 from support import PYTHONS, REPO
+
+from seam.recordings import REFUSAL
 
 
 class Seam:

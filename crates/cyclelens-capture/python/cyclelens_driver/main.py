@@ -143,11 +143,11 @@ def _prepare_recording(hooks: _Hooks, recording: Recording, window: Window) -> N
     if may_be_jax:
         on_import("jax", hooks.for_jax("record.jax_profiler", window))
     if recording.profiler != "jax" and importlib.util.find_spec("triton") is not None:
-        for package, module in (
-            ("triton", "record.gpu_profilers"),
-            ("torch", "record.torch_profiler"),
-        ):
-            on_import(package, hooks.for_triton(module, not may_be_jax, window))
+        on_import(
+            "triton", hooks.for_triton("record.gpu_profilers", not may_be_jax, window)
+        )
+        # Without these hooks, Inductor's trials would be recorded as launches.
+        on_import("torch", hooks.for_triton("record.torch_profiler", True, window))
 
 
 def _keep_jax_on_the_cpu() -> None:

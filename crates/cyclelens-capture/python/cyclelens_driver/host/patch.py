@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 # The function that a hook has replaced, by the type of its result.
-Original: TypeAlias = Callable[..., T]
+Original = Callable[..., T]
 # It gets the original as its first argument, and then the call's own.
-Hook: TypeAlias = Callable[..., object]
+Hook = Callable[..., object]
 
 
 def around(owner: object, name: str) -> Callable[[Hook], None]:

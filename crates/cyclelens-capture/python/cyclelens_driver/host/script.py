@@ -15,7 +15,7 @@ from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Request
 
 # Returns the error of the driver's own hooks that led to an exception, if one did.
-Blame = Callable[[BaseException], BaseException | None]
+Blame = Callable[[BaseException], "BaseException | None"]
 
 
 def run(request: Request, reporter: Reporter, our_fault: Blame) -> None:

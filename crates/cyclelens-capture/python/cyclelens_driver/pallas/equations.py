@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from jax.core import AbstractValue, ShapedArray
-from jax.extend.core import Jaxpr, JaxprEqn, Primitive, jaxprs_in_params
-from jax.extend.mlir import ir
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 
 from cyclelens_driver.pallas import jax_internals
+
+if TYPE_CHECKING:
+    from jax.extend.mlir import ir
 
 T = TypeVar("T")
 
@@ -90,7 +92,7 @@ def within(equations: Sequence[JaxprEqn]) -> Iterator[JaxprEqn]:
         equation = stack.pop()
         yield equation
         if equation.primitive not in KERNELS:
-            for jaxpr in jaxprs_in_params(equation.params):
+            for jaxpr in jax_internals.jaxprs_in_params(equation.params):
                 if jaxpr not in seen:
                     seen.add(jaxpr)
                     stack += jaxpr.eqns

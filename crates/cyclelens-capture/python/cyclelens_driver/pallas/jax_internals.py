@@ -72,7 +72,8 @@ make_jit = _part("jax._src.pjit:make_jit")
 trace_jitted = _part("jax._src.pjit:jit_trace")
 trace_method = _part("jax._src.lib:_jax.PjitFunction.trace")
 parse_arguments = _part("jax._src.lib:jax_jit.parse_arguments")
-tracing_registry = _part("jax._src.tree_util:tracing_registry")
+# Without this, only the programs that are traced and never run are missed.
+tracing_registry = _part("jax._src.tree_util:tracing_registry", is_optional=True)
 is_outside_trace = _part("jax._src.core:trace_state_clean")
 resolve_and_lower = _part("jax._src.pjit:_resolve_and_lower")
 lower_computation = _part("jax._src.interpreters.pxla:lower_sharding_computation")
@@ -82,6 +83,7 @@ platform_rules = _part("jax._src.interpreters.mlir:_platform_specific_lowerings"
 full_like = _part("jax._src.interpreters.mlir:full_like_aval")
 is_ordered_effect = _part("jax._src.effects:ordered_effects.contains")
 named_axis_effect = _part("jax._src.core:NamedAxisEffect")
+jaxprs_in_params = _part("jax._src.core:jaxprs_in_params")
 is_constant_shape = _part("jax._src.core:is_constant_shape")
 
 # Compiling it.
@@ -164,6 +166,11 @@ def computation_of(lowered: jax.stages.Lowered) -> MeshComputation:
 
 def mesh_of(traced: jax.stages.Traced) -> object:
     return traced._params["ctx_mesh"]
+
+
+def parameters_of(traced: jax.stages.Traced) -> dict[str, Any]:
+    """Returns those of the `jit` that will be lowered."""
+    return dict(traced.lojax._params)
 
 
 def constants_of(traced: jax.stages.Traced) -> list[object]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jax.core import AbstractValue, ShapedArray
-from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import mlir
 
 from cyclelens_driver.host.paths import portable
@@ -18,6 +18,9 @@ from cyclelens_driver.pallas.program import SHORT_DIGEST, Program, digest
 from cyclelens_driver.pallas.sites import Site
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Frame
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr, Primitive
 
 
 @dataclass

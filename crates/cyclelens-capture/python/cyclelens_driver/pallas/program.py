@@ -7,17 +7,19 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import numpy as np
 from jax.core import AbstractValue, ShapedArray
-from jax.extend.core import Jaxpr
 
 from cyclelens_driver.pallas import equations, sites
 from cyclelens_driver.pallas.equations import Params
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Frame
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr
 
 # This many digits of a digest are enough to tell the variants of a function apart.
 SHORT_DIGEST = 8

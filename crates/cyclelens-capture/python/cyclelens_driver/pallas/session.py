@@ -12,12 +12,10 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 import numpy as np
-from jax.core import AbstractValue
-from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from cyclelens_driver.host import log
@@ -46,6 +44,10 @@ from cyclelens_driver.pallas.running.deferred import Deferred
 from cyclelens_driver.pallas.running.executing import Executions
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Estimate, Request
+
+if TYPE_CHECKING:
+    from jax.core import AbstractValue
+    from jax.extend.core import Primitive
 
 
 def install(

@@ -56,11 +56,11 @@ def _fields(
 def _plain(value: object) -> object:
     if isinstance(value, Frame):
         return value._asdict()
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
     return (
         _fields(value)
-        if isinstance(value, Operand | Matmul | Pipelined | ArrayType)
+        if isinstance(value, (Operand, Matmul, Pipelined, ArrayType))
         else value
     )
 

@@ -6,9 +6,9 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import jax
-from jax.extend.core import Jaxpr
 
 from cyclelens_driver.host.patch import Original, T
 from cyclelens_driver.host.reporter import Reporter
@@ -18,6 +18,9 @@ from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Recording, Request
 from cyclelens_driver.record import hosts, tpu_options
 from cyclelens_driver.record.window import Window
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr
 
 # It is taken before `install` wraps it.
 _Session = jax_internals.profiler_session.get()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.profiler import ProfilerActivity
 
@@ -16,6 +16,9 @@ from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.protocol.request import Recording, Request
 from cyclelens_driver.record.window import Window
 from cyclelens_driver.triton.pytorch import torch_internals
+
+if TYPE_CHECKING:
+    import torch
 
 
 def install(

@@ -13,8 +13,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import triton
+from typing import TYPE_CHECKING
 
 from cyclelens_driver.host import paths, room
 from cyclelens_driver.host.patch import Original, T
@@ -31,6 +30,9 @@ from cyclelens_driver.triton import (
     triton_internals,
     uncomputed,
 )
+
+if TYPE_CHECKING:
+    import triton
 
 # For each kernel that `torch.compile` has generated, by name, the lines that it stands for.
 generated_from: dict[str, Stack] = {}

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jax.core import AbstractValue
-from numpy.typing import NDArray
 
 from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.analysis.outline import CannotCount, PerStep, Slot, Work
@@ -15,6 +14,10 @@ from cyclelens_driver.pallas.analysis.ref_views import memory_space
 from cyclelens_driver.pallas.analysis.walking import STEPS_PER_UNIT, Position
 from cyclelens_driver.pallas.kernel import Kernel
 from cyclelens_driver.pallas.records import Scalars
+
+if TYPE_CHECKING:
+    from jax.core import AbstractValue
+    from numpy.typing import NDArray
 
 
 @dataclass

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-
-from jax.extend.mlir import ir
-from jax.interpreters import mlir
+from typing import TYPE_CHECKING
 
 from cyclelens_driver.host import log
 from cyclelens_driver.pallas.analysis import unrolling
 from cyclelens_driver.pallas.equations import Params, array_type
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Stack
+
+if TYPE_CHECKING:
+    from jax.extend.mlir import ir
+    from jax.interpreters import mlir
 
 # The primitives that use the MXU in ways whose FLOPs are not worked out.
 OTHER_MXU_PRIMITIVES = frozenset(

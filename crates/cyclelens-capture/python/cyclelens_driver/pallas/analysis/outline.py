@@ -7,14 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
-from jax.core import Atom, ShapedArray
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
 from numpy.typing import NDArray
 
 from cyclelens_driver.pallas.equations import Params, array_type
+
+if TYPE_CHECKING:
+    from jax.core import Atom, ShapedArray
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _CALLS |= {"remat", "remat2", "checkpoint"}

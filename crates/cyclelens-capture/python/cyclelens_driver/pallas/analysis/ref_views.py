@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import numpy as np
-from jax.core import AbstractValue
-from jax.typing import DTypeLike
 
 from cyclelens_driver.pallas.analysis.outline import CannotCount, PerStep, Slot, scalar
+
+if TYPE_CHECKING:
+    from jax.core import AbstractValue
+    from jax.typing import DTypeLike
 
 # A tile has 8 rows of 128 words of 32 bits. Narrower types pack more rows into it.
 _ROWS, _LANES, _WORD_BITS = 8, 128, 32

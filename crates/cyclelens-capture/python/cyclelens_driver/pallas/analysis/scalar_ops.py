@@ -6,11 +6,14 @@ An operand is one value, or an array with one for each grid step.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jax.core import ShapedArray
 
 from cyclelens_driver.pallas.analysis.outline import Op, PerStep
+
+if TYPE_CHECKING:
+    from jax.core import ShapedArray
 
 
 def _shift_right_logical(value: PerStep, by: PerStep) -> PerStep:

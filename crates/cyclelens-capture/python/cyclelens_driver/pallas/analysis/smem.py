@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cyclelens_driver.pallas.analysis.outline import PerStep, Slot, scalar
 from cyclelens_driver.pallas.analysis.ref_views import View
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class Memory:

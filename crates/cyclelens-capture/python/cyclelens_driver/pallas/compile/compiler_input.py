@@ -6,13 +6,15 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
-
-import jax
-from jax.extend.mlir import ir
+from typing import TYPE_CHECKING
 
 from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.hooks.locations import MosaicNotes
 from cyclelens_driver.pallas.program import CompilerOptions
+
+if TYPE_CHECKING:
+    import jax
+    from jax.extend.mlir import ir
 
 # A constant with more elements than this is not printed. Its values reach no schedule.
 _LARGEST_CONSTANT = 1 << 16

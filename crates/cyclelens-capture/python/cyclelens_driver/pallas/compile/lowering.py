@@ -13,14 +13,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import numpy as np
 from jax.core import AbstractValue, ShapedArray
 from jax.extend import source_info_util
 from jax.extend.core import Primitive
-from jax.extend.mlir import ir
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -33,6 +32,9 @@ from cyclelens_driver.pallas.hooks import interpreting, locations, programs
 from cyclelens_driver.pallas.hooks.locations import MosaicNotes
 from cyclelens_driver.pallas.kernel import Kernel, mesh_axes
 from cyclelens_driver.pallas.records import ProgramRecord, Record
+
+if TYPE_CHECKING:
+    from jax.extend.mlir import ir
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
-
-from jax.experimental import pallas as pl
+from typing import TYPE_CHECKING, Any
 
 from cyclelens_driver.host.patch import Original, T
 from cyclelens_driver.pallas import frames, jax_internals, sites
 from cyclelens_driver.pallas.hooks import locations
 from cyclelens_driver.protocol import events
+
+if TYPE_CHECKING:
+    from jax.experimental import pallas as pl
 
 _SITE = "_cyclelens_site"
 

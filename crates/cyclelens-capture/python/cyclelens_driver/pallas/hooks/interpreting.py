@@ -11,15 +11,18 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from jax.core import AbstractValue
 from jax.experimental.pallas import tpu as pltpu
-from jax.extend.core import Effect, Jaxpr, Primitive
-from jax.interpreters import mlir
 
 from cyclelens_driver.host.patch import Original, T, around
 from cyclelens_driver.pallas import equations, jax_internals
 from cyclelens_driver.pallas.equations import Params, Value
+
+if TYPE_CHECKING:
+    from jax.core import AbstractValue
+    from jax.extend.core import Effect, Jaxpr, Primitive
+    from jax.interpreters import mlir
 
 
 class _Current(threading.local):

@@ -16,12 +16,10 @@ import functools
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jax.extend import source_info_util
-from jax.extend.core import Primitive
 from jax.extend.mlir import ir
-from jax.interpreters import mlir
 
 from cyclelens_driver.host.parts import MissingParts
 from cyclelens_driver.host.patch import Original, T
@@ -31,6 +29,10 @@ from cyclelens_driver.pallas.analysis.matmuls import Matmuls
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Frame, Stack
 from cyclelens_driver.protocol.request import SCRATCH
+
+if TYPE_CHECKING:
+    from jax.extend.core import Primitive
+    from jax.interpreters import mlir
 
 # A tag is a multiple of `_TAG`, and must leave a column within 31 bits.
 _TAG = 1 << 16

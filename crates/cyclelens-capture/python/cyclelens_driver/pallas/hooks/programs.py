@@ -14,10 +14,8 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from jax.extend.core import DebugInfo, Jaxpr
-from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from cyclelens_driver.host.patch import Original, T
@@ -28,6 +26,10 @@ from cyclelens_driver.pallas.program import CompilerOptions
 from cyclelens_driver.pallas.records import ProgramRecord
 from cyclelens_driver.protocol.frame import Frame, Stack
 from cyclelens_driver.protocol.request import SCRATCH
+
+if TYPE_CHECKING:
+    from jax.extend.core import DebugInfo, Jaxpr
+    from jax.extend.mlir import ir
 
 # The attribute in which a `MeshComputation` keeps its `ProgramRecord`.
 _PROGRAM = "_cyclelens_program"

@@ -7,21 +7,25 @@ program is run or lowered again. This is how its kernels are found then.
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jax.extend.core import Jaxpr
+import jax
 
 from cyclelens_driver.host import log
-from cyclelens_driver.host.patch import Original, T
+from cyclelens_driver.host.patch import Original, T, around
 from cyclelens_driver.pallas import equations, jax_internals
-from cyclelens_driver.pallas.equations import LaunchKey
+from cyclelens_driver.pallas.equations import LaunchKey, Params
 from cyclelens_driver.pallas.integers.evaluator import Evaluator
 from cyclelens_driver.pallas.program import CompilerOptions
 from cyclelens_driver.pallas.records import Record
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr
 
 
 @dataclass(eq=False)
@@ -46,6 +50,7 @@ class Lowering:
 
 
 class _Current(threading.local):
+    program: Jaxpr | None = None
     lowering: Lowering | None = None
     listener: Callable[[Lowering], None] | None = None
 
@@ -61,25 +66,21 @@ def install() -> None:
     def _(
         original: Original[jax_internals.MeshComputation], *args: object, **kwargs: Any
     ) -> jax_internals.MeshComputation:
-        program = kwargs.get("jaxpr")
-        if program is None:
-            return original(*args, **kwargs)
-        listener, _current.listener = _current.listener, None
-        options = kwargs["compiler_options_kvs"]
-        lowering = _by_program.get(program, {}).get(options) or Lowering(program)
-        outer, _current.lowering = _current.lowering, lowering
-        try:
-            computation = original(*args, **kwargs)
-        finally:
-            _current.lowering = outer
-        with log.survive("the values that a program makes are taken for zeros"):
-            _complete(lowering, program, computation)
-            # Other programs are not remembered, so that JAX can free them.
-            if lowering.has_kernels:
-                _by_program.setdefault(program, {})[options] = lowering
-            if listener is not None:
-                listener(lowering)
-        return computation
+        lower = functools.partial(original, *args, **kwargs)
+        return _follow(kwargs, lower, lambda it: it) if "jaxpr" in kwargs else lower()
+
+    # From JAX 0.12.2 on, this does not go through the function above.
+    @around(jax.stages.Traced, "lower")
+    def _(
+        original: Original[jax.stages.Lowered],
+        traced: jax.stages.Traced,
+        *args: object,
+        **kwargs: object,
+    ) -> jax.stages.Lowered:
+        lower = functools.partial(original, traced, *args, **kwargs)
+        return _follow(
+            jax_internals.parameters_of(traced), lower, jax_internals.computation_of
+        )
 
     @jax_internals.lower_to_module.around
     def _(
@@ -90,6 +91,33 @@ def install() -> None:
             lowering.has_kernels |= equations.holds_kernel(jaxpr.eqns)
             lowering.jaxpr, lowering.kept, lowering.evaluator = jaxpr, [], None
         return module
+
+
+def _follow(
+    jit: Params,
+    lower: Callable[[], T],
+    computation_of: Callable[[T], jax_internals.MeshComputation],
+) -> T:
+    """Calls `lower`, which lowers the function that was jitted with the parameters `jit`."""
+    program, options = jit["jaxpr"], jit["compiler_options_kvs"]
+    if _current.program is program:
+        return lower()
+    listener, _current.listener = _current.listener, None
+    lowering = _by_program.get(program, {}).get(options) or Lowering(program)
+    outer = _current.program, _current.lowering
+    _current.program, _current.lowering = program, lowering
+    try:
+        lowered = lower()
+    finally:
+        _current.program, _current.lowering = outer
+    with log.survive("the values that a program makes are taken for zeros"):
+        _complete(lowering, program, computation_of(lowered))
+        # Other programs are not remembered, so that JAX can free them.
+        if lowering.has_kernels:
+            _by_program.setdefault(program, {})[options] = lowering
+        if listener is not None:
+            listener(lowering)
+    return lowered
 
 
 def _complete(

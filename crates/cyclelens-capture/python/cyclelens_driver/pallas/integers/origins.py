@@ -11,13 +11,16 @@ import enum
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import jax
-from jax.core import Atom
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from cyclelens_driver.pallas import equations, jax_internals
 from cyclelens_driver.pallas.equations import KERNELS, LaunchKey
+
+if TYPE_CHECKING:
+    from jax.core import Atom
 
 
 class Origin(enum.IntEnum):

@@ -13,11 +13,11 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import FrameType
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 from jax.core import Tracer
-from jax.extend.core import JaxprEqn
 
 from cyclelens_driver.host import log
 from cyclelens_driver.host.patch import Original, around
@@ -32,6 +32,9 @@ from cyclelens_driver.pallas.integers.origins import Origin, Origins
 from cyclelens_driver.pallas.kernel import Kernel
 from cyclelens_driver.pallas.program import is_integer
 from cyclelens_driver.pallas.records import Record, Scalars
+
+if TYPE_CHECKING:
+    from jax.extend.core import JaxprEqn
 
 _JAX = os.path.dirname(jax.__file__) + os.sep
 # JAX's functions that lie between a caller who asks for a trace and `jit_trace`.
@@ -114,7 +117,7 @@ class Unlaunched:
                 lowered = original(traced, *args, **kwargs)
             for lowering in seen:
                 with log.survive(
-                    "the integers of a program that is only lowered are unknown", "info"
+                    "the integers of a program that is only lowered are unknown"
                 ):
                     self._note_lowering(traced, lowered, lowering)
             return lowered

@@ -16,17 +16,19 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax.core import AbstractValue, ShapedArray
-from jax.typing import DTypeLike
-from numpy.typing import NDArray
 
 from cyclelens_driver.host.patch import Original, T, around
 from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.integers import host_reads
+
+if TYPE_CHECKING:
+    from jax.typing import DTypeLike
+    from numpy.typing import NDArray
 
 # XLA uses a buffer in place if it starts at a multiple of this.
 _ALIGNMENT = 64

@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr
 
 from cyclelens_driver.host import log
 from cyclelens_driver.host.patch import Original, T, around
@@ -24,6 +23,9 @@ from cyclelens_driver.pallas.integers import dispatch
 from cyclelens_driver.pallas.integers.evaluator import Evaluator
 from cyclelens_driver.pallas.records import ProgramRecord, Record
 from cyclelens_driver.pallas.running.deferred import Deferred
+
+if TYPE_CHECKING:
+    from jax.extend.core import Jaxpr
 
 # A program is large if its ops make this many bytes, or its matmuls have this many FLOPs.
 _MANY_BYTES = 64 << 20
