@@ -395,7 +395,10 @@ impl Memory {
     /// Watches the project's root, its `.cyclelens` and its captures, as far as they exist.
     fn watch(&mut self, root: &Path) {
         let captures = Store::of(root).captures_folder();
-        for folder in captures.ancestors().take(3).filter(|folder| folder.is_dir()) {
+        // The outermost comes first. A folder that is made just after it was found missing is then
+        // reported by its parent.
+        let folders = Vec::from_iter(captures.ancestors().take(3));
+        for folder in folders.into_iter().rev().filter(|folder| folder.is_dir()) {
             let Some(watcher) = &mut self.watcher else {
                 self.must_poll = true;
                 return;
