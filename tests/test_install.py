@@ -7,7 +7,11 @@ import pytest
 from support import PYTHONS, REPO, Report
 
 # One folder for both builds, so that the second reuses the first one's libraries.
-BUILD = {**os.environ, "CARGO_TARGET_DIR": str(REPO / "target")}
+# Optimizing would take minutes, and changes nothing that is installed besides the binary's speed.
+BUILD = os.environ | {
+    "CARGO_TARGET_DIR": str(REPO / "target/installs"),
+    "CARGO_PROFILE_RELEASE_OPT_LEVEL": "0",
+}
 pytestmark = pytest.mark.xdist_group("release build")
 
 
