@@ -73,6 +73,8 @@ def test_views_follow_the_text_and_the_newest_run(workspace):
 
         code.open("k.py")
         expect(code.line("# body")).to_contain_text("cy")
+        # The key works once the status has come, which may be after the hints.
+        expect(code.status).to_contain_text("v6e estimated")
         code.click("# body")
         page.keyboard.press("Control+Alt+g")
         listing = groups.nth(1)
