@@ -121,10 +121,7 @@ def test_a_profile_is_opened_and_a_run_is_cancelled(seam, workspace):
         code.open("k.py")
         expect(code.status).to_contain_text("Estimate for v6e")
         code.command("cyclelens: Open Profile Folder")
-        box = code.page.locator(".quick-input-box input")
-        expect(box).to_have_value(re.compile("^/"))
-        box.fill(f"{capture}/")
-        code.page.get_by_role("button", name="Open profile").last.click()
+        code.type_path(capture, "Open profile")
         expect(code.line("# body")).to_contain_text("cy")
 
         code.open("slow.py")
