@@ -172,7 +172,7 @@ class Editor:
         # The dialog writes its folder into the box again once it has listed that.
         expect(self.page.get_by_role("option", name=path.name)).to_be_visible()
         self.page.wait_for_timeout(1000)
-        box.fill(str(path))
+        box.fill(f"{path}/" if path.is_dir() else str(path))
         self.page.wait_for_timeout(500)
         self.page.locator(".quick-input-widget").get_by_role(
             "button", name=button
