@@ -86,19 +86,6 @@ def run(rows=256):
     kernel[(1,)](triton.runtime.jit.MockTensor(tl.float32), rows)  # launch
 """
 
-NO_KERNEL = """\
-import jax
-
-
-@jax.jit
-def layer(x):
-    y = x @ x
-    return jax.nn.relu(y)
-
-
-layer(jax.numpy.ones((256, 256)))
-"""
-
 
 class Workspace:
     def __init__(self, root):
