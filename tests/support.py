@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 REPO = Path(__file__).resolve().parent.parent
@@ -127,6 +128,10 @@ class Workspace:
         store = self.root / ".cyclelens/captures"
         store.mkdir(parents=True, exist_ok=True)
         draft = shutil.copytree(capture, store.with_name("draft"))
+        if self.captures():
+            manifest = json.loads((draft / "manifest.json").read_text())
+            manifest["created"] = datetime.now(UTC).isoformat()
+            (draft / "manifest.json").write_text(json.dumps(manifest))
         draft.rename(store / f"{len(self.captures())}-{capture.name}")
 
     def write_notebook(self, name, *cells):

@@ -226,14 +226,18 @@ def test_failures_leave_the_last_good_capture(seam, workspace):
     assert len(workspace.captures()) == 2
 
 
-def test_captures_are_pruned_by_count_unless_pinned(seam, workspace):
-    workspace.write("cyclelens.toml", "captures.keep = 1")
+def test_pruning_spares_the_baseline_and_each_targets_newest(seam, workspace):
     workspace.write("k.py", MENDED + "run()\n")
+    workspace.estimate("k.py", "--target", "v4")
     workspace.estimate("k.py")
-    (workspace.captures()[0] / "pinned").touch()
-    for target in ("v6e", "v4"):
-        workspace.estimate("k.py", "--target", target)
-    assert [path.name.split("-")[-1] for path in workspace.captures()] == ["v6e", "v4"]
+    other_target, baseline = workspace.captures()
+    settings = f"captures.keep = 1\nbaseline = '{baseline.name}'"
+    workspace.write("cyclelens.toml", settings)
+    workspace.estimate("k.py")
+    surplus = workspace.captures()[-1]
+    workspace.estimate("k.py")
+    assert workspace.captures()[:-1] == [other_target, baseline]
+    assert not surplus.exists()
 
 
 def test_a_gpu_kernel_is_not_supported_yet(seam, workspace):

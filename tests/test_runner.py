@@ -4,8 +4,10 @@ import getpass
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import (
@@ -50,8 +52,9 @@ def ssh(workspace, tmp_path):
         "AuthorizedKeysFile": tmp_path / "user.pub",
         "PidFile": "none",
         "StrictModes": "no",
-        "SetEnv": f"TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu PATH={os.environ['PATH']}",
+        "SetEnv": f"TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu PATH={os.environ['PATH']} TMPDIR={tmp_path}/there",
     }
+    (tmp_path / "there").mkdir()
     (tmp_path / "sshd.conf").write_text(
         "".join(f"{k} {v}\n" for k, v in options.items())
     )
@@ -143,10 +146,86 @@ def test_input_and_paths_reach_the_other_machine(workspace, ssh):
     assert (report.kernel()["parameters"]["ROWS"], report["warnings"]) == (512, [])
 
 
+def fetched(workspace):
+    """The files that have come back from the runner, by their paths in the workspace."""
+    return {
+        str(path.relative_to(run)): path.read_text()
+        for run in workspace.root.glob(".cyclelens/written/*")
+        for path in run.rglob("*")
+        if path.is_file()
+    }
+
+
+def left_in(stderr):
+    return Path(re.search(r"stays? on the runner, in (\S+?)\.?\s", stderr)[1])
+
+
+WRITES = """\
+import os, pathlib, linked
+pathlib.Path("out").mkdir()
+pathlib.Path("out/flags").write_text(os.environ["LIBTPU_INIT_ARGS"])
+pathlib.Path("result").write_text(str(sorted(p.name for p in pathlib.Path().glob("*.py"))))
+pathlib.Path("linked.py").write_text("changed")
+"""
+
+
+def test_a_failed_capture_brings_back_its_files_and_an_estimate_none(
+    workspace, tmp_path
+):
+    there = tmp_path / "there"
+    there.mkdir()
+    set_runner(workspace, ["env", f"TMPDIR={there}"])
+    workspace.env |= {"LIBTPU_INIT_ARGS": "--xla_tpu_dvfs_p_state=7"}
+    workspace.write(".gitignore", "secrets.py")
+    workspace.write("secrets.py", "")
+    (workspace.root / "linked.py").symlink_to(workspace.write("../library.py", ""))
+    own = workspace.write("result", "mine")
+    workspace.write("k.py", WRITES + "1 / 0")
+    workspace.refuse("estimate", "k.py")
+    assert fetched(workspace) == {}
+
+    said = workspace.refuse("capture", "k.py")
+    assert "Fetched 3 files" in said
+    assert "ZeroDivisionError" in said
+    assert fetched(workspace) == {
+        "out/flags": "--xla_tpu_dvfs_p_state=7",
+        "result": "['k.py', 'linked.py']",
+        "linked.py": "changed",
+    }
+    assert (own.read_text(), (tmp_path / "library.py").read_text()) == ("mine", "")
+    assert not list(there.iterdir())
+
+
+def test_the_users_libtpu_flags_override_the_runners_own(workspace):
+    set_runner(workspace, ["env", "LIBTPU_INIT_ARGS=--a=there --b=there"])
+    workspace.env |= {"LIBTPU_INIT_ARGS": "--a=here"}
+    workspace.write("k.py", "import os\nprint([os.environ['LIBTPU_INIT_ARGS']])")
+    assert "['--b=there --a=here']" in workspace.refuse("estimate", "k.py")
+
+
+@pytest.mark.parametrize(
+    ("program", "name", "why"),
+    [
+        ("open('big', 'w').truncate(1 << 30)", "workspace/big", "over 256 MiB"),
+        ("open('../beside', 'w')", "beside", "'../beside' is not a plain file"),
+        ("os.symlink('k.py', 'latest')", "workspace/latest", "'latest' is not a plain"),
+    ],
+)
+def test_what_cannot_be_fetched_stays_on_the_runner(
+    workspace, tmp_path, program, name, why
+):
+    set_runner(workspace, ["env", f"TMPDIR={tmp_path}"])
+    workspace.write("k.py", f"import os\n{program}")
+    said = workspace.refuse("capture", "k.py")
+    assert why in said
+    assert (left_in(said) / name).exists()
+
+
 def start_endless(workspace, tmp_path):
     mark = tmp_path / "pid"
     loop = f"import os\nstep(x)\nprint(os.getpid(), file=open({str(mark)!r}, 'w'), flush=True)\n"
-    workspace.write("k.py", WORK + loop + "import time\ntime.sleep(600)")
+    save = "with open('checkpoint', 'w') as file: file.write('weights')\n"
+    workspace.write("k.py", WORK + save + loop + "import time\ntime.sleep(600)")
     process = workspace.start("capture", "k.py", "--format", "json")
     return process, int(wait_for(lambda: mark.exists() and mark.read_text()))
 
@@ -157,6 +236,7 @@ def test_ctrl_c_brings_back_what_was_recorded(workspace, ssh, tmp_path):
     process.send_signal(signal.SIGINT)
     assert json.loads(process.communicate(timeout=120)[0])["ended_early"]
     assert workspace.report().overview.hottest()["line"] == HOT
+    assert fetched(workspace) == {"checkpoint": "weights"}
 
 
 def test_a_silent_link_ends_both_sides(workspace, ssh, tmp_path):
@@ -179,9 +259,12 @@ exec cat >&3
     process, program = start_endless(workspace, tmp_path)
     group = int((tmp_path / "proxy.pid").read_text())
     os.killpg(group, signal.SIGSTOP)
-    assert "the link was lost" in process.communicate(timeout=120)[1]
+    said = process.communicate(timeout=120)[1]
+    assert "the link was lost" in said
     assert process.returncode == 2
     wait_for(lambda: not is_alive(program), 60)
+    wait_for(lambda: not (left_in(said) / "driver").exists(), 60)
+    assert (left_in(said) / "workspace/checkpoint").read_text() == "weights"
 
 
 @pytest.mark.parametrize(

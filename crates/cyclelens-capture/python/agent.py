@@ -1,7 +1,8 @@
 """Runs the driver for a cyclelens on another machine, and sends back what it made.
 
 It is read from standard input by the machine's own `python3`, so it keeps to the
-standard library and to old syntax. It leaves nothing behind.
+standard library and to old syntax. It leaves nothing behind, except what a captured
+program wrote and cyclelens has not received.
 """
 
 from __future__ import annotations
@@ -30,7 +31,13 @@ PIECE = 8192
 HEARTBEAT = 1
 # With fewer bytes free than this, a folder counts as full.
 LEAST_FREE = 1 << 20
+# If a program writes more than this, it all stays here, since the link is a slow way to copy.
+MOST_MEBIBYTES = 256
+# Python and pytest write these folders by themselves.
+CACHES = ("__pycache__", ".pytest_cache")
 _lock = threading.Lock()
+# cyclelens's answers to the last message. Only `#received` says that it has everything.
+_answers: queue.Queue[bytes] = queue.Queue()
 _sent = [0]
 
 
@@ -49,9 +56,15 @@ class Job:
     python: str
     # After this many seconds without a line from cyclelens, the link counts as lost.
     patience: int
+    # The user's `LIBTPU_INIT_ARGS`.
+    libtpu_flags: str
     driver: list[DriverFile]
     # The workspace's files in base 64, by path.
     files: dict[str, str]
+
+    @property
+    def is_capture(self) -> bool:
+        return "recording" in self.request["task"]
 
 
 def read_job() -> Job:
@@ -84,11 +97,30 @@ def write(path: Path, data: bytes) -> None:
     path.write_bytes(data)
 
 
-def serve(job: Job, home: Path) -> None:
+def main() -> None:
+    threading.Thread(target=beat, daemon=True).start()
+    job = read_job()
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(1))
+    home = Path(tempfile.mkdtemp(prefix="cyclelens-")).resolve()
+    is_delivered = False
+    try:
+        is_delivered = serve(job, home)
+    finally:
+        is_needed = job.is_capture and not is_delivered
+        is_needed = is_needed and bool(written(job, home) or files_in(home / "output"))
+        shutil.rmtree(home / "driver" if is_needed else home, ignore_errors=True)
+
+
+def serve(job: Job, home: Path) -> bool:
+    """Runs the job. Returns whether cyclelens now has all that is worth keeping."""
     root, output, driver = home / "workspace", home / "output", home / "driver"
     unpack(job, root, output, driver)
     log = driver / "events.jsonl"
-    code = follow(start(job.python, driver), log, job.patience)
+    python = find_python(job.python)
+    if job.is_capture:
+        send("folder", str(home))
+    code = follow(start(python, driver, job.libtpu_flags), log, job.patience)
     if shutil.disk_usage(home).free < LEAST_FREE:
         sys.exit(
             f"its temporary folder {home.parent} is full. Make room, or set TMPDIR"
@@ -100,7 +132,60 @@ def serve(job: Job, home: Path) -> None:
     for name in sorted(named - job.files.keys()):
         if (root / name).is_file():
             send_file("source", name, root / name)
+    is_all_sent = not job.is_capture or send_written(job, home)
     send("ended", {"code": code, "sent": _sent[0]})
+    with contextlib.suppress(queue.Empty):
+        return _answers.get(timeout=job.patience) == b"#received" and is_all_sent
+    return False
+
+
+def send_written(job: Job, home: Path) -> bool:
+    """Sends the files that the program wrote, and returns whether that was all of them."""
+    root, paths = home / "workspace", written(job, home)
+    names = {path: os.path.relpath(path, root) for path in paths}
+    plain = [path for path in paths if can_send(path, names[path])]
+    if sum(path.stat().st_size for path in plain) > MOST_MEBIBYTES << 20:
+        send("left", f"it is over {MOST_MEBIBYTES} MiB")
+        return False
+    for path in plain:
+        send_file("written", names[path], path)
+    others = sorted(set(paths) - set(plain))
+    if others:
+        send("left", f"{names[others[0]]!a} is not a plain file of the workspace")
+    return not others
+
+
+def can_send(path: Path, name: str) -> bool:
+    is_plain = path.is_file() and not path.is_symlink() and os.access(path, os.R_OK)
+    return is_plain and name.isprintable() and not name.startswith("../")
+
+
+def written(job: Job, home: Path) -> list[Path]:
+    """Lists what the program has created or changed, in its workspace or beside it."""
+    root = home / "workspace"
+    ours = (home / "driver", home / "output", root / job.request["generated"])
+    uploads = {root / name: text for name, text in job.files.items()}
+    spellings = {root / unicodedata.normalize("NFC", name) for name in job.files}
+
+    def is_as_sent(path: Path) -> bool:
+        if path not in uploads:
+            return path in spellings and path.is_symlink()
+        sent = base64.b64decode(uploads[path])
+        is_as_long = path.is_file() and path.stat().st_size == len(sent)
+        return is_as_long and path.read_bytes() == sent
+
+    return [path for path in files_in(home, ours) if not is_as_sent(path)]
+
+
+def files_in(top: Path, skipped: tuple[Path, ...] = ()) -> list[Path]:
+    """Lists all but folders and caches. A link is listed, and not followed."""
+    found: list[Path] = []
+    for path in sorted(top.iterdir()) if top.is_dir() else []:
+        if path.is_symlink() or not path.is_dir() or not os.access(path, os.R_OK):
+            found.append(path)
+        elif path not in skipped and path.name not in CACHES:
+            found += files_in(path, skipped)
+    return found
 
 
 def unpack(job: Job, root: Path, output: Path, driver: Path) -> None:
@@ -121,14 +206,26 @@ def unpack(job: Job, root: Path, output: Path, driver: Path) -> None:
     output.mkdir()
 
 
-def start(python: str, driver: Path) -> subprocess.Popen[bytes]:
+def find_python(python: str) -> str:
     python = os.path.expanduser(python)
     python = os.path.join(python, "bin/python") if os.path.isdir(python) else python
     if shutil.which(python) is None:
         sys.exit(f"there is no Python at `{python}` there; set `runnerPython`")
+    return os.path.abspath(python) if "/" in python else python
+
+
+def start(python: str, driver: Path, libtpu_flags: str) -> subprocess.Popen[bytes]:
+    environment = dict(os.environ)
+    if libtpu_flags:
+        # This machine's own flags stay, except where the user's give another value.
+        given = {flag.partition("=")[0] for flag in libtpu_flags.split()}
+        own = environment.get("LIBTPU_INIT_ARGS", "").split()
+        kept = [flag for flag in own if flag.partition("=")[0] not in given]
+        environment["LIBTPU_INIT_ARGS"] = " ".join([*kept, libtpu_flags])
     return subprocess.Popen(
-        [os.path.abspath(python) if "/" in python else python, "-u", "start.py"],
+        [python, "-u", "start.py"],
         cwd=driver,
+        env=environment,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -155,7 +252,10 @@ def follow(child: subprocess.Popen[bytes], log: Path, patience: int) -> int:
                     write(log.with_name("stop"), b"interrupted")
                 elif order == b"#input":
                     inputs.put(base64.b64decode(argument))
+                elif order in (b"#received", b"#damaged"):
+                    _answers.put(order)
         kill()
+        _answers.put(b"")
 
     def feed(stream: IO[bytes]) -> None:
         with contextlib.suppress(OSError), stream:
@@ -194,7 +294,4 @@ def beat() -> None:
         time.sleep(HEARTBEAT)
 
 
-threading.Thread(target=beat, daemon=True).start()
-with tempfile.TemporaryDirectory(prefix="cyclelens-") as folder:
-    signal.signal(signal.SIGHUP, lambda *_: sys.exit(1))
-    serve(read_job(), Path(folder).resolve())
+main()

@@ -59,5 +59,5 @@ pub use runner::Runner;
 pub use scratch::Scratch;
 pub use setup::set_up;
 pub use sources::{last_change, read_code};
-pub use store::{Capture, Draft, FailedRun, Store};
+pub use store::{Capture, Draft, EDITOR_FILE, FailedRun, Store};
 pub use target::{Targets, Unsupported};

@@ -33,5 +33,5 @@ pub fn probe(host: Host, target: &Target, observer: &dyn Observer) -> Result<Pro
         options: crate::Options::default(),
     };
     let draft = run(&Request { root, command, kernel: None, task, host }, observer)?;
-    Ok(Probe { capture: draft.publish(1)?, _workspace: workspace })
+    Ok(Probe { capture: draft.publish()?, _workspace: workspace })
 }

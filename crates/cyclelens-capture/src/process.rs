@@ -18,6 +18,11 @@ pub trait Observer {
     fn output(&self, line: &str);
     fn is_cancelled(&self) -> bool;
 
+    /// Something that the user should see even if the child's output is out of sight.
+    fn note(&self, message: &str) {
+        self.output(message);
+    }
+
     /// Whether this process's standard input is meant for the user's program.
     fn shares_input(&self) -> bool {
         false
@@ -35,6 +40,7 @@ pub(crate) enum Input {
     Shared,
 }
 
+#[derive(Default)]
 pub(crate) struct Ended {
     /// The exit code. There is none if a signal ended the process.
     pub(crate) code: Option<i32>,

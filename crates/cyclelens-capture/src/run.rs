@@ -105,7 +105,7 @@ fn drive(
                 local::run(&python, &driver_request, &request.root, output, observer, hear)?
             }
             Host::There(runner) => {
-                agent::run(runner, &driver_request, files, output, observer, hear)?
+                agent::run(runner, &driver_request, files, &request.root, output, observer, hear)?
             }
         };
         outcome.is_interrupted = observer.has_asked();

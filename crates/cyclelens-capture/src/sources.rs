@@ -34,7 +34,8 @@ impl Sources {
             }
         }
         if let Host::There(runner) = &request.host {
-            files.append(&mut upload::gather(runner, &request.root, observer)?);
+            files.append(&mut upload::gather(runner, &request.command, &request.root)?);
+            observer.output(&upload::summary(runner, &files));
         }
         Ok(Sources { files, started: SystemTime::now() })
     }

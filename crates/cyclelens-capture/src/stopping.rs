@@ -50,6 +50,10 @@ impl Observer for Stopping<'_> {
         self.user.output(line);
     }
 
+    fn note(&self, message: &str) {
+        self.user.note(message);
+    }
+
     fn is_cancelled(&self) -> bool {
         let patience = if self.has_answered.get() { TO_WRITE } else { TO_ANSWER };
         match self.is_recording {

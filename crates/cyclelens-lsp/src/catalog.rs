@@ -108,6 +108,11 @@ impl Catalog {
         };
     }
 
+    /// The profile that the project's `baseline` setting names, once it has been read.
+    pub(crate) fn baseline_in(&self, root: &Path) -> Option<&PathBuf> {
+        Some(&self.baselines.get(root)?.profile.path)
+    }
+
     pub(crate) fn set_failed_runs(&mut self, root: &Path, runs: Vec<FailedRun>) {
         let failed = runs.into_iter().map(|run| Arc::new(Failed::new(root, run)));
         self.failed_runs.insert(root.to_owned(), failed.collect());
@@ -304,6 +309,15 @@ impl Catalog {
         let mut older =
             self.profiles.iter().skip_while(|loaded| !Arc::ptr_eq(loaded, &entry.loaded)).skip(1);
         older.find_map(|loaded| closest(entry, Entry::all_of(loaded).filter(is_comparable)))
+    }
+}
+
+impl Choices {
+    /// The profiles that are open, or that the user has chosen to see or to compare with.
+    pub(crate) fn profiles(&self) -> impl Iterator<Item = &PathBuf> {
+        let shown = self.shown.values().filter_map(|choice| choice.chosen.as_ref());
+        let marked = shown.chain(self.pins.values()).map(|bookmark| &bookmark.profile);
+        marked.chain(self.opened.iter().map(|opened| &opened.path))
     }
 }
 

@@ -8,15 +8,14 @@ mod arrivals;
 mod changes;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
-use cyclelens_capture::Store;
-use cyclelens_workspace::{Profile, Settings};
+use cyclelens_capture::{Capture, Store};
+use cyclelens_workspace::{Profile, Settings, note_on_room};
 use notify::{RecursiveMode, Watcher};
 use tower_lsp_server::ls_types::MessageType;
 
@@ -43,10 +42,10 @@ pub(crate) struct Loader {
     remembered: Remembered,
 }
 
-/// The name of a capture starts with its time, so the newest has the highest rank.
+/// The newest capture has the highest rank.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
-    Capture(Option<OsString>),
+    Capture(jiff::Timestamp),
     /// The user has named the profile, by opening it or as the baseline.
     Named,
 }
@@ -186,6 +185,11 @@ impl Loader {
             Some(before) if affects_figures(before, &settings) => Pass::Reload,
             Some(_) => Pass::Update,
         };
+        if pass == Pass::First
+            && let Some(note) = note_on_room(root, &settings)
+        {
+            self.editor.tell(MessageType::INFO, note);
+        }
         let settings = Arc::new(settings);
         let remembered = self.remembered.restore(&self.state, root);
         let arrivals = memory.arrivals.entry(root.to_owned()).or_default();
@@ -229,8 +233,7 @@ impl Loader {
             if (pass != Pass::Reload && !is_new) || is_opened || reads.broken.contains(&folder) {
                 continue;
             }
-            let (rank, project) =
-                (Rank::Capture(folder.file_name().map(OsString::from)), root.to_owned());
+            let (rank, project) = (Rank::Capture(Capture::created_at(&folder)), root.to_owned());
             self.read_later(
                 &mut reads,
                 rank,
@@ -363,6 +366,7 @@ impl Loader {
             });
             let baseline = profile.map(|profile| Loaded::new(profile, &root, None));
             loader.state.edit_catalog(|catalog| catalog.set_baseline(&root, baseline));
+            loader.wake();
             loader.editor.mark_changed();
         });
     }

@@ -1,10 +1,10 @@
 //! Keeps what the user has chosen in each project's store, so that it outlasts the server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use cyclelens_capture::Store;
+use cyclelens_capture::{EDITOR_FILE as FILE, Store};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -12,8 +12,6 @@ use crate::catalog::{Choices, Opened};
 use crate::configuration::Overrides;
 use crate::state::State;
 use crate::sync::lock;
-
-const FILE: &str = "editor.json";
 
 #[derive(Default)]
 pub(crate) struct Remembered {
@@ -28,6 +26,9 @@ struct Content {
     choices: Choices,
     #[serde(flatten)]
     overrides: Overrides,
+    /// The folder names of the captures that no process may prune, since the editor uses them.
+    #[serde(default)]
+    in_use: BTreeSet<String>,
 }
 
 impl Remembered {
@@ -39,7 +40,7 @@ impl Remembered {
         }
         let bytes = std::fs::read(Store::of(root).file(FILE)).unwrap_or_default();
         let content: Content = serde_json::from_slice(&bytes).unwrap_or_default();
-        let Content { choices, overrides } = content.clone();
+        let Content { choices, overrides, .. } = content.clone();
         let opened = choices.opened.clone();
         state.edit_catalog(|catalog| catalog.restore(root, choices));
         state.edit_configuration(|configuration| configuration.restore(root, overrides));
@@ -52,12 +53,19 @@ impl Remembered {
         let mut files = lock(&self.files);
         let snapshot = state.snapshot();
         for (root, known) in files.iter_mut() {
-            let now = Content {
-                choices: snapshot.catalog().choices_in(root),
-                overrides: snapshot.configuration().overrides_in(root),
-            };
+            let (store, choices) = (Store::of(root), snapshot.catalog().choices_in(root));
+            // The editor's own settings can name a baseline that the command line knows nothing of.
+            let baseline = snapshot.catalog().baseline_in(root);
+            let used = choices.profiles().chain(baseline);
+            let mut in_use = BTreeSet::from_iter(used.filter_map(|it| store.name_within(it)));
+            let settings = snapshot.configuration().projects().get(root);
+            if baseline.is_none() && settings.is_some_and(|it| it.baseline.is_some()) {
+                // It is still being read.
+                in_use.extend(known.in_use.clone());
+            }
+            let now =
+                Content { in_use, overrides: snapshot.configuration().overrides_in(root), choices };
             // A unit alone is no reason to leave a folder wherever a Python file was open.
-            let store = Store::of(root);
             if now == *known || (now.choices.opened.is_empty() && !store.captures_folder().exists())
             {
                 continue;

@@ -41,6 +41,7 @@ struct Run {
 enum Update {
     Progress(String),
     Output(String),
+    Note(String),
 }
 
 /// Hands updates from a run's thread to its task. Dropping it ends the progress bar.
@@ -179,6 +180,10 @@ impl Observer for Reporter {
         let _ = self.updates.send(Update::Output(line.to_owned()));
     }
 
+    fn note(&self, message: &str) {
+        let _ = self.updates.send(Update::Note(message.to_owned()));
+    }
+
     fn is_cancelled(&self) -> bool {
         self.run.is_cancelled.load(Ordering::Relaxed)
     }
@@ -201,6 +206,7 @@ async fn relay(editor: Arc<Editor>, run: Arc<Run>, mut updates: UnboundedReceive
             (Update::Progress(message), Some(bar)) => {
                 bar.report_with_message(message, Some(true)).await
             }
+            (Update::Note(message), _) => editor.tell(MessageType::INFO, message),
             (Update::Progress(line) | Update::Output(line), _) => {
                 client.log_message(MessageType::LOG, line).await
             }

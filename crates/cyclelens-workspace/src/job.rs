@@ -11,7 +11,7 @@ use cyclelens_machine::Target;
 use cyclelens_tpu::TraceError;
 
 use crate::finish::finish;
-use crate::{FileProblem, LoadError, Profile, Settings, load};
+use crate::{FileProblem, LoadError, Profile, Settings, load, upkeep};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
@@ -139,8 +139,9 @@ impl Job {
         } else {
             "replaying the schedule"
         });
-        let mut profile = match load::of_capture(draft.capture.clone(), &self.root, settings) {
-            Ok(data) => finish(data, &self.root, settings)?,
+        let data = load::of_capture(draft.capture.clone(), &self.root, settings);
+        let mut profile = match data.and_then(|data| finish(data, &self.root, settings)) {
+            Ok(profile) => profile,
             Err(LoadError::Bad { problem: FileProblem::Trace(TraceError::NoOps(_)), .. }) => {
                 return Err(if observer.is_cancelled() {
                     Error::Cancelled
@@ -170,7 +171,8 @@ impl Job {
                 }
             }
         }
-        let capture = draft.publish(settings.keep)?;
+        let capture = draft.publish()?;
+        upkeep::prune(&self.root, settings, &capture.folder);
         (profile.path, profile.capture) = (capture.folder.clone(), Some(capture));
         Ok(profile)
     }

@@ -31,6 +31,7 @@ mod sources;
 mod structure;
 mod traces;
 mod triton;
+mod upkeep;
 mod variants;
 
 pub use cycle_counts::CycleCounts;
@@ -44,3 +45,4 @@ pub use profile::{KeptSources, Profile, age};
 pub use root::{canonical, find_root, is_root, portable};
 pub use settings::Settings;
 pub use sources::Absent;
+pub use upkeep::note_on_room;

@@ -54,6 +54,10 @@ impl Observer for Progress {
         let _ = self.bar.suspend(|| writeln!(std::io::stderr(), "{line}"));
     }
 
+    fn note(&self, message: &str) {
+        self.bar.suspend(|| complain("note", message));
+    }
+
     fn is_cancelled(&self) -> bool {
         CANCELLED.load(Ordering::Relaxed)
     }

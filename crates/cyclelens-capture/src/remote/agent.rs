@@ -16,7 +16,7 @@ use crate::driver::files::{self, DriverFile};
 use crate::driver::request::DriverRequest;
 use crate::process::{self, Ended, Input};
 use crate::stopping::Stopping;
-use crate::{Error, Observer, Runner, RunnerError};
+use crate::{Error, Observer, Runner, RunnerError, Store};
 
 const AGENT: &str = include_str!("../../python/agent.py");
 /// Starts Python, which says that it is ready and then runs the program on the next line. That
@@ -34,17 +34,20 @@ struct Job<'a> {
     request: &'a DriverRequest,
     python: &'a str,
     patience: u64,
+    libtpu_flags: String,
     driver: Vec<DriverFile>,
     /// The workspace's files in base 64, by path.
     files: BTreeMap<&'a str, String>,
 }
 
 /// Sends `files`, runs the driver, and writes the capture's files in `output`. The other sources
-/// that the driver names come back, and are added to `files`.
+/// that the driver names come back, and are added to `files`. What a captured program wrote
+/// goes to the store of the workspace `root`.
 pub(crate) fn run(
     runner: &Runner,
     request: &DriverRequest,
     files: &mut Files,
+    root: &Path,
     output: &Path,
     observer: &Stopping,
     hear: &mut dyn FnMut(Event),
@@ -55,7 +58,8 @@ pub(crate) fn run(
     }
     let mut bootstrap = Some(BOOTSTRAP);
     let mut payload = Some(json_line(&AGENT) + &json_line(&Job::new(runner, request, files)));
-    let mut inbox = Inbox::new(output);
+    let store = Store::of(root);
+    let mut inbox = Inbox::new(output, &store);
     let (mut heard, mut beaten, mut said) = (Instant::now(), Instant::now(), None);
     let ended = process::run(runner.shell(), Input::Piped, observer, |line, input| {
         // If a send fails, the runner has ended, which is reported below.
@@ -63,7 +67,16 @@ pub(crate) fn run(
         bootstrap.take().into_iter().for_each(send);
         let has_started = payload.is_none();
         if observer.must_ask() {
-            if has_started { send("#stop\n") } else { return Err(Error::Cancelled) }
+            if !has_started {
+                return Err(Error::Cancelled);
+            }
+            send("#stop\n");
+            // A second Ctrl-C ends this process at once, so it cannot wait to say this.
+            if let Some(folder) = inbox.written.folder_there() {
+                observer.output(&format!(
+                    "if you give up, the run's files stay on the runner, in {folder}"
+                ));
+            }
         }
         if has_started && beaten.elapsed() > HEARTBEAT {
             beaten = Instant::now();
@@ -81,12 +94,18 @@ pub(crate) fn run(
         };
         match Message::parse(line) {
             Some(Message::Ready) => payload.take().iter().for_each(|text| send(text)),
-            Some(message) => inbox.receive(message, observer, &mut |event| {
-                if matches!(event, Event::ReadsInput) {
-                    relay_input(input.clone(), observer.shares_input());
+            Some(message) => {
+                let is_last = matches!(message, Message::Ended { .. });
+                inbox.receive(message, observer, &mut |event| {
+                    if matches!(event, Event::ReadsInput) {
+                        relay_input(input.clone(), observer.shares_input());
+                    }
+                    hear(event);
+                })?;
+                if is_last {
+                    send(if inbox.is_whole() { "#received\n" } else { "#damaged\n" });
                 }
-                hear(event);
-            })?,
+            }
             None if line.contains(RECONNECTING) => {
                 let line = said.take().unwrap_or(line.to_owned());
                 return Err(failed(if has_started {
@@ -103,7 +122,12 @@ pub(crate) fn run(
         heard = Instant::now();
         Ok(true)
     });
+    if let Some(whereabouts) = inbox.written.whereabouts() {
+        observer.note(&whereabouts);
+    }
     let runner_ended = match ended {
+        // The link may drop after the last message, and then nothing is missing.
+        Err(Error::Runner { .. }) if inbox.is_whole() => Ended::default(),
         Err(Error::Io { source, action: "start", .. }) => {
             return Err(failed(RunnerError::Io(source)));
         }
@@ -143,6 +167,7 @@ impl<'a> Job<'a> {
             request,
             python: &runner.python,
             patience: runner.patience.as_secs().max(2 * HEARTBEAT.as_secs()),
+            libtpu_flags: std::env::var("LIBTPU_INIT_ARGS").unwrap_or_default(),
             driver: files::all().collect(),
             files: files.collect(),
         }

@@ -8,10 +8,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use super::upload::{Files, is_inside};
+use super::written::Written;
 use crate::driver::event::{Event, EventLog};
 use crate::error::io;
 use crate::process::{Ended, Tail};
-use crate::{Error, Observer};
+use crate::{Error, Observer, Store};
 
 /// This comes before each message, to tell it from what the runner itself prints.
 const MARK: &str = "@cyclelens ";
@@ -22,12 +23,18 @@ pub(super) enum Message {
     Ready,
     /// The link is there.
     Alive,
+    /// A captured program has started, and what it writes will be in this folder.
+    Folder(String),
     /// A line that the driver or the program printed.
     Output(String),
     /// A piece of the driver's log of events.
     Events(String),
     /// A piece of a file of the capture.
     File(Piece),
+    /// A piece of a file that a captured program wrote.
+    Written(Piece),
+    /// Why some of those files stay on the other machine.
+    Left(String),
     /// A piece of a source file that was not uploaded.
     Source(Piece),
     Ended {
@@ -47,6 +54,7 @@ pub(super) struct Piece {
 pub(super) struct Inbox<'a> {
     /// The folder of the capture.
     output: &'a Path,
+    pub(super) written: Written<'a>,
     events: EventLog,
     tail: Tail,
     sources: Files,
@@ -62,9 +70,10 @@ impl Message {
 }
 
 impl<'a> Inbox<'a> {
-    pub(super) fn new(output: &'a Path) -> Inbox<'a> {
+    pub(super) fn new(output: &'a Path, store: &'a Store) -> Inbox<'a> {
         Inbox {
             output,
+            written: Written::new(store),
             events: EventLog::default(),
             tail: Tail::default(),
             sources: Files::new(),
@@ -87,18 +96,36 @@ impl<'a> Inbox<'a> {
             }
             Message::Events(text) => self.events.read(text.as_bytes()).into_iter().for_each(hear),
             Message::File(piece) => match BASE64_STANDARD.decode(piece.base64) {
-                Ok(bytes) if is_inside(&piece.name) => self.append(&piece.name, &bytes)?,
+                Ok(bytes) if is_inside(&piece.name) => {
+                    append(&self.output.join(piece.name), &bytes)?
+                }
                 _ => return Ok(()),
             },
+            Message::Folder(folder) => self.written.note_start(folder),
+            Message::Written(piece) => match BASE64_STANDARD.decode(piece.base64) {
+                Ok(bytes) if is_inside(&piece.name) => {
+                    append(&self.written.place(&piece.name)?, &bytes)?
+                }
+                _ => return Ok(()),
+            },
+            Message::Left(why) => self.written.why_left = Some(why),
             Message::Source(piece) => match BASE64_STANDARD.decode(piece.base64) {
                 Ok(bytes) => self.sources.entry(piece.name).or_default().extend(bytes),
                 Err(_) => return Ok(()),
             },
-            Message::Ended { code, sent } => self.code = (sent == self.received).then_some(code),
-            Message::Ready | Message::Alive => return Ok(()),
+            Message::Ended { code, sent } if sent == self.received => {
+                self.written.keep()?;
+                self.code = Some(code);
+            }
+            Message::Ended { .. } | Message::Ready | Message::Alive => return Ok(()),
         }
         self.received += 1;
         Ok(())
+    }
+
+    /// Whether everything that the agent sent is on this machine.
+    pub(super) fn is_whole(&self) -> bool {
+        self.code.is_some()
     }
 
     /// If everything arrived, adds the sources to `files` and returns how the driver ended.
@@ -112,12 +139,11 @@ impl<'a> Inbox<'a> {
             Ended { code: Some(code), status: format!("exit status: {code}"), tail }
         })
     }
+}
 
-    fn append(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
-        let path = self.output.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(self.output))
-            .and_then(|()| OpenOptions::new().create(true).append(true).open(&path))
-            .and_then(|mut file| file.write_all(bytes))
-            .map_err(io("write", &path))
-    }
+fn append(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| OpenOptions::new().create(true).append(true).open(path))
+        .and_then(|mut file| file.write_all(bytes))
+        .map_err(io("write", path))
 }

@@ -7,3 +7,4 @@
 pub(crate) mod agent;
 mod inbox;
 pub(crate) mod upload;
+mod written;

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use jiff::Timestamp;
+
 use super::migration::migrate;
 use crate::error::io;
 use crate::{Error, FORMAT, Manifest};
@@ -34,6 +36,19 @@ impl Capture {
             return None;
         }
         Some(fs::read_to_string(path).ok()?.trim().to_owned())
+    }
+
+    /// Returns when a capture was made. For a damaged one, that is when its manifest was written.
+    pub fn created_at(folder: &Path) -> Timestamp {
+        #[derive(serde::Deserialize)]
+        struct Dated {
+            created: Timestamp,
+        }
+        let path = folder.join(MANIFEST);
+        let bytes = fs::read(&path).unwrap_or_default();
+        let stated = serde_json::from_str::<Dated>(&cyclelens_text::decode(&bytes)).ok();
+        let written = || Timestamp::try_from(path.metadata().ok()?.modified().ok()?).ok();
+        stated.map(|it| it.created).or_else(written).unwrap_or_default()
     }
 
     /// Returns the folder of a profiler's own files.

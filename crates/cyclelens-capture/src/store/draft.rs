@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use cyclelens_text::file_name;
 
 use super::capture::{Capture, MANIFEST};
-use super::folder::Store;
+use super::folder::{Store, TIME, UNREAD};
 use crate::error::io;
 use crate::{Error, Manifest, Scratch};
 
@@ -38,30 +38,25 @@ impl Draft {
         Ok(())
     }
 
-    /// Moves the draft into the store, and prunes the store to `keep` captures.
-    pub fn publish(self, keep: usize) -> Result<Capture, Error> {
+    /// Moves the draft into the store.
+    pub fn publish(self) -> Result<Capture, Error> {
+        let folder = self.store.captures_folder().join(self.name());
+        self.move_to(folder)
+    }
+
+    /// Keeps a recording that cannot be read apart from the captures, and returns its folder.
+    pub fn set_aside(self) -> Result<PathBuf, Error> {
+        let folder = self.store.own_folder(UNREAD)?.join(self.name());
+        Ok(self.move_to(folder)?.folder)
+    }
+
+    fn name(&self) -> String {
         let manifest = &self.capture.manifest;
         let plain = |text: &str| -> String {
             text.chars().take(40).map(|c| if c.is_alphanumeric() { c } else { '_' }).collect()
         };
         let program = plain(file_name(manifest.command.program.name()).trim_end_matches(".py"));
-        let name = format!(
-            "{}-{program}-{}",
-            manifest.created.strftime("%Y%m%d-%H%M%S-%6f"),
-            plain(&manifest.target)
-        );
-        let (store, folder) = (self.store.clone(), self.store.captures_folder().join(name));
-        let capture = self.move_to(folder)?;
-        store.prune(keep);
-        store.prune_cache();
-        Ok(capture)
-    }
-
-    /// Keeps a recording that cannot be read, in place of the last such one, and returns its folder.
-    pub fn set_aside(self) -> Result<PathBuf, Error> {
-        let folder = self.store.unread_folder();
-        let _ = self.store.remove(&folder);
-        Ok(self.move_to(folder)?.folder)
+        format!("{}-{program}-{}", manifest.created.strftime(TIME), plain(&manifest.target))
     }
 
     fn move_to(self, folder: PathBuf) -> Result<Capture, Error> {

@@ -1,17 +1,19 @@
-//! Lists, names, prunes and removes the captures in a workspace's `.cyclelens` folder.
+//! Lists, names and removes the captures in a workspace's `.cyclelens` folder.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::capture::{CACHE, Capture, NAME, PIN, STORE};
+use super::capture::{Capture, NAME, PIN, STORE};
 use crate::error::io;
 use crate::{Error, Scratch};
 
 /// Where `torch.compile` writes the kernels that it generates, so that the user can open them.
 pub(crate) const GENERATED: &str = ".cyclelens/generated";
+pub(super) const UNREAD: &str = "unread";
 const DRAFT: &str = "draft-locked-";
-/// The cache keeps its newest files, up to this many bytes.
-const CACHE_BYTES: u64 = 256 << 20;
+/// How a moment is written in the name of a folder.
+pub(super) const TIME: &str = "%Y%m%d-%H%M%S-%6f";
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -27,14 +29,14 @@ impl Store {
         self.folder.join("captures")
     }
 
-    /// Returns the folders of the captures, newest first.
+    /// Returns the folders of the captures, newest first, whatever the folders are called.
     pub fn list(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.captures_folder()).into_iter().flatten().flatten();
         let mut folders: Vec<PathBuf> = entries
             .map(|entry| entry.path())
             .filter(|path| !path.is_symlink() && Capture::is_at(path))
             .collect();
-        folders.sort_by(|a, b| b.cmp(a));
+        folders.sort_by_cached_key(|folder| Reverse((Capture::created_at(folder), folder.clone())));
         folders
     }
 
@@ -56,6 +58,11 @@ impl Store {
     /// Returns the path of a file that lies directly in the store.
     pub fn file(&self, name: &str) -> PathBuf {
         self.folder.join(name)
+    }
+
+    /// Reads such a file. One that is missing or damaged counts as empty.
+    pub(super) fn read_json<T: serde::de::DeserializeOwned + Default>(&self, name: &str) -> T {
+        serde_json::from_slice(&fs::read(self.file(name)).unwrap_or_default()).unwrap_or_default()
     }
 
     /// Replaces such a file with one rename.
@@ -106,14 +113,21 @@ impl Store {
         self.own_folder("generated")
     }
 
-    /// Returns where the last recording that could not be read is kept.
+    /// Moves the files that a program wrote on a runner to a new folder, and returns that.
+    pub(crate) fn keep_written(&self, files: &Path) -> Result<PathBuf, Error> {
+        let name = jiff::Timestamp::now().strftime(TIME).to_string();
+        let folder = self.own_folder("written")?.join(name);
+        fs::rename(files, &folder).map_err(io("create", &folder)).map(|()| folder)
+    }
+
+    /// Returns where the recordings that could not be read are kept.
     pub(super) fn unread_folder(&self) -> PathBuf {
-        self.folder.join("unread")
+        self.folder.join(UNREAD)
     }
 
     /// Creates a folder of the store. A symbolic link in its place is refused, because it could lead
     /// out of the workspace.
-    fn own_folder(&self, name: &str) -> Result<PathBuf, Error> {
+    pub(super) fn own_folder(&self, name: &str) -> Result<PathBuf, Error> {
         let folder = self.folder.join(name);
         if let Some(link) = [&self.folder, &folder].into_iter().find(|path| path.is_symlink()) {
             let refusal = std::io::Error::other("it is a symbolic link. Remove the link");
@@ -123,53 +137,13 @@ impl Store {
     }
 
     /// Creates a temporary folder from which a rename can reach any part of the store.
-    pub(super) fn scratch(&self) -> Result<Scratch, Error> {
+    pub(crate) fn scratch(&self) -> Result<Scratch, Error> {
         self.own_folder("captures")?;
         let ignore = self.folder.join(".gitignore");
         if fs::symlink_metadata(&ignore).is_err() {
             fs::write(&ignore, "*\n").map_err(io("write", &ignore))?;
         }
         Scratch::within(&self.folder, DRAFT)
-    }
-
-    /// Keeps the newest `keep` captures that have a compiled kernel, and the pinned ones. A capture
-    /// with nothing but compile errors does not count towards `keep`, and is removed once its
-    /// program has been estimated again.
-    pub(super) fn prune(&self, keep: usize) {
-        let (mut good, mut newer_commands) = (0, Vec::new());
-        for capture in self.list().iter().filter_map(|folder| Capture::open(folder).ok()) {
-            if Capture::is_pinned_at(&capture.folder) {
-                continue;
-            }
-            let is_good = capture.manifest.has_figures();
-            good += usize::from(is_good);
-            if good > keep.max(1)
-                || (!is_good && newer_commands.contains(&capture.manifest.command))
-            {
-                // If this fails, the next pruning tries again.
-                let _ = self.remove(&capture.folder);
-            }
-            newer_commands.push(capture.manifest.command);
-        }
-    }
-
-    pub(super) fn prune_cache(&self) {
-        let folder = self.folder.join(CACHE);
-        if folder.is_symlink() {
-            return;
-        }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        let mut files: Vec<_> =
-            entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
-        files.sort_by_key(|(data, _)| std::cmp::Reverse(data.modified().ok()));
-        let mut kept = 0;
-        for (data, path) in files {
-            // However short a file is, it takes a block of the disk.
-            kept += data.len().max(4096);
-            if kept > CACHE_BYTES {
-                let _ = fs::remove_file(path);
-            }
-        }
     }
 
     /// Removes a capture with one rename, so that no reader sees half of it.

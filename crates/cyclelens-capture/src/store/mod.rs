@@ -8,9 +8,11 @@ mod draft;
 mod failed_runs;
 mod folder;
 mod migration;
+mod pruning;
 
 pub use capture::Capture;
 pub use draft::Draft;
 pub use failed_runs::FailedRun;
 pub(crate) use folder::GENERATED;
 pub use folder::Store;
+pub use pruning::EDITOR_FILE;

@@ -6,15 +6,17 @@ use std::process::ExitCode;
 use anyhow::{Context as _, ensure};
 use cyclelens_capture::{Capture, Store};
 use cyclelens_model::format;
-use cyclelens_workspace::canonical;
+use cyclelens_workspace::{canonical, note_on_room};
 use serde_json::{Value, json};
 
 use super::{Context, print, print_json};
 use crate::arguments::{Captures, ListFormat};
+use crate::progress::complain;
 use crate::render::printable;
 
 pub(crate) fn run(command: Option<Captures>) -> anyhow::Result<ExitCode> {
-    let store = Store::of(&Context::here()?.root);
+    let context = Context::here()?;
+    let store = Store::of(&context.root);
     let find = |name: &str| {
         let by_path =
             || Some(canonical(Path::new(name))).filter(|path| store.list().contains(path));
@@ -25,7 +27,12 @@ pub(crate) fn run(command: Option<Captures>) -> anyhow::Result<ExitCode> {
         })
     };
     match command.unwrap_or(Captures::List { format: ListFormat::Text }) {
-        Captures::List { format } => list(&store.list(), format)?,
+        Captures::List { format } => {
+            list(&store.list(), format)?;
+            if let Some(note) = note_on_room(&context.root, &context.settings) {
+                complain("note", &note);
+            }
+        }
         Captures::Name { capture, name } => {
             let is_plain =
                 !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use cyclelens_capture::{Command, Length, Observer, Options, Program, Programs, Store};
 use cyclelens_machine::Target;
-use cyclelens_workspace::{Job, Profile, Work, portable};
+use cyclelens_workspace::{Job, Profile, Work, note_on_room, portable};
 
 use super::Context;
 use crate::arguments::{self, Capture, Estimate, Output};
@@ -85,6 +85,9 @@ fn run(job: &Job, output: Output, context: &Context) -> anyhow::Result<ExitCode>
     if let Work::Estimate { target: None, .. } = job.work
         && let Some(note) = change_of_chip(&last, job)
     {
+        complain("note", &note);
+    }
+    if let Some(note) = note_on_room(&context.root, &context.settings) {
         complain("note", &note);
     }
     status

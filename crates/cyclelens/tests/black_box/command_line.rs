@@ -43,6 +43,30 @@ fn captures_are_listed_newest_first_with_damaged_ones() {
 }
 
 #[test]
+fn a_capture_that_is_copied_in_takes_its_place_by_when_it_was_made() {
+    let workspace = Workspace::with_captures(&["slow-v6e"]);
+    workspace.copy(&fixture("captures/fast-v6e"), ".cyclelens/captures/from-tpu");
+    assert_eq!(workspace.report(&["@1"])["created"], workspace.report(&["from-tpu"])["created"]);
+    assert_eq!(workspace.report(&[])["created"], workspace.report(&["0-slow-v6e"])["created"]);
+}
+
+#[test]
+fn an_old_recording_that_takes_much_room_is_pointed_out() {
+    // The recording is assembled from an estimate's manifest and a sparse file.
+    let workspace = Workspace::new();
+    let mut manifest = crate::support::read_json(&fixture("captures/fast-v6e/manifest.json"));
+    manifest["recording"] = json!(cyclelens_capture::Recording::default());
+    manifest["created"] = json!("2020-01-01T00:00:00Z");
+    workspace.write(".cyclelens/captures/old/manifest.json", manifest.to_string());
+    assert_eq!(workspace.run(&["captures"]).stderr, "");
+    let trace = workspace.write(".cyclelens/captures/old/profile/trace", "");
+    std::fs::File::create(trace).unwrap().set_len(2 << 30).unwrap();
+    let note = workspace.run(&["captures"]).stderr;
+    assert_has(&note, "1 old recording takes 2");
+    assert_has(&note, "The largest is .cyclelens/captures/old");
+}
+
+#[test]
 fn bad_usage_is_refused_with_its_reason() {
     let workspace = Workspace::with_captures(&["fast-v6e"]);
     for (command, message) in [

@@ -59,6 +59,20 @@ fn cleared_figures_stay_cleared_and_can_be_brought_back() {
 }
 
 #[test]
+fn the_capture_that_the_editor_compares_with_is_not_pruned() {
+    let workspace = Workspace::with_captures(&["fast-v6e", "fast-v6e", "slow-v6e"]);
+    let (path, store) = (workspace.path("k.py"), cyclelens_capture::Store::of(&workspace.root));
+    let [newest, _, oldest] = store.list().try_into().unwrap();
+    let mut client = Client::start(&workspace);
+    client.open_annotated(&path);
+    client.wait_until(|client| client.status(&path)["kernels"][0]["choices"].items().len() == 3);
+    client.command("compare", json!({ "uri": uri(&path), "capture": oldest }));
+    drop(client);
+    store.prune(1, &[]);
+    assert_eq!(store.list(), [newest, oldest]);
+}
+
+#[test]
 fn a_compile_error_goes_away_once_its_edit_is_undone() {
     let workspace = Workspace::with_captures(&["fast-v6e"]);
     let (path, good) = (workspace.path("k.py"), read(&workspace.path("k.py")));

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
+use cyclelens_capture::{Capture, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -63,6 +64,12 @@ impl Workspace {
         fs::create_dir_all(&store).unwrap();
         let number = fs::read_dir(&store).unwrap().count();
         let draft = self.copy(&capture, ".cyclelens/draft");
+        let newest = Store::of(&self.root).list().first().map(|it| Capture::created_at(it));
+        if let Some(newest) = newest.filter(|newest| *newest >= Capture::created_at(&draft)) {
+            let mut manifest = read_json(&draft.join("manifest.json"));
+            manifest["created"] = (newest + Duration::from_secs(1)).to_string().into();
+            fs::write(draft.join("manifest.json"), manifest.to_string()).unwrap();
+        }
         fs::rename(draft, store.join(format!("{number}-{name}"))).unwrap();
     }
 
