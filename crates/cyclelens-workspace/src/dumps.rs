@@ -37,7 +37,44 @@ pub(crate) fn read(dumps: &[Dump], settings: &Settings) -> Result<Data, LoadErro
             }
         }
     }
-    Data::of_kernels(read, Path::new("the dump"))
+    let mut data = Data::of_kernels(read, Path::new("the dump"))?;
+    data.kernels = without_repeats(data.kernels);
+    Ok(data)
+}
+
+/// libtpu dumps a kernel each time that it compiles it. The compiles that came out the same become
+/// one kernel, which says how many they were.
+fn without_repeats(kernels: Vec<Kernel>) -> Vec<Kernel> {
+    let mut distinct: Vec<(Kernel, u64)> = Vec::new();
+    for kernel in kernels {
+        match distinct.iter_mut().find(|(known, _)| is_same_code(known, &kernel)) {
+            Some((_, compiles)) => *compiles += 1,
+            None => distinct.push((kernel, 1)),
+        }
+    }
+    let counted = |(mut kernel, compiles): (Kernel, u64)| {
+        if compiles > 1 {
+            let said = kernel.origin.method.take().map_or(String::new(), |said| said + " ");
+            kernel.origin.method = Some(format!(
+                "{said}`{}` was compiled {compiles} times, to the same code.",
+                kernel.identity.name
+            ));
+        }
+        kernel
+    };
+    distinct.into_iter().map(counted).collect()
+}
+
+fn is_same_code(a: &Kernel, b: &Kernel) -> bool {
+    let (ours, theirs) = (&a.code.instructions, &b.code.instructions);
+    a.identity == b.identity
+        && a.total == b.total
+        && a.sources.files == b.sources.files
+        && ours.len() == theirs.len()
+        && ours.iter().zip(theirs).all(|(ours, theirs)| {
+            (&ours.text, ours.bundle, a.frames(ours))
+                == (&theirs.text, theirs.bundle, b.frames(theirs))
+        })
 }
 
 fn estimate(dump: &Dump, chip: Option<&Machine>) -> Result<Kernel, LoadError> {

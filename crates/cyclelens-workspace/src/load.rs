@@ -11,7 +11,7 @@ use cyclelens_tpu::Dump;
 use crate::data::Data;
 use crate::finish::finish;
 use crate::programs::Placed;
-use crate::recognize::{Input, Kind, recordings_in};
+use crate::recognize::{Input, Kind, dump_folders_in, recordings_in};
 use crate::{
     CycleCounts, FileProblem, KeptSources, LoadError, Profile, Settings, canonical, dumps,
     from_capture, from_report, programs, traces,
@@ -64,19 +64,42 @@ fn read(path: &Path, root: &Path, settings: &Settings) -> Result<Data, LoadError
         .is_dir();
     let path = &canonical(path);
     let folder = path.parent().filter(|_| path.ends_with("manifest.json")).unwrap_or(path);
-    if Capture::is_at(folder) {
-        return of_capture(Capture::open(folder)?, root, settings);
+    if !Capture::is_at(folder) {
+        return of_path(path, is_folder, root, settings);
     }
+    match Capture::open(folder) {
+        Ok(capture) => of_capture(capture, root, settings),
+        // Other tools write a `manifest.json` too, but only a capture has its sources beside that.
+        Err(error) if is_folder && !folder.join("sources").is_dir() => {
+            match of_path(path, is_folder, root, settings) {
+                Err(LoadError::Unrecognized(_)) => Err(error.into()),
+                read => read,
+            }
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Reads a file or a folder that is not a capture.
+fn of_path(
+    path: &Path,
+    is_folder: bool,
+    root: &Path,
+    settings: &Settings,
+) -> Result<Data, LoadError> {
     let is_store = |folder: &&Path| {
         Store::of(folder).captures_folder().starts_with(path)
             && !Store::of(folder).list().is_empty()
     };
     let mut data = match (is_folder, path.ancestors().take(3).find(is_store)) {
-        (false, _) => of_files(std::slice::from_ref(path), root, settings, false)?,
+        (false, _) => of_files(&[path.to_owned()], root, settings, false)?,
         (true, store) => match (dumps::of_folder(path, settings)?, store) {
             (Some(data), _) => data,
             (_, Some(root)) => return Ok(newest(root, settings)?.0),
-            _ => of_folder(path, root, settings, false)?,
+            _ => match recordings_in(path) {
+                none if none.is_empty() => of_nested_dump(path, settings)?,
+                recordings => of_recordings(path, &recordings, root, settings, false)?,
+            },
         },
     };
     let modified = fs::metadata(path)
@@ -84,7 +107,7 @@ fn read(path: &Path, root: &Path, settings: &Settings) -> Result<Data, LoadError
         .ok()
         .and_then(|time| jiff::Timestamp::try_from(time).ok());
     data.report.created = data.report.created.or(modified.map(|time| time.to_string()));
-    data.path = path.clone();
+    data.path = path.to_owned();
     Ok(data)
 }
 
@@ -111,7 +134,10 @@ pub(crate) fn of_capture(
     let manifest = &capture.manifest;
     let is_repaired = !matches!(manifest.command.program, cyclelens_capture::Program::Server(_));
     let mut data = match manifest.recording {
-        Some(_) => of_folder(&capture.profile_folder(), root, settings, is_repaired)?,
+        Some(_) => {
+            let folder = capture.profile_folder();
+            of_recordings(&folder, &recordings_in(&folder), root, settings, is_repaired)?
+        }
         None => of_estimate(&capture)?,
     };
     data.report.created = Some(manifest.created.to_string());
@@ -168,20 +194,63 @@ fn of_estimate(capture: &Capture) -> Result<Data, LoadError> {
     Data::of_kernels(read.into_iter().chain(programs), &capture.folder)
 }
 
-fn of_folder(
+/// Reads the newest of the dumps in the folders below `folder`.
+fn of_nested_dump(folder: &Path, settings: &Settings) -> Result<Data, LoadError> {
+    let unrecognized = || LoadError::Unrecognized(folder.to_owned());
+    let dumps = dump_folders_in(folder);
+    let newest = dumps.first().ok_or_else(unrecognized)?;
+    let mut data = dumps::of_folder(newest, settings)?.ok_or_else(unrecognized)?;
+    data.report.warnings.extend(other_runs(folder, newest, dumps.iter().map(PathBuf::as_path)));
+    Ok(data)
+}
+
+/// Says which of the runs below `folder` is shown, if there are others. Each run is a folder.
+fn other_runs<'a>(
     folder: &Path,
+    shown: &Path,
+    runs: impl Iterator<Item = &'a Path>,
+) -> Option<String> {
+    const LISTED: usize = 3;
+    let name = |run: &Path| {
+        let inner = run.strip_prefix(folder).ok().filter(|inner| !inner.as_os_str().is_empty());
+        inner.unwrap_or(run).display().to_string()
+    };
+    let mut others: Vec<String> = runs.filter(|run| *run != shown).map(name).collect();
+    others.dedup();
+    let count = others.len();
+    if count > LISTED {
+        others.truncate(LISTED);
+        others.push(format!("and {} more", count - LISTED));
+    }
+    (count > 0).then(|| {
+        format!(
+            "The folder has {} runs, and this is {}. To see another, name its folder: {}.",
+            count + 1,
+            name(shown),
+            others.join(", ")
+        )
+    })
+}
+
+/// Reads the first of the `recordings` in `folder` that is not empty.
+fn of_recordings(
+    folder: &Path,
+    recordings: &[Vec<PathBuf>],
     root: &Path,
     settings: &Settings,
     is_repaired: bool,
 ) -> Result<Data, LoadError> {
     let mut passed_over: Vec<LoadError> = Vec::new();
-    for files in recordings_in(folder) {
-        match of_files(&files, root, settings, is_repaired) {
+    for files in recordings {
+        match of_files(files, root, settings, is_repaired) {
             Ok(mut data) => {
                 let name = files[0].strip_prefix(folder).unwrap_or(&files[0]).display();
                 let warnings =
                     passed_over.iter().map(|error| format!("{error}. This is {name} instead."));
                 data.report.warnings.extend(warnings);
+                let runs = recordings.iter().filter_map(|files| files[0].parent());
+                let shown = files[0].parent();
+                data.report.warnings.extend(shown.and_then(|run| other_runs(folder, run, runs)));
                 return Ok(data);
             }
             Err(error) if error.is_empty_trace() || !passed_over.is_empty() => {

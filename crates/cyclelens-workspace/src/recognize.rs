@@ -1,13 +1,14 @@
 //! Tells what a file is by its content, through any compression, and finds the profiles in a folder.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use cyclelens_capture::Scratch;
+use cyclelens_capture::{Capture, Scratch};
 use cyclelens_gpu::Format;
-use cyclelens_tpu::Trace;
+use cyclelens_tpu::{Dump, Trace};
 use walkdir::WalkDir;
 
 use crate::{FileProblem, LoadError, foreign};
@@ -158,16 +159,7 @@ fn kind(head: &[u8], path: &Path) -> Kind {
 /// Lists the files of each recording under `folder`, the best first: the hosts of each of
 /// TensorBoard's runs in each of their two forms, from the newest, or else a GPU profiler's files.
 pub(crate) fn recordings_in(folder: &Path) -> Vec<Vec<PathBuf>> {
-    let entries = WalkDir::new(folder).max_depth(6).sort_by_file_name().into_iter();
-    let visible = entries.filter_entry(|entry| {
-        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
-    });
-    let files: Vec<PathBuf> = visible
-        .flatten()
-        .take(100_000)
-        .map(walkdir::DirEntry::into_path)
-        .filter(|path| path.is_file())
-        .collect();
+    let files: Vec<PathBuf> = paths_in(folder).filter(|path| path.is_file()).collect();
     let named = |endings: &[&str]| -> Vec<PathBuf> {
         let fits = |path: &&PathBuf| {
             endings.iter().any(|ending| {
@@ -204,4 +196,28 @@ pub(crate) fn recordings_in(folder: &Path) -> Vec<Vec<PathBuf>> {
     ]));
     recordings.retain(|files| !files.is_empty());
     recordings
+}
+
+/// Lists the folders below `folder` that hold a dump, the newest first. A capture's own dumps mean
+/// little without its manifest, so they are left out.
+pub(crate) fn dump_folders_in(folder: &Path) -> Vec<PathBuf> {
+    let is_in_capture = |path: &Path| {
+        let mut above = path.ancestors().take_while(|above| *above != folder);
+        above.any(|above| Capture::is_at(above) && Capture::open(above).is_ok())
+    };
+    let mut folders: Vec<PathBuf> = paths_in(folder)
+        .filter(|path| path.is_dir() && Dump::find(path).is_ok_and(|dumps| !dumps.is_empty()))
+        .filter(|path| !is_in_capture(path))
+        .collect();
+    folders.sort_by_cached_key(|path| Reverse(stamp(path).and_then(|(_, modified)| modified)));
+    folders
+}
+
+/// Lists what is in `folder` and below it, except what is hidden.
+fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = WalkDir::new(folder).max_depth(6).sort_by_file_name().into_iter();
+    let visible = entries.filter_entry(|entry| {
+        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
+    });
+    visible.flatten().take(100_000).map(walkdir::DirEntry::into_path)
 }

@@ -11,6 +11,7 @@ mod command_line;
 mod comparing;
 mod editor;
 mod findings;
+mod folders;
 mod frozen;
 mod hostile;
 mod identity;
