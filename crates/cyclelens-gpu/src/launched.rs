@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Gpu;
 use cyclelens_model::{
-    Assumption, Certainty, Demand, Fact, GuessedAt, HbmTraffic, Kernel, OpWork, OperandTraffic,
-    Place, Requested, Roofline, Sources, Span, Work, format, is_triton_library,
+    Assumption, Certainty, Demand, Executed, Fact, GuessedAt, HbmTraffic, Kernel, OpWork,
+    OperandTraffic, Place, Requested, Roofline, Sources, Span, Work, format, is_triton_library,
 };
 
 use crate::count::{Count, CountedOp, Effect, Launch, count};
@@ -26,6 +26,8 @@ pub(crate) fn count_work<'a>(
     gpu: &Gpu,
     kernel: &mut Kernel,
 ) -> Option<Counted<'a>> {
+    kernel.identity.variant.arguments =
+        launch.arguments.iter().filter_map(|it| Some((it.name.clone(), it.integer?))).collect();
     let Some((function, count)) = function.and_then(|it| Some((it, count(it, compiled, &launch)?)))
     else {
         let remark = "Its FLOPs and bytes are unknown, since cyclelens cannot follow the IR or the \
@@ -42,6 +44,7 @@ pub(crate) fn count_work<'a>(
     if demand.certainty == Certainty::Modelled || Roofline::of(&demand, gpu).is_some() {
         kernel.work = counted.work();
     }
+    kernel.work.executed = Some(counted.executed());
     kernel.analysis.demand = Some(demand);
     kernel.origin.assumptions.extend(counted.assumptions());
     let sources = &mut kernel.sources;
@@ -56,6 +59,9 @@ pub(crate) fn count_work<'a>(
             loops,
             work: requested(op),
         });
+    }
+    for &(op, elements) in &counted.count.elementwise.ops {
+        kernel.analysis.elementwise.push((spans(sources, &function.ops[op].stack), elements));
     }
     for &(op, iterations) in &counted.count.loops {
         kernel.analysis.loops.extend(
@@ -112,6 +118,26 @@ impl Counted<'_> {
             hbm: Some(self.count.distinct),
             requested: Some(ops().map(|op| requested(op).bytes).sum()),
             operands: if ops().all(is_assigned) { operands.collect() } else { Vec::new() },
+            executed: None,
+        }
+    }
+
+    /// Unlike the distinct bytes, this is exact even where addresses are unknown.
+    fn executed(&self) -> Executed {
+        let (mut all, elementwise) = (Requested::default(), &self.count.elementwise);
+        self.count.ops.iter().for_each(|op| all.add(requested(op)));
+        let certainty = if self.launch.follows_uncomputed {
+            Certainty::Guessed
+        } else if all.is_lower_bound || elementwise.is_lower_bound {
+            Certainty::LowerBound
+        } else {
+            Certainty::Modelled
+        };
+        Executed {
+            flops: all.flops,
+            requested_bytes: all.bytes.total(),
+            elementwise_ops: elementwise.ops.iter().fold(0, |sum, it| sum.saturating_add(it.1)),
+            certainty,
         }
     }
 

@@ -15,20 +15,26 @@ impl Shown<'_> {
     }
 
     /// For a hint: `▼18%`, `new`, or `▼18% vs v5e`. Of the whole kernel without `place`.
+    /// A compile's is `· work ▼48%`, so that it is not taken for a change of the size before it.
     pub(crate) fn delta(&self, place: Option<&Place>) -> Option<String> {
         let (change, _) = self.change.as_ref()?;
-        let (before, after) = figures(change, place)?;
+        let unit = change.unit.filter(|&unit| unit != Yardstick::Instructions)?;
+        let (before, after) = figures(change, place).filter(|_| !change.has_other_size())?;
         let difference = (after - before.unwrap_or(0.0)).abs();
-        if difference < LEAST_OF_KERNEL * change.values()?.1
-            || (place.is_some() && difference < LEAST_OF_LINE * after)
-        {
-            return None;
-        }
+        let is_notable = difference > 0.0
+            && difference >= LEAST_OF_KERNEL * change.values()?.1
+            && (place.is_none() || difference >= LEAST_OF_LINE * after);
         let size = before
             .filter(|&before| before > 0.0)
             .map_or("new".to_owned(), |before| format::change(after / before - 1.0));
+        // Where one measure of work grew and another fell, the first alone would mislead.
+        let fall = (change.work.iter().filter(|_| place.is_none() && Some(after) > before))
+            .find_map(|measure| measure.share().filter(|&share| share <= -LEAST_OF_KERNEL));
+        let sizes = is_notable.then_some(size).into_iter().chain(fall.map(format::change));
+        let size = sizes.reduce(|first, second| format!("{first} {second}"))?;
+        let lead = if unit.is_work() { "· work " } else { "" };
         let unlike = change.unlike.as_ref().map_or(String::new(), |unlike| format!(" vs {unlike}"));
-        Some(format!("{}{size}{unlike}", change.marks()[2]))
+        Some(format!("{lead}{}{size}{unlike}", change.marks()[2]))
     }
 
     /// For a hover: what it was, and in which capture.
@@ -36,8 +42,14 @@ impl Shown<'_> {
         let (change, age) = self.change.as_ref()?;
         let (side, unit) = (change.before.as_ref()?, change.unit?);
         let was = figures(change, place)?.0.map_or("Had no code".to_owned(), |before| {
-            format!("Was {}{}", side.mark(), unit.write(before))
+            let figure = side.mark().to_owned() + &unit.write(before);
+            unit.worker()
+                .map_or(format!("Was {figure}"), |it| format!("The work of its {it} was {figure}"))
         });
+        let was = match change.has_other_size() {
+            true => was + ", for another problem size",
+            false => was,
+        };
         let variant = Some(&side.variant)
             .filter(|variant| **variant != self.kernel.identity.variant)
             .map(ToString::to_string);

@@ -1,6 +1,8 @@
 //! What `diff` and `check` write.
 
-use cyclelens_model::{self as model, Basis, Certainty, KernelChange, KernelReport, Yardstick};
+use cyclelens_model::{
+    self as model, Basis, Certainty, KernelChange, KernelReport, Speed, Yardstick,
+};
 use serde::Serialize;
 
 use crate::SCHEMA;
@@ -38,6 +40,9 @@ struct Change {
     after: Option<Side>,
     unit: Option<Yardstick>,
     change: Option<f64>,
+    verdict: Speed,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    work: Vec<WorkChange>,
     unlike: Option<String>,
     lines: Vec<LineChange>,
     findings_added: Vec<Finding>,
@@ -51,6 +56,14 @@ struct Side {
     basis: Basis,
     certainty: Option<Certainty>,
     value: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct WorkChange {
+    unit: Yardstick,
+    before: f64,
+    after: f64,
+    change: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -114,6 +127,12 @@ impl Change {
             inclusive_before: line.inclusive_before,
             inclusive_after: line.inclusive_after,
         };
+        let work = |measure: &model::WorkChange| WorkChange {
+            unit: measure.unit,
+            before: measure.before,
+            after: measure.after,
+            change: measure.share().filter(|_| !change.has_other_size()),
+        };
         Change {
             id: change.id.clone(),
             name: change.name.clone(),
@@ -121,6 +140,8 @@ impl Change {
             after: change.after.as_ref().map(side),
             unit: change.unit,
             change: change.change,
+            verdict: change.speed(),
+            work: change.work.iter().map(work).collect(),
             unlike: change.unlike.as_ref().map(ToString::to_string),
             lines: change.lines.iter().map(line).collect(),
             findings_added: change.findings_added.iter().map(Finding::of).collect(),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use cyclelens_machine::{Bytes, Gpu, Microseconds};
 use cyclelens_model::{
-    self as model, Assumption, Basis, Bound, Certainty, Detail, Fact, FrontEnd, Hardware, Identity,
-    KernelReport, Origin, Quantity, Runs, StallReason, TpuDetails, Work,
+    self as model, Assumption, Basis, Bound, Certainty, Detail, Executed, Fact, FrontEnd, Hardware,
+    Identity, KernelReport, Origin, Quantity, Runs, StallReason, TpuDetails, Work,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,8 @@ pub(crate) struct Kernel {
     hbm_bytes: Option<HbmBytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     requested_bytes: Option<HbmBytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    executed: Option<Executed>,
     operands: Vec<Operand>,
     #[serde(flatten)]
     on_gpu: Option<OnGpu>,
@@ -121,6 +123,7 @@ impl Kernel {
             flops: kernel.work.flops,
             hbm_bytes: kernel.work.hbm.map(HbmBytes::of),
             requested_bytes: kernel.work.requested.map(HbmBytes::of),
+            executed: kernel.work.executed,
             on_gpu: hardware.on_gpu().map(OnGpu::of),
             operands: kernel.work.operands.iter().map(Operand::of).collect(),
             stall_cycles,
@@ -191,6 +194,7 @@ impl Kernel {
                 hbm: self.hbm_bytes.map(HbmBytes::into_model),
                 requested: self.requested_bytes.map(HbmBytes::into_model),
                 operands: self.operands.into_iter().map(Operand::into_model).collect(),
+                executed: self.executed,
             },
             stalled: join(self.stall_cycles, self.stall_cost),
             stalls: join_table(self.stalls, self.stall_costs),

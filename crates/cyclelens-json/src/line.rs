@@ -28,6 +28,8 @@ pub(crate) struct Line {
     store_bytes: Option<BTreeMap<u32, u64>>,
     #[serde(flatten)]
     requested: Option<Requested>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    elementwise_ops: Option<u64>,
     registers: Option<u32>,
     ops: Vec<String>,
     source: Option<String>,
@@ -129,6 +131,7 @@ impl Line {
             access_bytes: line.access_bytes.clone(),
             store_bytes: line.store_bytes.clone(),
             requested: line.requested.map(Requested::of),
+            elementwise_ops: Some(line.elementwise_ops).filter(|&count| count > 0),
             registers: line.registers,
             ops: line.ops.clone(),
             source: line.source.clone(),
@@ -180,6 +183,7 @@ impl Line {
             access_bytes: self.access_bytes,
             store_bytes: self.store_bytes,
             requested: self.requested.map(Requested::into_model),
+            elementwise_ops: self.elementwise_ops.unwrap_or(0),
             registers: self.registers,
             recorded: self.recorded,
             ops: self.ops,

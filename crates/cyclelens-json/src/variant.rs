@@ -25,6 +25,9 @@ struct Pairing {
     /// Its place in the order of the launches, from 1. The first has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     ordinal: Option<u32>,
+    /// The integers that a Triton kernel was launched with.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    arguments: Map<String, Value>,
     /// The keys are text, so that a clue which a later release adds does not stop this one.
     #[serde(flatten)]
     clues: BTreeMap<String, Value>,
@@ -44,7 +47,10 @@ impl Variant {
             clues.insert(clue.name().to_owned(), value.as_str().into());
         }
         let ordinal = (variant.launch_order > 0).then_some(variant.launch_order + 1);
-        let pairing = Pairing { distinction: variant.distinction.clone(), ordinal, clues };
+        let arguments =
+            variant.arguments.iter().map(|(name, value)| (name.clone(), (*value).into())).collect();
+        let pairing =
+            Pairing { distinction: variant.distinction.clone(), ordinal, arguments, clues };
         Variant { variant: variant.to_string(), parameters, pairing }
     }
 
@@ -66,6 +72,9 @@ impl Variant {
         model::Variant {
             label,
             parameters,
+            arguments: (pairing.arguments.into_iter())
+                .filter_map(|(name, value)| Some((name, value.as_i64()?)))
+                .collect(),
             clues: pairing.clues.into_iter().filter_map(clue).collect(),
             distinction,
             launch_order: pairing.ordinal.map_or(0, |ordinal| ordinal.saturating_sub(1)),
@@ -76,7 +85,10 @@ impl Variant {
 
 impl Pairing {
     fn is_empty(&self) -> bool {
-        self.distinction.is_empty() && self.ordinal.is_none() && self.clues.is_empty()
+        self.distinction.is_empty()
+            && self.ordinal.is_none()
+            && self.arguments.is_empty()
+            && self.clues.is_empty()
     }
 }
 

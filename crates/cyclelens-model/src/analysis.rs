@@ -10,6 +10,8 @@ pub struct Analysis {
     /// The chip that a profile was recorded on, if its peak rates are known.
     pub chip: Option<Gpu>,
     pub ops: Vec<OpWork>,
+    /// The stack of each op of its other arithmetic, with the elements that it works on in a launch.
+    pub elementwise: Vec<(Vec<Span>, u64)>,
     /// Each loop, with its iterations in all programs if they are known.
     pub loops: Vec<(Span, Option<u64>)>,
     /// Each with its stack, innermost first.
@@ -96,6 +98,8 @@ impl Analysis {
         let ops = self.ops.iter_mut().flat_map(|op| op.stack.iter_mut().chain(&mut op.loops));
         let loops = self.loops.iter_mut().map(|(span, _)| span);
         let flaws = self.flaws.iter_mut().flat_map(|(stack, _)| stack);
-        ops.chain(loops).chain(flaws).chain(&mut self.configured_at).chain(&mut self.generated_from)
+        let elementwise = self.elementwise.iter_mut().flat_map(|(stack, _)| stack);
+        let places = self.configured_at.iter_mut().chain(&mut self.generated_from);
+        ops.chain(elementwise).chain(loops).chain(flaws).chain(places)
     }
 }

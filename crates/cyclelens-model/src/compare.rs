@@ -2,10 +2,13 @@
 
 use std::fmt;
 
-use cyclelens_machine::Microseconds;
 use serde::Serialize;
 
-use crate::{Basis, Certainty, Cost, Finding, KernelReport, Place, Quantity, Variant, format};
+use crate::problem::has_same_code;
+use crate::{
+    Basis, Certainty, Clue, Finding, KernelReport, OtherProblem, Place, Variant, WorkChange,
+    Yardstick,
+};
 
 /// One kernel before and after. It may be absent on either side.
 #[derive(Clone, Debug)]
@@ -16,8 +19,13 @@ pub struct KernelChange {
     pub after: Option<Side>,
     /// What both sides' values and the lines' figures count, if the two have a quantity in common.
     pub unit: Option<Yardstick>,
-    /// The change, as a share of the value before.
+    /// The change, as a share of the value before. There is none between two problem sizes, or
+    /// between two sizes of code.
     pub change: Option<f64>,
+    /// For two compiles of a Triton kernel, each measure of their work. `unit` is the first's.
+    pub work: Vec<WorkChange>,
+    /// Both sides are compiles with no time, and nothing that is known of them differs.
+    pub is_same_compile: bool,
     /// What sets the earlier side apart, if it is not like the later.
     pub unlike: Option<Unlike>,
     /// Largest change first.
@@ -34,6 +42,17 @@ pub struct Unlike {
     pub basis: Option<Basis>,
     /// One side or both leave out their waits or their end.
     pub has_lower_bound: bool,
+    pub problem: Option<OtherProblem>,
+}
+
+/// What a change says about a kernel's speed. The spellings are part of the JSON contract.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Speed {
+    Faster,
+    Slower,
+    Same,
+    Unknown,
 }
 
 #[derive(Clone, Debug)]
@@ -43,15 +62,6 @@ pub struct Side {
     pub basis: Basis,
     pub certainty: Option<Certainty>,
     pub value: Option<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Yardstick {
-    Cycles,
-    TimeUs,
-    Samples,
-    Instructions,
 }
 
 #[derive(Clone, Debug)]
@@ -81,52 +91,23 @@ impl Unlike {
                 .then(|| target.as_deref().unwrap_or("unknown target").to_owned()),
             basis: (basis != new.origin.basis).then_some(basis),
             has_lower_bound: old.origin.is_partial || new.origin.is_partial,
+            problem: OtherProblem::of(old, new),
         };
-        (unlike.target.is_some() || unlike.basis.is_some() || unlike.has_lower_bound)
-            .then_some(unlike)
+        (unlike.has_lower_bound || unlike.is_other_run()).then_some(unlike)
+    }
+
+    /// Whether the sides differ in their target, their basis or their problem.
+    pub fn is_other_run(&self) -> bool {
+        self.target.is_some() || self.basis.is_some() || self.problem.is_some()
     }
 }
 
 impl fmt::Display for Unlike {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let bound = self.has_lower_bound.then_some("lower bound");
-        let words = [self.target.as_deref(), self.basis.map(Basis::name), bound];
+        let problem = self.problem.as_ref().map(OtherProblem::words);
+        let words = [self.target.as_deref(), self.basis.map(Basis::name), bound, problem];
         out.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
-    }
-}
-
-impl Yardstick {
-    fn common(a: &KernelReport, b: &KernelReport) -> Option<Yardstick> {
-        // Cycles of different chips differ in length.
-        let has_times = a.time.is_some() && b.time.is_some();
-        match (a.quantity, a.quantity == b.quantity) {
-            _ if has_times
-                && (a.identity.target != b.identity.target || a.quantity != b.quantity) =>
-            {
-                Some(Yardstick::TimeUs)
-            }
-            (_, false) => None,
-            (Quantity::Cycles, _) => Some(Yardstick::Cycles),
-            (Quantity::Picoseconds, _) => Some(Yardstick::TimeUs),
-            (Quantity::Samples, _) => Some(Yardstick::Samples),
-            (Quantity::Instructions, _) => Some(Yardstick::Instructions),
-        }
-    }
-
-    fn of(self, kernel: &KernelReport, cost: Cost) -> Option<f64> {
-        match self {
-            Yardstick::TimeUs => Some(kernel.time_of(cost)?.0),
-            _ => Some(cost.0 as f64),
-        }
-    }
-
-    pub fn write(self, value: f64) -> String {
-        match self {
-            Yardstick::Cycles => format::count(value) + " cy",
-            Yardstick::TimeUs => format::time(Microseconds(value)),
-            Yardstick::Samples => format::count(value) + " smp",
-            Yardstick::Instructions => format::count(value) + " instr",
-        }
     }
 }
 
@@ -145,13 +126,19 @@ impl KernelChange {
         moved: &dyn Fn(&Place) -> Option<Place>,
     ) -> Option<KernelChange> {
         let (old, new) = (before.or(after)?, after.or(before)?);
-        let unit = Yardstick::common(old, new);
+        let common = Yardstick::common(old, new);
+        let are_compiles = common == Some(Yardstick::Instructions) && before.and(after).is_some();
+        let work = if are_compiles { WorkChange::all(old, new) } else { Vec::new() };
+        let unit = work.first().map(|measure| measure.unit).or(common);
         let side = |kernel: &KernelReport| Side {
             variant: kernel.identity.variant.clone(),
             target: kernel.identity.target.clone(),
             basis: kernel.origin.basis,
-            certainty: kernel.origin.certainty(),
-            value: unit.and_then(|unit| unit.of(kernel, kernel.total?)),
+            certainty: match kernel.work.executed {
+                Some(executed) if unit.is_some_and(Yardstick::is_work) => Some(executed.certainty),
+                _ => kernel.origin.certainty(),
+            },
+            value: unit.and_then(|unit| unit.of_kernel(kernel)),
         };
         let mut change = KernelChange {
             id: new.identity.id.clone(),
@@ -160,6 +147,8 @@ impl KernelChange {
             after: after.map(side),
             unit,
             change: None,
+            work,
+            is_same_compile: are_compiles && is_same_compile(old, new),
             unlike: Unlike::of(old, new),
             lines: Vec::new(),
             findings_added: Vec::new(),
@@ -175,8 +164,11 @@ impl KernelChange {
         change
             .findings_removed
             .extend(was.iter().filter(|old| !is.iter().any(|new| is_same(old, new))).cloned());
-        if let (Some(unit), Some((was, is))) = (unit, change.values()) {
-            change.change = (was > 0.0).then(|| is / was - 1.0);
+        if let (Some(unit), Some((was, is)), false) =
+            (unit, change.values(), change.has_other_size())
+        {
+            let is_size = unit == Yardstick::Instructions;
+            change.change = (was > 0.0 && !is_size).then(|| is / was - 1.0);
             change.lines = if old.origin.detail == new.origin.detail {
                 lines(old, new, unit, moved)
             } else {
@@ -190,9 +182,32 @@ impl KernelChange {
         self.before.as_ref()?.value.zip(self.after.as_ref()?.value)
     }
 
+    /// Whether its sides are for problems of different sizes, so that their figures are not compared.
+    pub fn has_other_size(&self) -> bool {
+        matches!(self.unlike, Some(Unlike { problem: Some(OtherProblem::Size(_)), .. }))
+    }
+
+    /// Only cycles and times that are certain, and like for like, tell a speed. Work does not.
+    pub fn speed(&self) -> Speed {
+        /// A change of less than this share is none.
+        const LEAST: f64 = 0.01;
+        let is_time = matches!(self.unit, Some(Yardstick::Cycles | Yardstick::TimeUs));
+        let mut sides = self.before.iter().chain(&self.after);
+        if self.unlike.is_some() || sides.any(|side| side.certainty > Some(Certainty::Modelled)) {
+            return Speed::Unknown;
+        }
+        match self.change.filter(|_| is_time) {
+            Some(LEAST..) => Speed::Slower,
+            Some(share) if share <= -LEAST => Speed::Faster,
+            Some(_) => Speed::Same,
+            None if self.is_same_compile => Speed::Same,
+            None => Speed::Unknown,
+        }
+    }
+
     /// What kernels are ranked by. One that came or went ranks as if it had doubled.
     pub fn size(&self) -> f64 {
-        self.change.map_or(1.0, f64::abs)
+        self.change.map_or(if self.is_same_compile { 0.0 } else { 1.0 }, f64::abs)
     }
 
     /// The line of the later side at `place`.
@@ -217,6 +232,15 @@ impl LineChange {
     }
 }
 
+fn is_same_compile(old: &KernelReport, new: &KernelReport) -> bool {
+    let [ours, theirs] = [old, new].map(|kernel| {
+        let variant = &kernel.identity.variant;
+        let digest = variant.clues.get(&Clue::Code);
+        (kernel.total, kernel.work.executed, variant.plain(), &variant.arguments, digest)
+    });
+    ours == theirs && (has_same_code(old, new) || [old, new].iter().all(|it| it.lines.is_empty()))
+}
+
 fn lines(
     old: &KernelReport,
     new: &KernelReport,
@@ -224,17 +248,20 @@ fn lines(
     moved: &dyn Fn(&Place) -> Option<Place>,
 ) -> Vec<LineChange> {
     let mut lines: Vec<LineChange> = (new.lines.iter())
-        .map(|line| LineChange {
-            place: line.place.clone(),
-            source: line.source.clone(),
-            before: None,
-            after: unit.of(new, line.own),
-            inclusive_before: None,
-            inclusive_after: unit.of(new, line.inclusive),
+        .map(|line| {
+            let [after, inclusive_after] = unit.of_line(new, line);
+            LineChange {
+                place: line.place.clone(),
+                source: line.source.clone(),
+                before: None,
+                after,
+                inclusive_before: None,
+                inclusive_after,
+            }
         })
         .collect();
     for line in &old.lines {
-        let (before, inclusive_before) = (unit.of(old, line.own), unit.of(old, line.inclusive));
+        let [before, inclusive_before] = unit.of_line(old, line);
         match moved(&line.place)
             .and_then(|now| new.lines.binary_search_by(|other| other.place.cmp(&now)).ok())
         {
@@ -250,6 +277,9 @@ fn lines(
                 inclusive_after: None,
             }),
         }
+    }
+    if unit.is_work() {
+        lines.retain(|line| line.before > Some(0.0) || line.after > Some(0.0));
     }
     lines.sort_by(|a, b| b.difference().abs().total_cmp(&a.difference().abs()));
     lines

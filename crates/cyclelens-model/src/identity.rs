@@ -2,6 +2,9 @@
 
 use crate::{Assumption, Basis, Certainty, Detail, Fact, Omission, Variant};
 
+/// In a baseline, this stands for the folder of a file that is no part of the repository.
+pub const OUTSIDE: &str = "<outside>";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     /// Its file and its qualified name, as in `attention.py::flash`.
@@ -45,6 +48,15 @@ pub struct Origin {
 }
 
 impl Identity {
+    /// Returns what its id is on every machine. The folders of a file outside the project differ
+    /// between checkouts, so its id starts at the slash before the file's name.
+    pub fn portable_id(&self) -> &str {
+        let file = self.id.split_once("::").map_or("", |(file, _)| file);
+        let is_outside = ["/", "../", OUTSIDE].iter().any(|start| file.starts_with(start))
+            || file.get(1..3) == Some(":/");
+        &self.id[file.rfind('/').filter(|_| is_outside).unwrap_or(0)..]
+    }
+
     /// Whether `name` is its name, its id, or the end of its id.
     pub fn is_called(&self, name: &str) -> bool {
         let before = self.id.strip_suffix(name);

@@ -12,12 +12,19 @@ pub(crate) fn own_line(kernel: &Kernel, frames: &[Span]) -> Option<Line> {
 /// Gives the lines and the loops of `report` what they ask for.
 pub(crate) fn add_work(report: &mut KernelReport, kernel: &Kernel) {
     let analysis = &kernel.analysis;
+    let index_in = |report: &KernelReport, stack: &[Span]| {
+        let place = kernel.sources.place(own_line(kernel, stack)?);
+        report.lines.binary_search_by(|line| line.place.cmp(&place)).ok()
+    };
     for op in &analysis.ops {
-        let Some(place) = own_line(kernel, &op.stack).map(|line| kernel.sources.place(line)) else {
-            continue;
-        };
-        if let Ok(index) = report.lines.binary_search_by(|line| line.place.cmp(&place)) {
+        if let Some(index) = index_in(report, &op.stack) {
             report.lines[index].requested.get_or_insert_default().add(op.work);
+        }
+    }
+    for (stack, elements) in &analysis.elementwise {
+        if let Some(index) = index_in(report, stack) {
+            let sum = &mut report.lines[index].elementwise_ops;
+            *sum = sum.saturating_add(*elements);
         }
     }
     for entry in &mut report.loops {

@@ -58,6 +58,7 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
             access_bytes: tally.access_bytes.clone(),
             store_bytes: (!tally.access_bytes.is_empty()).then(|| tally.store_bytes.clone()),
             requested: None,
+            elementwise_ops: 0,
             registers: tally.registers,
             recorded: tally.recorded,
             ops: ops.remove(&line).unwrap_or_default(),

@@ -26,6 +26,8 @@ pub enum Doubt {
 /// How alike two forms of one kernel are. Each field counts only where those before it are equal.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Likeness {
+    /// How many parts at the end of their ids are equal. Only files outside the project can differ.
+    shared_folders: usize,
     has_same_target: bool,
     has_same_basis: bool,
     has_same_name: bool,
@@ -125,13 +127,13 @@ impl Pairing {
 fn candidates(before: &[&KernelReport], after: &[&KernelReport]) -> Vec<Candidate> {
     let mut earlier: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (index, kernel) in before.iter().enumerate() {
-        earlier.entry(&kernel.identity.id).or_default().push(index);
+        earlier.entry(kernel.identity.portable_id()).or_default().push(index);
     }
     let [old_orders, new_orders] = [before, after].map(launch_orders);
     let mut all = Vec::new();
     for (new, kernel) in after.iter().enumerate() {
         let theirs = &kernel.identity.variant;
-        let key = (kernel.identity.id.as_str(), theirs.plain());
+        let key = (kernel.identity.portable_id(), theirs.plain());
         let orders_agree =
             old_orders.get(&key).is_some_and(|orders| new_orders.get(&key) == Some(orders));
         for &old in earlier.get(key.0).into_iter().flatten() {
@@ -154,7 +156,7 @@ fn launch_orders<'a>(kernels: &[&'a KernelReport]) -> BTreeMap<(&'a str, String)
     by_cost.sort_by_key(|kernel| (kernel.total, kernel.identity.variant.launch_order));
     let mut orders: BTreeMap<_, Vec<u32>> = BTreeMap::new();
     for KernelReport { identity, .. } in by_cost {
-        let key = (identity.id.as_str(), identity.variant.plain());
+        let key = (identity.portable_id(), identity.variant.plain());
         orders.entry(key).or_default().push(identity.variant.launch_order);
     }
     orders.retain(|_, places| BTreeSet::from_iter(places.iter()).len() == places.len());
@@ -162,7 +164,7 @@ fn launch_orders<'a>(kernels: &[&'a KernelReport]) -> BTreeMap<(&'a str, String)
 }
 
 /// Whether both know all their parameters, so that one which is absent was not given.
-fn are_detailed(a: &Variant, b: &Variant) -> bool {
+pub(crate) fn are_detailed(a: &Variant, b: &Variant) -> bool {
     a.clues.contains_key(&Clue::Code) && b.clues.contains_key(&Clue::Code)
 }
 
@@ -179,7 +181,9 @@ impl Likeness {
             other_parameters(ours, theirs).partition(|parameter| parameter.is_of_operand());
         let shared_clues =
             ours.clues.iter().filter(|(clue, value)| theirs.clues.get(clue) == Some(value));
+        let [our_parts, their_parts] = [old, new].map(|kernel| kernel.identity.id.rsplit('/'));
         Likeness {
+            shared_folders: our_parts.zip(their_parts).take_while(|(a, b)| a == b).count(),
             has_same_target: old.identity.target == new.identity.target,
             has_same_basis: old.origin.basis == new.origin.basis,
             has_same_name: old.identity.name == new.identity.name,
@@ -196,7 +200,10 @@ impl Likeness {
 }
 
 /// Lists the parameters in which two variants are known to differ.
-fn other_parameters<'a>(a: &'a Variant, b: &'a Variant) -> impl Iterator<Item = &'a Parameter> {
+pub(crate) fn other_parameters<'a>(
+    a: &'a Variant,
+    b: &'a Variant,
+) -> impl Iterator<Item = &'a Parameter> {
     let counts_absence = are_detailed(a, b);
     let changed = a.parameters.iter().filter(move |ours| {
         b.parameter(&ours.name).map_or(counts_absence, |theirs| !ours.has_value_of(theirs))

@@ -110,6 +110,8 @@ pub struct LineReport {
     pub store_bytes: Option<BTreeMap<u32, u64>>,
     /// What a Triton kernel's line asks for in one launch.
     pub requested: Option<Requested>,
+    /// Its arithmetic outside matmuls in one launch, where an op counts once for each element.
+    pub elementwise_ops: u64,
     /// The most registers that are live at any of its instructions.
     pub registers: Option<u32>,
     /// A GPU profiler's raw total on this line.

@@ -23,6 +23,8 @@ pub struct Variant {
     pub lists_parameters: bool,
     /// What Triton assumed of each argument, and its other options. Twins show where they differ.
     pub specialization: Vec<Parameter>,
+    /// The integers that a Triton kernel was launched with, by name. They are never shown.
+    pub arguments: Vec<(String, i64)>,
     pub clues: BTreeMap<Clue, String>,
     /// The words after its plain text, which say how it differs from its siblings.
     pub distinction: String,

@@ -6,6 +6,8 @@ use std::ops::AddAssign;
 use cyclelens_machine::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::Certainty;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Work {
     /// Those of its matmuls, as they are written.
@@ -16,6 +18,20 @@ pub struct Work {
     pub requested: Option<HbmTraffic>,
     /// The inputs, then the outputs.
     pub operands: Vec<OperandTraffic>,
+    /// Only a compile of a Triton kernel has this.
+    pub executed: Option<Executed>,
+}
+
+/// What a launch does, whatever the caches save. Two compiles of a kernel are compared by it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Executed {
+    /// Those of its matmuls.
+    pub flops: f64,
+    /// What its loads and stores ask for.
+    pub requested_bytes: Bytes,
+    /// Its other arithmetic, where an op counts once for each element.
+    pub elementwise_ops: u64,
+    pub certainty: Certainty,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -72,7 +72,7 @@ fn add_work(kernel: &mut Kernel, schedule: &Schedule, timing: &Timing, launch: &
         })
     };
     let operands = launch.operands.iter().enumerate().filter_map(operand).collect();
-    kernel.work = Work { flops, hbm: timing.traffic(), requested: None, operands };
+    kernel.work = Work { flops, hbm: timing.traffic(), operands, ..Work::default() };
 }
 
 /// Fills in what is known of the kernel as a whole.

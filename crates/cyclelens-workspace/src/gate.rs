@@ -2,8 +2,8 @@
 
 use cyclelens_model::format::{change, percent};
 use cyclelens_model::{
-    Budget, Code, Finding, Identity, KernelChange, KernelReport, Related, Severity, Uncertainty,
-    pair_kernels,
+    Budget, Certainty, Code, Finding, Identity, KernelChange, KernelReport, Related, Severity,
+    Uncertainty, Yardstick, pair_kernels,
 };
 
 use crate::Profile;
@@ -97,31 +97,32 @@ impl Gate<'_> {
                 )),
                 // Its compile error is a failure already.
                 (_, Some(new)) if new.failed_to_compile() => {}
-                (_, Some(new)) => {
+                // An autotuner passes over such a configuration, as it did before.
+                (Some(old), Some(new)) if cannot_launch(old) && cannot_launch(new) => {}
+                (Some(old), Some(new)) => {
                     let failure = |finding| Failure { kernel: Some(index), finding };
-                    judgement.failures.extend(self.regression(new, &difference).map(failure));
+                    judgement
+                        .failures
+                        .extend(self.regression([old, new], &difference).map(failure));
                 }
             }
             judgement.changes.push(difference);
         }
     }
 
-    fn regression(&self, kernel: &KernelReport, difference: &KernelChange) -> Option<Finding> {
+    /// `sides` are the kernel in the baseline, and now.
+    fn regression(&self, sides: [&KernelReport; 2], difference: &KernelChange) -> Option<Finding> {
+        let [_, kernel] = sides;
         let name = &kernel.identity.name;
-        let (Some(unit), Some((before, after)), None) =
-            (difference.unit, difference.values(), &difference.unlike)
-        else {
-            let why = match &difference.unlike {
-                Some(unlike) => format!("that is {unlike}"),
-                None => "a figure is unknown".to_owned(),
-            };
-            return Some(kernel.budget_finding(format!(
-                "`{name}` cannot be compared with the baseline: {why}. Write the baseline again."
-            )));
+        let (unit, before, after) = match comparable(sides, difference) {
+            Ok(figures) => figures,
+            Err(why) => {
+                let message = format!("`{name}` cannot be compared with the baseline: {why}");
+                return Some(kernel.budget_finding(message));
+            }
         };
         if after <= before * (1.0 + self.max_regression) {
-            let budgets = self.budgets.iter().filter(|budget| budget.applies_to(kernel));
-            let doubt = kernel.budget_finding(kernel.unaccepted(budgets)?);
+            let doubt = kernel.budget_finding(self.unaccepted(sides)?);
             return Some(doubt).filter(|doubt| !kernel.findings.contains(doubt));
         }
         let [mark_before, mark_after, mark] = difference.marks();
@@ -135,14 +136,82 @@ impl Gate<'_> {
         });
         let size =
             difference.change.map_or(String::new(), |share| format!(" ({mark}{})", change(share)));
+        let subject = match unit.worker() {
+            Some(worker) => format!("The work of `{name}`'s {worker}"),
+            None => format!("`{name}`"),
+        };
         let message = format!(
-            "`{name}` went from {mark_before}{} to {mark_after}{}{size}, and may grow by {}.",
+            "{subject} went from {mark_before}{} to {mark_after}{}{size}, and may grow by {}.",
             unit.write(before),
             unit.write(after),
             percent(self.max_regression)
         );
         Some(Finding { related: grown.collect(), ..kernel.budget_finding(message) })
     }
+
+    /// Says why figures that seem to keep the limit do not show that, unless the doubt is accepted.
+    fn unaccepted(&self, [old, new]: [&KernelReport; 2]) -> Option<String> {
+        let budgets = || self.budgets.iter().filter(|budget| budget.applies_to(new));
+        let name = &new.identity.name;
+        let unless_accepted = |doubt: Uncertainty, sentence: String| {
+            let is_accepted = budgets().any(|budget| budget.accept.contains(&doubt));
+            (!is_accepted).then(|| format!("{sentence} {}", doubt.way_out()))
+        };
+        let of_work = |kernel: &KernelReport| kernel.work.executed.map(|work| work.certainty);
+        let in_work = || {
+            let (doubt, what) = match of_work(new)? {
+                Certainty::LowerBound => (Uncertainty::LowerBound, "Only a part of it is counted"),
+                Certainty::Guessed => {
+                    (Uncertainty::Guessed, "It rests on another kernel's results")
+                }
+                Certainty::Measured | Certainty::Modelled => return None,
+            };
+            unless_accepted(doubt, format!("`{name}`'s work may have grown unseen. {what}."))
+        };
+        // A baseline that is too low hides nothing, but a guess may be too high.
+        let in_baseline = || {
+            old.origin.certainty().or(of_work(old)).filter(|&it| it == Certainty::Guessed)?;
+            let sentence = format!("The baseline's figure for `{name}` is a guess.");
+            unless_accepted(Uncertainty::Guessed, sentence)
+        };
+        new.unaccepted(budgets()).or_else(in_work).or_else(in_baseline)
+    }
+}
+
+/// Returns the unit and the figures before and after, or else why there are none, and the cure.
+fn comparable(
+    [old, new]: [&KernelReport; 2],
+    difference: &KernelChange,
+) -> Result<(Yardstick, f64, f64), String> {
+    const CURE: &str = "Write the baseline again.";
+    if let Some(unlike) = difference.unlike.as_ref().filter(|unlike| unlike.is_other_run()) {
+        return Err(match &unlike.problem {
+            Some(problem) if unlike.target.is_none() && unlike.basis.is_none() => format!(
+                "that is for other inputs ({}). Restore those, or write the baseline again.",
+                problem.words()
+            ),
+            _ => format!("that is {unlike}. {CURE}"),
+        });
+    }
+    if cannot_launch(new) {
+        return Err(format!("it can no longer launch. If that is meant, {}", CURE.to_lowercase()));
+    }
+    match (difference.unit, difference.values()) {
+        (Some(Yardstick::Instructions), _) if !difference.is_same_compile => {
+            let whose = if new.work.executed.is_some() && old.work.executed.is_none() {
+                "the baseline does not record the work of a launch"
+            } else {
+                "the work of its launch is unknown"
+            };
+            Err(format!("{whose}, and the size of its code does not tell that. {CURE}"))
+        }
+        (Some(unit), Some((before, after))) => Ok((unit, before, after)),
+        _ => Err(format!("a figure is unknown. {CURE}")),
+    }
+}
+
+fn cannot_launch(kernel: &KernelReport) -> bool {
+    kernel.hardware.on_gpu().is_some_and(|gpu| gpu.is_launchable == Some(false))
 }
 
 impl Judgement<'_> {

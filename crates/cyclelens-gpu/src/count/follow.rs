@@ -33,8 +33,8 @@ pub(super) struct Followed {
     pub(super) is_cut_short: bool,
 }
 
-/// `effect` is counted wherever `target` runs. With no effect, the target is a loop, and its
-/// iterations are counted. In the loops of `hoisted_from`, the target counts once, however many
+/// `effect` is counted wherever `target` runs. With no effect, its runs are counted, or a
+/// loop's iterations. In the loops of `hoisted_from`, the target counts once, however many
 /// iterations they have.
 pub(super) fn follow(
     graph: &Graph,
@@ -130,8 +130,11 @@ impl Follower<'_, '_> {
         }
         for &id in &self.slice.ops[block] {
             let op = &self.graph.function.ops[id];
-            if let Some(effect) = self.effect.filter(|_| id == self.target) {
-                self.count(effect);
+            if id == self.target {
+                match self.effect {
+                    Some(effect) => self.count(effect),
+                    None => self.found.sum.runs += u64::from(!op.is_loop()),
+                }
             }
             if !op.blocks.is_empty() {
                 self.control(id)?;
@@ -255,7 +258,7 @@ impl Follower<'_, '_> {
     }
 
     fn counts_iterations_of(&self, id: OpId) -> bool {
-        id == self.target && self.effect.is_none()
+        id == self.target && self.effect.is_none() && self.graph.function.ops[id].is_loop()
     }
 
     /// Leaves out an op's blocks, since it is not known whether they run.

@@ -11,6 +11,7 @@ mod decode;
 mod distinct;
 mod effect;
 mod elements;
+mod elementwise;
 mod follow;
 mod known;
 mod launch;
@@ -32,6 +33,7 @@ pub(crate) use self::addresses::Spacing;
 pub(crate) use self::counted_op::CountedOp;
 use self::decode::{Kind, Pure};
 pub(crate) use self::effect::Effect;
+use self::elementwise::Elementwise;
 use self::follow::follow;
 pub(crate) use self::launch::Launch;
 use self::liveness::Liveness;
@@ -49,6 +51,7 @@ pub(crate) struct Count {
     pub(crate) loops: Vec<(OpId, Option<u64>)>,
     /// Each byte counts once, however many accesses ask for it.
     pub(crate) distinct: HbmTraffic,
+    pub(crate) elementwise: Elementwise,
 }
 
 /// There is no count if the launch does not have the arguments that the function takes.
@@ -125,5 +128,7 @@ pub(crate) fn count(
             .push((op, (!found.lacks_runs && !found.is_cut_short).then_some(found.sum.runs)));
     }
     count.distinct = distinct::traffic(function, &mut count.ops, &mut touched);
+    count.elementwise =
+        elementwise::count(&graph, &mut values, launch.grid, &is_counted, &count.ops);
     Some(count)
 }

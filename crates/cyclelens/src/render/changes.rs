@@ -4,7 +4,9 @@ use std::fmt::Write;
 use std::path::Path;
 
 use cyclelens_ide::markdown::{code, escape, message};
-use cyclelens_model::{Finding, KernelChange, LineChange, Side, format};
+use cyclelens_model::{
+    Finding, KernelChange, LineChange, OtherProblem, Side, WorkChange, Yardstick, format,
+};
 
 use super::{BOLD, DIM, printable, relative};
 
@@ -29,10 +31,17 @@ pub(super) fn headline(kernel: &KernelChange) -> String {
             let size = kernel.change.map_or(String::new(), |share| {
                 format!(" {}{}", kernel.marks()[2], format::change(share))
             });
-            let figures = if kernel.unit.is_some() {
-                format!("{} → {}{size}", write(before), write(after))
-            } else {
-                "no figure in common".to_owned()
+            let figures = match kernel.unit {
+                None => "no figure in common".to_owned(),
+                Some(unit) if unit.is_work() => work(kernel),
+                Some(Yardstick::Instructions) => {
+                    let meaning = match kernel.is_same_compile {
+                        true => "the same code",
+                        false => "cannot be compared without the work of both; code size",
+                    };
+                    format!("{meaning}: {} → {}", write(before), write(after))
+                }
+                Some(_) => format!("{} → {}{size}", write(before), write(after)),
             };
             let origins = if origin(before) == origin(after) {
                 origin(after)
@@ -40,13 +49,48 @@ pub(super) fn headline(kernel: &KernelChange) -> String {
                 format!("unlike: {} → {}", origin(before), origin(after))
             };
             let is_bound = kernel.unlike.as_ref().is_some_and(|unlike| unlike.has_lower_bound);
-            format!("{figures} ({origins}{})", if is_bound { ", with a lower bound" } else { "" })
+            let bound = if is_bound { ", with a lower bound" } else { "" };
+            match kernel.unlike.as_ref().and_then(|unlike| unlike.problem.as_ref()) {
+                None => format!("{figures} ({origins}{bound})"),
+                Some(OtherProblem::Types(was)) => {
+                    format!("{figures} ({origins}{bound}; unlike: was for {was})")
+                }
+                Some(OtherProblem::Size(was)) => {
+                    format!("not comparable, since it was for {was}: {figures} ({origins}{bound})")
+                }
+            }
         }
         (Some(side), None) => format!("removed: {} ({})", write(side), origin(side)),
         (None, side) => side
             .as_ref()
             .map_or(String::new(), |side| format!("added: {} ({})", write(side), origin(side))),
     }
+}
+
+/// `less work: matmuls 275 GFLOP → 142 GFLOP ▼48%, loads and stores 2 GiB → 1.1 GiB ▼47%`.
+fn work(kernel: &KernelChange) -> String {
+    let [mark_before, mark_after, mark] = kernel.marks();
+    let is_compared = !kernel.has_other_size();
+    let measure = |measure @ &WorkChange { unit, before, after }: &WorkChange| {
+        let share = measure.share().filter(|_| is_compared);
+        format!(
+            "{} {mark_before}{} → {mark_after}{}{}",
+            unit.worker().unwrap_or_default(),
+            unit.write(before),
+            unit.write(after),
+            share.map_or(String::new(), |share| format!(" {mark}{}", format::change(share)))
+        )
+    };
+    let any = |test| kernel.work.iter().any(test);
+    let tests: [fn(&WorkChange) -> bool; 2] = [WorkChange::has_grown, WorkChange::has_fallen];
+    let lead = match tests.map(any) {
+        _ if !is_compared || !mark.is_empty() => "counted work",
+        [false, false] => "the same work",
+        [true, false] => "more work",
+        [false, true] => "less work",
+        [true, true] => "more of some work, and less of other",
+    };
+    format!("{lead}: {}", Vec::from_iter(kernel.work.iter().map(measure)).join(", "))
 }
 
 pub(super) fn variants(kernel: &KernelChange) -> String {
