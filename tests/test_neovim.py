@@ -315,11 +315,13 @@ def test_the_tutorial_works_by_the_default_keys(workspace, screen):
     workspace.copy(BUFFERING)
     screen.type(":edit buffering.py\r/def matmul\r")
     screen.act("Estimate for tpu7x")
-    screen.see(r"def matmul.* 328k cy · 149 µs")
+    # By hand: 132k bundles take 70 µs at 1.9 GHz, and the first and last transfers 12 µs.
+    # With one buffer, seven steps also wait 7 µs each for 20 MiB to move.
+    screen.see(r"def matmul.* 2[3-6]\dk cy · 1[23]\d µs")
     give_three_buffers(screen)
     screen.type(":write\r/def matmul\r")
     screen.act("Estimate cycles (tpu7x)")
-    screen.see(r"def matmul.* 227k cy ▼31% · 103 µs")
+    screen.see(r"def matmul.* 1[4-6]\dk cy ▼[34]\d% · [78]\d\.\d µs")
 
 
 def test_the_help_page_has_its_tags(workspace, environment):

@@ -191,10 +191,14 @@ def test_the_tutorial_works_by_the_default_keys(workspace):
         code.click("def matmul")
         code.act("Estimate for tpu7x")
         definition = code.line("def matmul")
-        expect(definition).to_contain_text(re.compile(r"328k\scy\s·\s149\sµs"))
+        # By hand: 132k bundles take 70 µs at 1.9 GHz, and the first and last transfers 12 µs.
+        # With one buffer, seven steps also wait 7 µs each for 20 MiB to move.
+        expect(definition).to_contain_text(re.compile(r"2[3-6]\dk\scy\s·\s1[23]\d\sµs"))
         give_three_buffers(code)
         code.page.keyboard.press("Control+Alt+e")
-        expect(definition).to_contain_text(re.compile(r"227k\scy\s▼31%\s·\s103\sµs"))
+        expect(definition).to_contain_text(
+            re.compile(r"1[4-6]\dk\scy\s▼[34]\d%\s·\s[78]\d\.\d\sµs")
+        )
         code.command("cyclelens: Show the Pipeline and the Units")
         picture = code.page.frame_locator("iframe.webview").frame_locator(
             "#active-frame"

@@ -102,6 +102,8 @@ pub struct KernelRecord {
     pub pipelined: Vec<PipelinedRecord>,
     /// The VMEM that libtpu's flags allow each kernel, in bytes.
     pub vmem_limit: Option<u64>,
+    /// The value of `xla_tpu_dvfs_p_state` that it was compiled with, which sets the clock rate.
+    pub p_state: Option<String>,
     /// Its jitted program has other ops, and it was compiled without them.
     pub lacks_surroundings: bool,
     /// None if the program ended before its launches were counted.

@@ -33,6 +33,8 @@ pub struct ProgramRecord {
     pub kernels: Vec<usize>,
     /// The chips along each axis of the slice that it was compiled for.
     pub slice: Vec<u32>,
+    /// The value of `xla_tpu_dvfs_p_state` that it was compiled with, which sets the clock rate.
+    pub p_state: Option<String>,
     /// For each of its devices, the three coordinates of the chip, and the core on that chip.
     pub devices: Vec<[u32; 4]>,
     /// None if the user's program ended before the launches were counted.

@@ -11,10 +11,16 @@ use crate::{Benchmarked, Bytes, Evidence, GigabytesPerSecond, Gigahertz, Nanosec
 pub struct Machine {
     /// What `--target` calls it.
     pub name: String,
+    /// It rises whenever a change to the model moves this chip's estimates.
+    pub revision: u32,
     pub names: Names,
     pub signature: Signature,
     pub dialect: Dialect,
+    /// The rate at which it runs unless a program asks for another.
     pub clock: Parameter<Gigahertz>,
+    /// The rates that are known, by the value of `--xla_tpu_dvfs_p_state` that asks for each. A chip
+    /// without this has one rate.
+    pub p_states: Option<Parameter<BTreeMap<String, Gigahertz>>>,
     /// The TensorCores in one JAX device.
     pub cores: Parameter<u32>,
     /// The bundles that still run after a branch.
@@ -203,6 +209,14 @@ impl Machine {
     pub fn most_devices(&self) -> u32 {
         let chips = self.slices.value.iter().map(|slice| slice.iter().product::<u32>()).max();
         chips.unwrap_or(0) * self.devices_per_chip.value
+    }
+
+    /// Returns the clock rate for a program that asks for this p-state or for none, if it is known.
+    pub fn clock_in(&self, p_state: Option<&str>) -> Option<Gigahertz> {
+        match self.p_states.as_ref().zip(p_state) {
+            Some((known, p_state)) => known.value.get(p_state).copied(),
+            None => Some(self.clock.value),
+        }
     }
 
     /// Returns the other chip that `parameter`, one of this machine's, is borrowed from.

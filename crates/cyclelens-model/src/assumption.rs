@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cyclelens_machine::{Bytes, GigabytesPerSecond, Microseconds};
+use cyclelens_machine::{Bytes, GigabytesPerSecond, Gigahertz, Microseconds};
 use serde::{Deserialize, Serialize};
 
 use crate::Certainty;
@@ -36,7 +36,12 @@ pub enum Assumption {
     /// The machine's transfers are modelled on another chip's.
     BorrowedTransfers {
         lender: String,
-        has_own_read_speed: bool,
+        has_own_speeds: bool,
+    },
+    /// The program asks for a p-state whose clock is not known, so the replay ran at the usual one.
+    UnknownClock {
+        p_state: String,
+        usual: Gigahertz,
     },
     /// The figures from which transfers between devices are timed.
     Links {
@@ -154,6 +159,7 @@ impl Assumption {
             Assumption::OperandsFollowZeros | Assumption::KernelIntegersVary(_) => {
                 Certainty::Guessed
             }
+            Assumption::UnknownClock { .. } => Certainty::Guessed,
             Assumption::UncertainKernel(_, certainty) => *certainty,
             _ => Certainty::Modelled,
         }
@@ -248,14 +254,19 @@ impl fmt::Display for Assumption {
                 "The code is assumed to fit in the core. At this length a {lender} fetches it in \
                  pieces, and loses time. Unroll less, or measure it with `cyclelens capture`."
             ),
-            Assumption::BorrowedTransfers { lender, has_own_read_speed } => {
-                let speed = if *has_own_read_speed {
-                    "the ratio of write to read speed"
-                } else {
-                    "the share of peak HBM bandwidth that is reached"
-                };
-                &format!("DMA latencies, and {speed}, are assumed to be {lender}'s.")
+            Assumption::BorrowedTransfers { lender, has_own_speeds: true } => {
+                &format!("DMA latencies are assumed to be {lender}'s.")
             }
+            Assumption::BorrowedTransfers { lender, has_own_speeds: false } => &format!(
+                "DMA latencies, and the share of peak HBM bandwidth that is reached, are assumed \
+                 to be {lender}'s."
+            ),
+            Assumption::UnknownClock { p_state, usual } => &format!(
+                "The clock rate of p-state {p_state} is not known, and so neither is the time. \
+                 Transfers are assumed to take as many cycles as at {} GHz. Estimate without \
+                 `xla_tpu_dvfs_p_state`, or measure the time with `cyclelens capture`.",
+                usual.0
+            ),
             Assumption::Links { bandwidth, latency, source } => &format!(
                 "A link between chips carries {} GB/s each way, and a hop takes {}, as published \
                  in \"{source}\". No time that rests on those has been compared with a real slice.",

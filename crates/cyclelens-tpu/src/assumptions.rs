@@ -34,7 +34,7 @@ pub(crate) fn add(
 pub(crate) fn borrowed_transfers(machine: &Machine) -> Option<Assumption> {
     machine.lender_of(&machine.dma.read_start).map(|lender| Assumption::BorrowedTransfers {
         lender: lender.to_owned(),
-        has_own_read_speed: machine.lender_of(&machine.hbm.read).is_none(),
+        has_own_speeds: machine.lender_of(&machine.hbm.read).is_none(),
     })
 }
 

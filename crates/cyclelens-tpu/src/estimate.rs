@@ -8,8 +8,8 @@ use tracing::info_span;
 
 use crate::cache::Key;
 use crate::{
-    Artefacts, Cache, DumpError, Inputs, Launch, Timing, attribute, count_bundles, elapsed, parse,
-    simulate,
+    Artefacts, Cache, DumpError, Inputs, Launch, Timing, attribute, count_bundles, elapsed,
+    p_state, parse, simulate,
 };
 
 /// Fills in `kernel`, which the spans of `launch` refer to. The schedule runs on its own chip.
@@ -27,19 +27,22 @@ pub fn estimate(
     artefacts.add_to(&mut key);
     drop(artefacts);
     let inputs = Inputs::new(&schedule, launch);
+    let asked = launch.p_state.as_deref();
+    let machine = schedule.target().map(|target| p_state::machine_in(target, asked));
     let timing = info_span!("simulate", kernel = name).in_scope(|| {
         key.add(&inputs);
-        key.add_printed(&schedule.target());
-        let run = || match schedule.target() {
+        key.add_printed(&machine);
+        let run = || match &machine {
             Some(machine) => simulate(&schedule, machine, &inputs),
             None => count_bundles(&schedule, &inputs),
         };
         let Ok(timing) =
             cache.get(key, |kept: &Timing| kept.fits(&schedule), || Ok::<_, Infallible>(run()));
-        Timing { machine: schedule.target().cloned(), ..timing }
+        Timing { machine: machine.clone(), ..timing }
     });
     let _timed = info_span!("attribute", kernel = name).entered();
     attribute(&schedule, &timing, launch, kernel);
+    machine.iter().for_each(|machine| p_state::note(machine, asked, kernel));
     elapsed::add(&schedule, &timing, &inputs, launch, kernel);
     Ok(())
 }

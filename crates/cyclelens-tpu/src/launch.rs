@@ -15,6 +15,8 @@ pub struct Launch {
     pub is_alone: bool,
     /// The VMEM that the program's flags allow each kernel.
     pub vmem_limit: Option<Bytes>,
+    /// The p-state that the program asks for, if it does.
+    pub p_state: Option<String>,
     /// The chips along each axis of the slice that it runs on. Without any, the smallest slice.
     pub slice: Vec<u32>,
     /// Where each frame of the dump is now, if the dump was compiled from an earlier text.

@@ -33,6 +33,7 @@ mod module;
 mod network;
 mod occupancy;
 mod opcode;
+mod p_state;
 mod physics;
 mod relayouts;
 mod replay;

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cyclelens_capture::{Capture, KernelRecord, Store};
+use cyclelens_machine::Machine;
 use cyclelens_model::{Basis, Clue, Kernel, Runs, format};
 use cyclelens_source::{Text, Texts};
 use cyclelens_tpu::Signature;
@@ -31,6 +32,8 @@ enum Refusal {
     OtherCode,
     #[error("XLA kept other operands in VMEM for it")]
     OtherPlacement,
+    #[error("its p-state has another clock rate than the one that the trace is read at")]
+    OtherClock,
     #[error("the trace does not say which grid and blocks ran")]
     UnknownBlocks,
     #[error("it cannot be read")]
@@ -168,7 +171,9 @@ impl Estimate<'_> {
             (None, Some(_)) => return Err(Refusal::Unreadable),
             (_, None) => require(self.has_no_blocks(), Refusal::UnknownBlocks)?,
         }
-        require(own.in_vmem == traced.in_vmem, Refusal::OtherPlacement)
+        require(own.in_vmem == traced.in_vmem, Refusal::OtherPlacement)?;
+        let clock = Machine::named(target).map(|it| it.clock_in(self.record.p_state.as_deref()));
+        require(clock.is_none_or(|clock| clock == measured.clock), Refusal::OtherClock)
     }
 
     /// Whether the kernel has no grid, no `BlockSpec` and no parameter. Its source and its types

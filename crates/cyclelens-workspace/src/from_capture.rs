@@ -163,6 +163,7 @@ impl Stored<'_> {
         let mut launch = Launch {
             vmem_limit: self.record.vmem_limit.map(Bytes),
             is_alone: self.record.lacks_surroundings,
+            p_state: self.record.p_state.clone(),
             slice: self.record.slice.clone(),
             counted: self.counted()?,
             ..Launch::default()

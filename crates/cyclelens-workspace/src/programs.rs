@@ -74,6 +74,11 @@ pub(crate) fn program(
     let mut launch = ProgramLaunch {
         stacks: stacks(capture, record, &mut program.sources)?,
         integers: record.runs.iter().flat_map(|runs| runs.integers.iter().copied()).collect(),
+        // An older capture tells it only of the kernels.
+        p_state: record.p_state.clone().or_else(|| {
+            let mut kernels = capture.manifest.kernels.iter();
+            kernels.find(|it| record.kernels.contains(&it.number))?.p_state.clone()
+        }),
         slice: record.slice.clone(),
         devices: record.devices.clone(),
         kernels: BTreeMap::new(),

@@ -16,6 +16,16 @@ pub(super) fn migrate(manifest: &mut Value, mlir_of: impl Fn(usize) -> Option<St
     let kernels = manifest.get_mut("kernels").and_then(Value::as_array_mut);
     for kernel in kernels.into_iter().flatten() {
         count_matmul_instances(kernel, &mlir_of);
+        state_p_state(kernel);
+    }
+}
+
+/// A p-state among a program's `compiler_options` was once kept only with its kernels' parameters.
+fn state_p_state(kernel: &mut Value) {
+    let mut parameters = kernel["parameters"].as_array().into_iter().flatten();
+    let given = parameters.find(|pair| pair[0] == "xla_tpu_dvfs_p_state").map(|it| it[1].clone());
+    if let (Some(p_state), Some(fields)) = (given, kernel.as_object_mut()) {
+        fields.entry("p_state").or_insert(p_state);
     }
 }
 
@@ -82,6 +92,12 @@ mod tests {
         assert_eq!(instances(3, 2), [1, 1]);
         assert_eq!(instances(3, 1), [0]);
         assert_eq!(instances(0, 2), [0, 0]);
+    }
+
+    #[test]
+    fn a_p_state_is_read_from_the_parameters() {
+        let kernel = json!({ "parameters": [["chunk", "3"], ["xla_tpu_dvfs_p_state", "7"]] });
+        assert_eq!(migrated(json!({ "kernels": [kernel] }))["kernels"][0]["p_state"], "7");
     }
 
     #[test]

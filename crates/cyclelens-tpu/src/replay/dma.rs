@@ -177,7 +177,11 @@ mod tests {
     use super::*;
 
     fn nanoseconds(transfers: &[(Direction, u64)]) -> f64 {
-        let chip = Machine::named("v5e").unwrap();
+        nanoseconds_on("v5e", transfers)
+    }
+
+    fn nanoseconds_on(chip: &str, transfers: &[(Direction, u64)]) -> f64 {
+        let chip = Machine::named(chip).unwrap();
         let mut engine = Engine::new(chip);
         let start = |&(direction, bytes)| {
             engine.start(0.0, direction, Shape { size: Bytes(bytes), ..Shape::default() })
@@ -191,6 +195,21 @@ mod tests {
         for (bytes, measured) in [(512, 301.0), (524_288, 1114.0), (4_194_304, 5972.0)] {
             let time = nanoseconds(&[(Direction::Read, bytes)]);
             assert!((time / measured - 1.0).abs() < 0.015, "{bytes} bytes took {time} ns");
+        }
+    }
+
+    #[test]
+    fn long_copies_and_reads_reach_their_measured_speeds() {
+        const BLOCK: u64 = 4 << 20;
+        let (read, write) = ((Direction::Read, BLOCK), (Direction::Write, BLOCK));
+        for (chip, step, measured) in [
+            ("v6e", &[read][..], 1530.0),
+            ("v6e", &[read, write], 1430.0),
+            ("tpu7x", &[read, write], 3200.0),
+        ] {
+            let transfers = step.repeat(64);
+            let speed = (BLOCK * transfers.len() as u64) as f64 / nanoseconds_on(chip, &transfers);
+            assert!((speed / measured - 1.0).abs() < 0.01, "{chip} reached {speed} GB/s");
         }
     }
 

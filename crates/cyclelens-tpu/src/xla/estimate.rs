@@ -23,7 +23,7 @@ use super::walk::{self, Stop, Walked};
 use crate::assumptions::{self, GuessesByKind};
 use crate::cache::Key;
 use crate::network::{self, Network};
-use crate::{Artefact, Cache, Dump, DumpError};
+use crate::{Artefact, Cache, Dump, DumpError, p_state};
 
 /// The facts of a program tell the lengths of at most this many loops.
 const MOST_LOOPS: usize = 4;
@@ -37,6 +37,8 @@ pub fn estimate_program(
     program: &mut Kernel,
 ) -> Result<(), DumpError> {
     let _timed = tracing::info_span!("walk", program = program.identity.name).entered();
+    let asked = launch.p_state.as_deref();
+    let machine = &p_state::machine_in(machine, asked);
     let hlo = Artefact::read(&folder.join("hlo.txt"))?;
     let text = decode(&hlo.bytes);
     let module = hlo.parse(|_| Module::parse(&text))?;
@@ -77,6 +79,7 @@ pub fn estimate_program(
     finished.add_totals(machine, program);
     finished.add_facts(program);
     finished.add_assumptions(machine, program);
+    p_state::note(machine, asked, program);
     Ok(())
 }
 

@@ -12,6 +12,8 @@ pub struct ProgramLaunch {
     pub stacks: BTreeMap<u32, Vec<Span>>,
     /// The values of the integer parameters that are known, by their numbers.
     pub integers: BTreeMap<usize, i64>,
+    /// The p-state that the program asks for, if it does.
+    pub p_state: Option<String>,
     /// The chips along each axis of the slice.
     pub slice: Vec<u32>,
     /// For each of its devices, the three coordinates of the chip, and the core on that chip.

@@ -42,6 +42,7 @@ fn estimate(chip: &str, slice: &[u32], hlo: &str, integer: Option<i64>) -> Kerne
     let launch = ProgramLaunch {
         stacks: BTreeMap::new(),
         integers: integer.map(|value| (0, value)).into_iter().collect(),
+        p_state: None,
         slice: slice.to_vec(),
         devices: (0..slice.iter().product::<u32>() * cores).map(place).collect(),
         kernels: ["k", "k.1", "k.2"].map(|name| (name.to_owned(), kernel.clone())).into(),

@@ -55,7 +55,7 @@ fn an_old_recording_that_takes_much_room_is_pointed_out() {
     // The recording is assembled from an estimate's manifest and a sparse file.
     let workspace = Workspace::new();
     let mut manifest = crate::support::read_json(&fixture("captures/fast-v6e/manifest.json"));
-    manifest["recording"] = json!(cyclelens_capture::Recording::default());
+    manifest["recording"] = json!({});
     manifest["created"] = json!("2020-01-01T00:00:00Z");
     workspace.write(".cyclelens/captures/old/manifest.json", manifest.to_string());
     assert_eq!(workspace.run(&["captures"]).stderr, "");

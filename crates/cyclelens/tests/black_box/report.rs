@@ -177,7 +177,7 @@ fn the_report_opens_with_the_answer_and_the_rest_is_one_flag_away() {
     lines.sort_by_key(|line| std::cmp::Reverse(line["cycles"].whole()));
     let places = lines[..5].iter().map(|line| format!("attention.py:{}", line["line"]));
     let mut rest = short.as_str();
-    for part in ["53,580 cycles", "verdict:"]
+    for part in ["53,554 cycles", "verdict:"]
         .map(String::from)
         .into_iter()
         .chain(places)

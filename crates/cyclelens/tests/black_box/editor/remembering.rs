@@ -59,17 +59,17 @@ fn cleared_figures_stay_cleared_and_can_be_brought_back() {
 }
 
 #[test]
-fn the_capture_that_the_editor_compares_with_is_not_pruned() {
+fn the_captures_that_the_editor_compares_with_are_kept_from_pruning() {
     let workspace = Workspace::with_captures(&["fast-v6e", "fast-v6e", "slow-v6e"]);
-    let (path, store) = (workspace.path("k.py"), cyclelens_capture::Store::of(&workspace.root));
-    let [newest, _, oldest] = store.list().try_into().unwrap();
+    let (path, oldest) = (workspace.path("k.py"), workspace.path(".cyclelens/captures/0-fast-v6e"));
+    workspace.write("cyclelens.toml", "baseline = '1-fast-v6e'");
     let mut client = Client::start(&workspace);
     client.open_annotated(&path);
     client.wait_until(|client| client.status(&path)["kernels"][0]["choices"].items().len() == 3);
     client.command("compare", json!({ "uri": uri(&path), "capture": oldest }));
-    drop(client);
-    store.prune(1, &[]);
-    assert_eq!(store.list(), [newest, oldest]);
+    let in_use =
+        || crate::support::read_json(&workspace.path(".cyclelens/editor.json"))["in_use"].take();
+    client.wait_until(|_| in_use() == json!(["0-fast-v6e", "1-fast-v6e"]));
 }
 
 #[test]

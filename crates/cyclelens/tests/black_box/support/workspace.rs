@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
-use cyclelens_capture::{Capture, Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -64,8 +63,13 @@ impl Workspace {
         fs::create_dir_all(&store).unwrap();
         let number = fs::read_dir(&store).unwrap().count();
         let draft = self.copy(&capture, ".cyclelens/draft");
-        let newest = Store::of(&self.root).list().first().map(|it| Capture::created_at(it));
-        if let Some(newest) = newest.filter(|newest| *newest >= Capture::created_at(&draft)) {
+        let created = |folder: &Path| {
+            let manifest: Value =
+                serde_json::from_slice(&fs::read(folder.join("manifest.json")).ok()?).ok()?;
+            manifest["created"].as_str()?.parse::<jiff::Timestamp>().ok()
+        };
+        let stored = fs::read_dir(&store).unwrap().filter_map(|it| created(&it.unwrap().path()));
+        if let Some(newest) = stored.max().filter(|newest| Some(*newest) >= created(&draft)) {
             let mut manifest = read_json(&draft.join("manifest.json"));
             manifest["created"] = (newest + Duration::from_secs(1)).to_string().into();
             fs::write(draft.join("manifest.json"), manifest.to_string()).unwrap();
