@@ -1,7 +1,7 @@
 //! What `diff` and `check` write.
 
 use cyclelens_model::{
-    self as model, Basis, Certainty, KernelChange, KernelReport, Speed, Yardstick,
+    self as model, Basis, Certainty, KernelChange, KernelReport, Speed, TraceChange, Yardstick,
 };
 use serde::Serialize;
 
@@ -12,7 +12,38 @@ use crate::finding::{Finding, Place};
 pub struct Diff {
     schema: u32,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total: Option<Total>,
     kernels: Vec<Change>,
+}
+
+/// All the ops of two traces.
+#[derive(Serialize)]
+struct Total {
+    before_us: Option<f64>,
+    after_us: Option<f64>,
+    change: Option<f64>,
+    per: &'static str,
+    steps: Option<Both<u64>>,
+    outside_steps_us: Both<f64>,
+}
+
+/// What a change has besides, if it is of a group of ops in two traces.
+#[derive(Serialize)]
+struct OfOps {
+    #[serde(flatten)]
+    place: Option<Place>,
+    per: &'static str,
+    before_us: f64,
+    after_us: f64,
+    launches: Both<f64>,
+    outside_steps: bool,
+}
+
+#[derive(Serialize)]
+struct Both<T> {
+    before: T,
+    after: T,
 }
 
 #[derive(Serialize)]
@@ -44,6 +75,8 @@ struct Change {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     work: Vec<WorkChange>,
     unlike: Option<String>,
+    #[serde(flatten)]
+    of_ops: Option<OfOps>,
     lines: Vec<LineChange>,
     findings_added: Vec<Finding>,
     findings_removed: Vec<Finding>,
@@ -82,8 +115,45 @@ impl Diff {
         Diff {
             schema: SCHEMA,
             warnings: warnings.to_vec(),
+            total: None,
             kernels: changes.iter().map(Change::of).collect(),
         }
+    }
+
+    pub fn of_traces(trace: &TraceChange, warnings: &[String]) -> Diff {
+        let whole = &trace.total.change;
+        let (before_us, after_us) = whole.values().unzip();
+        let total = Total {
+            before_us,
+            after_us,
+            change: whole.change,
+            per: trace.pace.per(),
+            steps: trace.pace.steps.filter(|_| trace.pace.is_by_step()).map(Both::of),
+            outside_steps_us: Both::of(trace.outside_steps),
+        };
+        let ops = trace.ops.iter().map(|op| {
+            let of_ops = OfOps {
+                place: op.compared.place().map(Place::of),
+                per: op.per,
+                before_us: op.times[0],
+                after_us: op.times[1],
+                launches: Both::of(op.launches),
+                outside_steps: op.is_outside_steps,
+            };
+            Change { of_ops: Some(of_ops), ..Change::of(&op.compared.change) }
+        });
+        let overview = trace.has_overview.then(|| Change::of(whole));
+        Diff {
+            total: Some(total),
+            kernels: ops.chain(overview).collect(),
+            ..Diff::of(&[], warnings)
+        }
+    }
+}
+
+impl<T> Both<T> {
+    fn of([before, after]: [T; 2]) -> Both<T> {
+        Both { before, after }
     }
 }
 
@@ -143,6 +213,7 @@ impl Change {
             verdict: change.speed(),
             work: change.work.iter().map(work).collect(),
             unlike: change.unlike.as_ref().map(ToString::to_string),
+            of_ops: None,
             lines: change.lines.iter().map(line).collect(),
             findings_added: change.findings_added.iter().map(Finding::of).collect(),
             findings_removed: change.findings_removed.iter().map(Finding::of).collect(),

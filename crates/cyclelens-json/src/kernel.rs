@@ -8,11 +8,12 @@ use cyclelens_model::{
     Identity, KernelReport, Origin, Quantity, Runs, StallReason, TpuDetails, Work,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::Number;
 
 use crate::finding::{Finding, Place};
 use crate::gpu::OnGpu;
 use crate::line::{Line, Loop};
-use crate::runs::{Counters, DeviceTime, Scope, Utilization};
+use crate::runs::{Counters, DeviceTime, Scope, TracedOp, Utilization, launches};
 use crate::twins::{join, join_table, split, split_table};
 use crate::variant::Variant;
 use crate::work::{HbmBytes, Operand};
@@ -31,7 +32,10 @@ pub(crate) struct Kernel {
     gpu: bool,
     method: Option<String>,
     facts: Vec<String>,
-    launches: Option<u64>,
+    /// The mean over a trace's devices need not be whole.
+    launches: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traced: Option<TracedOp>,
     devices: Vec<DeviceTime>,
     counters: Option<Counters>,
     scopes: Vec<Scope>,
@@ -110,7 +114,8 @@ impl Kernel {
             gpu: hardware.is_gpu(),
             method: origin.method.clone(),
             facts: origin.facts.iter().map(Fact::to_string).collect(),
-            launches: runs.launches,
+            launches: launches(runs),
+            traced: runs.traced.as_ref().map(TracedOp::of),
             devices: runs.devices.iter().map(DeviceTime::of).collect(),
             counters: runs.counters.as_ref().map(Counters::of),
             scopes: runs.scopes.iter().map(Scope::of).collect(),
@@ -157,6 +162,7 @@ impl Kernel {
 
     pub(crate) fn into_model(self) -> KernelReport {
         let (front_end, hardware) = (self.front_end(), self.hardware());
+        let mean = self.launches.as_ref().and_then(Number::as_f64);
         let mut lines: Vec<_> = self.lines.into_iter().filter_map(Line::into_model).collect();
         lines.sort_by(|a, b| a.place.cmp(&b.place));
         KernelReport {
@@ -181,7 +187,10 @@ impl Kernel {
             },
             hardware,
             runs: Runs {
-                launches: self.launches,
+                launches: self
+                    .launches
+                    .and_then(|count| count.as_u64().or(mean.map(|it| it.ceil() as u64))),
+                traced: self.traced.map(|op| op.into_model(mean.unwrap_or(1.0))),
                 devices: self.devices.into_iter().map(DeviceTime::into_model).collect(),
                 counters: self.counters.map(Counters::into_model),
                 scopes: self.scopes.into_iter().map(Scope::into_model).collect(),

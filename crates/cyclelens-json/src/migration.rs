@@ -7,6 +7,7 @@
 //! |---|---|
 //! | a warning that the program stopped | `ended_early` |
 //! | an assumption that makes a figure uncertain | `certainty` |
+//! | a trace's `overview`, and nothing of its steps | `step_counts` that tell none |
 //! | `f32[8]` and `f32[8] #2` | `f32[8] rank=1` and `f32[8] rank=2`, by cost; the 2 goes to `pairing` |
 //!
 //! A report of today passes unchanged. So does whatever is damaged, for the reader to report.
@@ -39,6 +40,9 @@ pub(crate) fn migrate(report: &mut Value) {
         rename_numbered_variants(kernels);
     }
     report.get_mut("overview").into_iter().for_each(state_certainty);
+    if report["overview"].is_object() && report["step_counts"].is_null() {
+        report["step_counts"] = json!({});
+    }
 }
 
 fn state_early_end(report: &mut Value) {

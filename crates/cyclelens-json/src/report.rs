@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::kernel::Kernel;
 use crate::migration::migrate;
 use crate::program::Program;
+use crate::runs::Steps;
 
 pub const SCHEMA: u32 = 1;
 
@@ -29,6 +30,8 @@ pub struct Report {
     overview: Option<Kernel>,
     #[serde(default)]
     devices: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    step_counts: Option<Steps>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +56,7 @@ impl Report {
             programs: report.programs.iter().filter_map(Program::of).collect(),
             overview: report.overview.as_ref().map(Kernel::of),
             devices: report.devices.clone(),
+            step_counts: report.steps.as_ref().map(Steps::of),
         }
     }
 
@@ -73,6 +77,7 @@ impl Report {
             programs: report.programs.into_iter().map(Program::into_model).collect(),
             overview: report.overview.map(Kernel::into_model),
             devices: report.devices,
+            steps: report.step_counts.map(Steps::into_model),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cyclelens_machine::{Cycles, Microseconds};
 use cyclelens_model as model;
 use serde::{Deserialize, Serialize};
+use serde_json::Number;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeviceTime {
@@ -44,6 +45,78 @@ pub(crate) struct Utilization {
     load: Option<f64>,
     store: Option<f64>,
     scalar: Option<f64>,
+}
+
+/// What a later trace needs to find an op again, and to compare it by step.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct TracedOp {
+    program: String,
+    scope: String,
+    before_steps: f64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Steps {
+    marked: Option<u64>,
+    programs: Vec<ProgramRuns>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ProgramRuns {
+    name: String,
+    runs: u64,
+    time_us: Microseconds,
+    eager: bool,
+}
+
+/// Writes the launches as a whole number wherever they are one.
+pub(crate) fn launches(runs: &model::Runs) -> Option<Number> {
+    match runs.mean_launches().filter(|mean| mean.fract() != 0.0) {
+        Some(mean) => Number::from_f64(mean),
+        None => runs.launches.map(Number::from),
+    }
+}
+
+impl TracedOp {
+    pub(crate) fn of(op: &model::TracedOp) -> TracedOp {
+        let model::TracedOp { program, scope, before_steps, .. } = op.clone();
+        TracedOp { program, scope, before_steps }
+    }
+
+    pub(crate) fn into_model(self, launches: f64) -> model::TracedOp {
+        let TracedOp { program, scope, before_steps } = self;
+        model::TracedOp { program, scope, launches, before_steps }
+    }
+}
+
+impl Steps {
+    pub(crate) fn of(steps: &model::Steps) -> Steps {
+        let program = |model::ProgramRuns { name, runs, time, is_eager }| ProgramRuns {
+            name,
+            runs,
+            time_us: time,
+            eager: is_eager,
+        };
+        Steps {
+            marked: steps.marked,
+            programs: steps.programs.iter().cloned().map(program).collect(),
+        }
+    }
+
+    pub(crate) fn into_model(self) -> model::Steps {
+        let program = |ProgramRuns { name, runs, time_us, eager }| model::ProgramRuns {
+            name,
+            runs,
+            time: time_us,
+            is_eager: eager,
+        };
+        model::Steps {
+            marked: self.marked,
+            programs: self.programs.into_iter().map(program).collect(),
+        }
+    }
 }
 
 impl DeviceTime {

@@ -35,7 +35,7 @@ pub struct KernelChange {
 }
 
 /// Why two sides cannot be compared like for like. It is shown as `v5e measured`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unlike {
     /// The earlier side's target and basis, where they differ from the later side's.
     pub target: Option<String>,

@@ -1,6 +1,6 @@
 //! Which kernel a set of figures belongs to, and where those figures come from.
 
-use crate::{Assumption, Basis, Certainty, Detail, Fact, Omission, Variant};
+use crate::{Assumption, Basis, Certainty, Detail, Fact, Omission, Variant, unnumbered};
 
 /// In a baseline, this stands for the folder of a file that is no part of the repository.
 pub const OUTSIDE: &str = "<outside>";
@@ -57,11 +57,14 @@ impl Identity {
         &self.id[file.rfind('/').filter(|_| is_outside).unwrap_or(0)..]
     }
 
-    /// Whether `name` is its name, its id, or the end of its id.
+    /// Whether `name` is its name, its id, or the end of its id. XLA's number may be left off.
     pub fn is_called(&self, name: &str) -> bool {
-        let before = self.id.strip_suffix(name);
-        self.name == name
-            || before.is_some_and(|before| before.is_empty() || before.ends_with([':', '/', '.']))
+        let ends_in_it = |id: &str| {
+            let before = id.strip_suffix(name);
+            before.is_some_and(|before| before.is_empty() || before.ends_with([':', '/', '.']))
+        };
+        [self.name.as_str(), unnumbered(&self.name)].contains(&name)
+            || [self.id.as_str(), unnumbered(&self.id)].into_iter().any(ends_in_it)
     }
 }
 

@@ -25,6 +25,7 @@ mod line_work;
 mod lines;
 mod listing;
 mod loops;
+mod op_names;
 mod ops;
 mod pairing;
 mod picture;
@@ -40,6 +41,7 @@ mod sources;
 mod stall;
 mod summary;
 mod tally;
+mod trace_change;
 mod variant;
 mod verdict;
 mod vocabulary;
@@ -67,6 +69,7 @@ pub use instruction::{
 pub use kernel::{Buffered, Call, CompileError, Kernel};
 pub use listing::{Listing, ListingKind, Row};
 pub use loops::{Extent, SourceLoop};
+pub use op_names::{is_generic, unnumbered};
 pub use pairing::{Doubt, pair_kernels, pairing_doubts};
 pub use picture::{Colours, Picture, Stroke, Track};
 pub use problem::OtherProblem;
@@ -78,11 +81,14 @@ pub use report::{
     Verdict, Wait,
 };
 pub use roofline::{Demand, Roofline};
-pub use runs::{Counters, DeviceTime, Runs, Scope, Utilization};
+pub use runs::{Counters, DeviceTime, ProgramRuns, Runs, Scope, Steps, TracedOp, Utilization};
 pub use side_by_side::{rivals, set_side_by_side};
 pub use sources::{FileId, Place, Sources, Span, StackId, is_triton_library};
 pub use stall::StallReason;
 pub use summary::summarize;
+pub use trace_change::{
+    Compared, OpChange, Pace, TraceChange, Traced, WithoutSteps, condensed, kind_of,
+};
 pub use variant::{Clue, Parameter, Shape, Variant};
 pub use vocabulary::{Basis, Bound, Code, Detail, LoopKind, Measure, PerUnit, Severity, Unit};
 pub use work::{Executed, HbmTraffic, OperandTraffic, Work};

@@ -8,8 +8,8 @@ use cyclelens_machine::{Cycles, Microseconds};
 
 use crate::{
     Amount, Bound, Code, Cost, Counters, Detail, Hardware, Identity, Imbalance, LoopKind, Origin,
-    Place, ProgramReport, Quantity, Requested, Runs, Severity, StallReason, Unit, Utilization,
-    Work,
+    Place, ProgramReport, Quantity, Requested, Runs, Severity, StallReason, Steps, Unit,
+    Utilization, Work,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -30,6 +30,8 @@ pub struct Report {
     pub overview: Option<KernelReport>,
     /// The devices that a trace has ops of.
     pub devices: Vec<String>,
+    /// Every trace has this, even if it tells of no step.
+    pub steps: Option<Steps>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -221,7 +223,7 @@ impl KernelReport {
     /// Returns what kernels are ranked by: the time of all launches, or else their cost.
     pub fn weight(&self) -> f64 {
         let each = self.time.map(|time| time.0).or(self.total.map(|total| total.0 as f64));
-        each.unwrap_or(0.0) * self.runs.launches.unwrap_or(1).max(1) as f64
+        each.unwrap_or(0.0) * self.runs.mean_launches().filter(|&count| count > 0.0).unwrap_or(1.0)
     }
 
     /// An op is not annotated, because the overview shows its time on the line that calls it.

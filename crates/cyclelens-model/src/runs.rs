@@ -8,12 +8,44 @@ use crate::Unit;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Runs {
-    /// The launches on each device.
+    /// The launches on each device. [`Runs::mean_launches`] is exact where the devices differ.
     pub launches: Option<u64>,
     /// A trace lists each device that ran the kernel.
     pub devices: Vec<DeviceTime>,
     pub counters: Option<Counters>,
     pub scopes: Vec<Scope>,
+    /// An op of an XProf trace has this.
+    pub traced: Option<TracedOp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TracedOp {
+    /// The name of its jitted program. It is empty where the trace does not say.
+    pub program: String,
+    /// JAX's name for it, as in `jit(step)/layer/dot_general`. It may be empty too.
+    pub scope: String,
+    /// On the mean device. An op that one of four devices ran once has a quarter of a launch.
+    pub launches: f64,
+    /// The share of its time that came before the first marked step.
+    pub before_steps: f64,
+}
+
+/// What a trace says of its steps.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Steps {
+    /// How many the program has marked.
+    pub marked: Option<u64>,
+    pub programs: Vec<ProgramRuns>,
+}
+
+/// All the runs of one jitted function in a trace, on the mean device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProgramRuns {
+    pub name: String,
+    pub runs: u64,
+    pub time: Microseconds,
+    /// It is one of JAX's own functions, called outside any `jit`.
+    pub is_eager: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +92,13 @@ pub struct Utilization {
     pub load: Option<f64>,
     pub store: Option<f64>,
     pub scalar: Option<f64>,
+}
+
+impl Runs {
+    /// Returns the launches on the mean device.
+    pub fn mean_launches(&self) -> Option<f64> {
+        self.traced.as_ref().map(|op| op.launches).or(self.launches.map(|count| count as f64))
+    }
 }
 
 impl Utilization {

@@ -62,6 +62,7 @@ pub(crate) fn read(
             .extend(signature.map(|signature| PallasCall { kernel: index, signature }));
         data.kernels.push(kernel);
     }
+    data.report.steps = Some(found.steps);
     let started = found
         .started
         .filter(|&time| time > 0)

@@ -1,6 +1,6 @@
 //! Reads XProf's `trace.json`, which has ops and their sources but no programs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::File;
 use std::hash::BuildHasher;
@@ -12,7 +12,10 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::totals::{DROPPED, Device, Family, Op, Selection, Summer, Totals};
+use super::calls::Calls;
+use super::nesting::{Run, Runs, Summer};
+use super::steps::{MarkedSteps, PROGRAMS_LINE, STEPS_LINE, program_of};
+use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
 use super::{TraceError, frames};
 
 /// XProf stops writing events at about this many.
@@ -41,18 +44,33 @@ struct Arguments {
     long_name: String,
     source: Option<String>,
     source_stack: Option<String>,
+    tf_op: Option<String>,
+    step_num: Value,
+    run_id: Value,
+    correlation_id: Value,
 }
 
-/// Processes and threads are named before their events come.
+/// Processes and threads are named before their events come, and those come in any order.
 #[derive(Default)]
 struct Sums {
     processes: FxHashMap<Value, String>,
     threads: FxHashMap<(Value, Value), String>,
-    lines: FxHashMap<(Value, Value), Summer<u64>>,
+    lines: FxHashMap<(Value, Value), Vec<OpEvent>>,
     /// With no program's id to go by, ops are told apart by all that is said of them.
     ops: FxHashMap<u64, (String, Arguments)>,
+    /// The runs of each process's programs, which are named by the event.
+    programs: FxHashMap<Value, Vec<Run<String>>>,
+    steps: FxHashMap<(Value, Value), Vec<(i64, i64)>>,
     events: u64,
     is_cut_short: bool,
+}
+
+struct OpEvent {
+    run: Run<u64>,
+    /// On a GPU, the hash of the kernel's name.
+    kernel: i64,
+    /// On a GPU, its `correlation_id`, and on a CPU its `run_id`.
+    launch: Option<i64>,
 }
 
 pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceError> {
@@ -78,16 +96,23 @@ pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceEr
     if sums.events >= CAPPED {
         totals.warn("XProf cuts `trace.json` off at about a million events, so ops may be missing. Open the `.xplane.pb` beside it.".to_owned());
     }
-    let mut lines: Vec<_> = sums
-        .lines
-        .into_iter()
-        .map(|((pid, _), summer)| (sums.processes[&pid].as_str(), summer))
-        .collect();
-    lines.sort_by_key(|(process, _)| *process);
-    let has_device = lines.iter().any(|(process, _)| process.contains("/device:"));
-    lines.retain(|(process, _)| process.contains("/device:") == has_device);
-    for process in lines.chunk_by(|a, b| a.0 == b.0) {
-        let name = process[0].0.split_once("/device:").map_or("CPU", |(_, name)| name);
+    let is_device = |pid: &Value| sums.processes[pid].contains("/device:");
+    let steps_of = |is_wanted: &dyn Fn(&Value) -> bool| {
+        let lines = sums.steps.iter().filter(|((pid, _), _)| is_wanted(pid));
+        MarkedSteps::of(lines.map(|(_, steps)| steps.clone()))
+    };
+    let on_host = steps_of(&|pid| !is_device(pid));
+    totals.steps_on_hosts = on_host.map(|steps| steps.count);
+    totals.steps_on_devices = steps_of(&is_device).map(|steps| steps.count);
+    let has_device = sums.lines.keys().any(|(pid, _)| is_device(pid));
+    let mut processes: BTreeMap<&str, (Value, Vec<Vec<OpEvent>>)> = BTreeMap::new();
+    for ((pid, _), line) in sums.lines {
+        if is_device(&pid) == has_device {
+            processes.entry(&sums.processes[&pid]).or_insert((pid, Vec::new())).1.push(line);
+        }
+    }
+    for (process, (pid, lines)) in processes {
+        let name = process.split_once("/device:").map_or("CPU", |(_, name)| name);
         let (family, target) = match name {
             _ if name.contains("SparseCore") => (Family::SparseCore, "SparseCore"),
             _ if name.starts_with("TPU") => (Family::TensorCore, "TPU"),
@@ -101,19 +126,79 @@ pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceEr
             ..Device::default()
         };
         let Some(device) = totals.add_device(device, selection) else { continue };
-        for (id, runs) in process.iter().flat_map(|(_, summer)| &summer.runs) {
-            let (name, said) = &sums.ops[id];
-            let op = totals.ops.entry((family, *id, name.clone())).or_insert_with(|| Op {
-                text: said.long_name.clone(),
-                module: said.hlo_module.clone().unwrap_or_default(),
-                stack: frames::of_stats(said.source_stack.as_deref(), said.source.as_deref()),
-                device,
-                ..Op::default()
-            });
-            op.add_runs(device, runs);
-        }
+        // A TPU's clock is too far from the host's to tell which ops came before the host's steps.
+        let shares_clock = matches!(family, Family::Gpu | Family::Cpu);
+        let steps = steps_of(&|other| *other == pid).or(on_host.filter(|_| shares_clock));
+        let process = Process {
+            family,
+            device,
+            ops: &sums.ops,
+            programs: sums.programs.remove(&pid).unwrap_or_default(),
+            first_step: steps.map(|steps| steps.start),
+        };
+        process.add_to(&mut totals, lines);
     }
     Ok(totals)
+}
+
+/// One device's part of the trace.
+struct Process<'a> {
+    family: Family,
+    device: usize,
+    ops: &'a FxHashMap<u64, (String, Arguments)>,
+    programs: Vec<Run<String>>,
+    first_step: Option<i64>,
+}
+
+impl Process<'_> {
+    fn add_to(mut self, totals: &mut Totals, lines: Vec<Vec<OpEvent>>) {
+        self.programs.sort_by_key(Run::order);
+        let mut count_run = |(name, id): (&str, u64)| {
+            *totals.program_runs.entry((name.to_owned(), id, self.device)).or_default() += 1;
+        };
+        self.programs.iter().filter_map(|run| program_of(&run.op)).for_each(&mut count_run);
+        let (mut summer, mut calls) = (Summer::new(self.first_step), Calls::new());
+        let mut run_ids = BTreeSet::new();
+        for mut line in lines {
+            line.sort_by_key(|event| event.run.order());
+            summer.start_line();
+            for OpEvent { run, kernel, launch } in line {
+                let said = &self.ops[&run.op].1;
+                let named = said.hlo_module.as_deref().map(|name| (name, 0));
+                let op = (run.op, named.or_else(|| self.program_around(&run)).unwrap_or_default());
+                summer.add(Run { op, start: run.start, end: run.end, time: run.time });
+                match self.family {
+                    Family::Gpu if said.hlo_op.is_some() => calls.add(op, kernel, launch),
+                    Family::Cpu => run_ids.extend(named.zip(launch)),
+                    _ => {}
+                }
+            }
+            calls.end_stream();
+        }
+        run_ids.into_iter().for_each(|(program, _)| count_run(program));
+        let calls = calls.by_op();
+        for (key @ (id, (module, program)), runs) in summer.runs {
+            let (name, said) = &self.ops[&id];
+            let entry = totals.ops.entry((self.family, FxBuildHasher.hash_one(key), name.clone()));
+            let op = entry.or_insert_with(|| Op {
+                text: said.long_name.clone(),
+                module: module.to_owned(),
+                program,
+                scope: said.tf_op.as_deref().map(frames::scope_of).unwrap_or_default(),
+                stack: frames::of_stats(said.source_stack.as_deref(), said.source.as_deref()),
+                device: self.device,
+                ..Op::default()
+            });
+            let count = calls.get(&key).copied().unwrap_or(runs.count);
+            op.add_runs(self.device, &Runs { count, ..runs });
+        }
+    }
+
+    fn program_around(&self, op: &Run<u64>) -> Option<(&str, u64)> {
+        let middle = op.start.midpoint(op.end);
+        let begun = &self.programs[..self.programs.partition_point(|run| run.start <= middle)];
+        program_of(&begun.last().filter(|run| middle <= run.end)?.op)
+    }
 }
 
 impl Sums {
@@ -137,15 +222,22 @@ impl Sums {
             process if process.contains("/device:GPU") => thread.starts_with("Stream"),
             _ => args.hlo_op.is_some(),
         };
+        let picoseconds = |microseconds: f64| (microseconds * 1e6).round().clamp(0.0, 1e18) as i64;
+        let (start, end) = (picoseconds(ts), picoseconds(ts) + picoseconds(dur));
         if !is_op {
+            if thread == PROGRAMS_LINE {
+                let run = Run { op: name, start, end, time: end - start };
+                self.programs.entry(line.0).or_default().push(run);
+            } else if thread == STEPS_LINE || !args.step_num.is_null() {
+                self.steps.entry(line).or_default().push((start, end));
+            }
             return;
         }
-        let picoseconds = |microseconds: f64| (microseconds * 1e6).round().clamp(0.0, 1e18) as i64;
-        let on_device = &args.device_duration_ps;
-        let time = on_device
-            .as_i64()
-            .or_else(|| on_device.as_str()?.parse().ok())
-            .unwrap_or(picoseconds(dur));
+        let number = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
+        let time = number(&args.device_duration_ps).unwrap_or(end - start).max(0);
+        let kernel = FxBuildHasher.hash_one(&name).cast_signed();
+        let is_gpu = self.processes[&line.0].contains("/device:GPU");
+        let launch = number(if is_gpu { &args.correlation_id } else { &args.run_id });
         let name = args.hlo_op.clone().unwrap_or(name);
         let id = FxBuildHasher.hash_one((
             &name,
@@ -153,9 +245,10 @@ impl Sums {
             &args.long_name,
             &args.source,
             &args.source_stack,
+            &args.tf_op,
         ));
-        let span = (picoseconds(ts), picoseconds(ts) + picoseconds(dur));
-        self.lines.entry(line).or_insert_with(Summer::new).add(id, span, time.max(0));
+        let run = Run { op: id, start, end, time };
+        self.lines.entry(line).or_default().push(OpEvent { run, kernel, launch });
         self.ops.entry(id).or_insert((name, args));
     }
 }

@@ -11,6 +11,8 @@ const DEEPEST: usize = 256;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Frame {
     pub(super) file: String,
+    /// Empty where the trace embeds no program.
+    pub(super) function: String,
     pub(super) line: u32,
     pub(super) column: u32,
     pub(super) end_line: u32,
@@ -48,24 +50,28 @@ fn is_source(file: &str) -> bool {
     !file.starts_with("<frozen ") && file != "<string>"
 }
 
-/// The opcodes and stacks of a module's instructions, by name.
-pub(super) fn of_module(module: &hlo::Module) -> FxHashMap<String, (String, Vec<Frame>)> {
-    let roots: FxHashMap<i64, &hlo::Instruction> = (module.computations.iter())
-        .filter_map(|body| {
-            Some((body.id, body.instructions.iter().find(|i| i.id == body.root_id)?))
-        })
-        .collect();
-    let all = module.computations.iter().flat_map(|body| &body.instructions);
-    all.map(|instruction| {
-        let mut stack = own_stack(module, instruction);
-        // A fusion that has lost its own origin is named after its root.
-        if stack.is_empty() && instruction.opcode == "fusion" {
-            let root = instruction.called_computations.first().and_then(|id| roots.get(id));
-            stack = root.map_or(stack, |root| own_stack(module, root));
-        }
-        (instruction.name.clone(), (instruction.opcode.clone(), stack))
-    })
-    .collect()
+/// Returns the instruction's scope, and its stack. `roots` are those of the module's computations.
+pub(super) fn of_instruction(
+    module: &hlo::Module,
+    roots: &FxHashMap<i64, &hlo::Instruction>,
+    instruction: &hlo::Instruction,
+) -> (String, Vec<Frame>) {
+    let own = |instruction: &hlo::Instruction| {
+        let scope = instruction.origin.as_ref().map(|origin| origin.scope.clone());
+        (scope.unwrap_or_default(), own_stack(module, instruction))
+    };
+    let found = own(instruction);
+    // A fusion that has lost its own origin is named after its root.
+    let root = instruction.called_computations.first().and_then(|id| roots.get(id));
+    match root {
+        Some(root) if found.1.is_empty() && instruction.opcode == "fusion" => own(root),
+        _ => found,
+    }
+}
+
+/// Returns the scope in an op's `tf_op`, which is `scope:type`.
+pub(super) fn scope_of(tf_op: &str) -> String {
+    tf_op.rsplit_once(':').map_or(tf_op, |(scope, _)| scope).to_owned()
 }
 
 fn own_stack(module: &hlo::Module, instruction: &hlo::Instruction) -> Vec<Frame> {
@@ -83,6 +89,7 @@ fn own_stack(module: &hlo::Module, instruction: &hlo::Instruction) -> Vec<Frame>
             let position = at(&index.positions, frame.position).filter(|found| found.line > 0)?;
             Some(Frame {
                 file: at(&index.files, position.file).filter(|file| is_source(file))?.clone(),
+                function: at(&index.functions, position.function).cloned().unwrap_or_default(),
                 line: number(position.line),
                 column: number(position.column),
                 end_line: number(position.end_line.max(position.line)),

@@ -12,6 +12,8 @@ use super::skeleton::Skeleton;
 #[derive(Default)]
 pub(super) struct Inside {
     pub(super) launches: u64,
+    /// Of all the launches, from their starts to their ends. The paths' times should add up to this.
+    pub(super) time: f64,
     pub(super) paths: FxHashMap<Path, Passes>,
     pub(super) scopes: BTreeMap<String, Scope>,
     /// By the loop's index in the skeleton.
@@ -60,6 +62,7 @@ pub(super) type Marks<'a> = [(i64, i64, Mark<'a>)];
 impl Inside {
     pub(super) fn add(&mut self, other: Inside) {
         self.launches += other.launches;
+        self.time += other.time;
         self.has_markers |= other.has_markers;
         self.has_lanes |= other.has_lanes;
         for (path, passes) in other.paths {
@@ -85,6 +88,7 @@ impl Inside {
         clock_ghz: f64,
     ) {
         self.launches += 1;
+        self.time += (end - start) as f64;
         let mut anchors = self.anchors(skeleton, marks, samples);
         anchors.iter_mut().for_each(|(time, _)| *time = (*time).clamp(start, end));
         anchors.sort_by_key(|&(time, _)| time);
@@ -92,7 +96,7 @@ impl Inside {
         anchors.push((end, skeleton.length()));
         let mut waits = marks.iter().filter(|(.., mark)| matches!(mark, Mark::Wait)).peekable();
         let (mut then, mut from) = (start, 0);
-        let mut is_first = true;
+        let (mut is_first, mut last_path) = (true, None);
         for &(now, to) in &anchors {
             let cycles = (now - then) as f64 * clock_ghz / 1000.0;
             let is_forward = to > from || std::mem::take(&mut is_first);
@@ -122,9 +126,13 @@ impl Inside {
                     time,
                     waited: time.min(waited as f64),
                 });
-                then = now;
+                (then, last_path) = (now, Some(path));
             }
             from = to;
+        }
+        // An event can stand at the very end of the code, and the op ends a little after it.
+        if let Some(passes) = last_path.and_then(|path| self.paths.get_mut(&path)) {
+            passes.time += (end - then) as f64;
         }
         for (index, entry) in skeleton.loops.iter().enumerate().filter(|_| !samples.is_empty()) {
             let is_inside = |anchor: &(i64, usize)| entry.bundles.contains(&anchor.1);

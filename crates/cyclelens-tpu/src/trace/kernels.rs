@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use cyclelens_machine::Picoseconds;
 use cyclelens_model::{
     Amount, Assumption, Basis, Clue, Detail, DeviceTime, Fact, FrontEnd, Hardware, Identity,
-    Instruction, Kernel, Omission, Origin, Runs, Sources, Span, Stall, StallReason, Variant,
-    format,
+    Instruction, Kernel, Omission, Origin, Runs, Sources, Span, Stall, StallReason, Steps,
+    TracedOp, Variant, format,
 };
 
 use super::counters::Counted;
 use super::frames::Frame;
+use super::mean::Mean;
 use super::totals::{Device, Family, Op, Totals};
-use super::{TraceError, measured};
+use super::{TraceError, callers, measured, nesting, steps};
 use crate::hlo;
 use crate::signature::Signature;
 
@@ -27,6 +28,7 @@ const CUT_SHORT: &str = "The trace is cut short: the profiler dropped events. Co
 pub struct Kernels {
     pub kernels: Vec<TracedKernel>,
     pub overview: Kernel,
+    pub steps: Steps,
     pub devices: Vec<String>,
     /// In nanoseconds since 1970.
     pub started: Option<i64>,
@@ -42,6 +44,7 @@ pub struct TracedKernel {
 
 pub(super) fn of(mut totals: Totals, wanted: Option<&str>) -> Result<Kernels, TraceError> {
     totals.ops.retain(|_, op| !op.module.contains(BARRIER));
+    let (mean, eager) = (Mean::of(&mut totals), callers::cut(&mut totals));
     totals.known_devices.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     let counted = totals.devices.iter().find(|device| !device.counters.by_name.is_empty());
     let Some(family) =
@@ -49,13 +52,14 @@ pub(super) fn of(mut totals: Totals, wanted: Option<&str>) -> Result<Kernels, Tr
     else {
         return Err(why_no_ops(totals, wanted));
     };
-    let mut overview = overview(&totals, family);
+    let steps = steps::of(&totals, family, &mean, &eager);
+    let mut overview = overview(&totals, family, &mean, &steps);
     if totals.is_cut_short {
         overview.origin.assumptions.push(Assumption::LowerBound(Omission::DroppedEvents));
         totals.warn(CUT_SHORT.to_owned());
     }
-    let kernels = totals.ops.iter().map(|((.., name), op)| {
-        let mut kernel = of_op(name, op, &totals.devices);
+    let kernels = totals.ops.iter().map(|((family, _, name), op)| {
+        let mut kernel = of_op(name, op, &totals.devices, mean.count(*family));
         if kernel.origin.detail == Detail::Lines {
             kernel.runs.counters = kernel.runs.counters.or(overview.runs.counters.clone());
         }
@@ -71,7 +75,7 @@ pub(super) fn of(mut totals: Totals, wanted: Option<&str>) -> Result<Kernels, Tr
     });
     let kernels = kernels.collect();
     let Totals { known_devices: devices, started, versions, warnings, .. } = totals;
-    Ok(Kernels { kernels, overview, devices, started, versions, warnings })
+    Ok(Kernels { kernels, overview, steps, devices, started, versions, warnings })
 }
 
 fn why_no_ops(totals: Totals, wanted: Option<&str>) -> TraceError {
@@ -100,13 +104,20 @@ fn hardware_of(family: Family) -> Hardware {
     }
 }
 
-fn of_op(name: &str, op: &Op, devices: &[Device]) -> Kernel {
+/// The ops inside another can be timed as longer than that op. Rounding does so by very little.
+/// If it is more, the ops add up to more than the overview's total, and the user is warned.
+fn own_time(runs: &nesting::Runs) -> f64 {
+    runs.own_time.max(0) as f64
+}
+
+/// Its launches are those on the mean of `working` devices.
+fn of_op(name: &str, op: &Op, devices: &[Device], working: f64) -> Kernel {
     let (all, device) = (op.all_runs(), &devices[op.device]);
     let launches = all.count.max(1) as f64;
-    let each = |&(index, runs): &(usize, super::totals::Runs)| DeviceTime {
+    let each = |&(index, runs): &(usize, nesting::Runs)| DeviceTime {
         device: devices[index].name.clone(),
         launches: runs.count,
-        time: Picoseconds(runs.time as f64 / runs.count.max(1) as f64).into(),
+        time: Picoseconds(own_time(&runs) / runs.count.max(1) as f64).into(),
     };
     let file = op.stack.first().map_or(&op.module, |frame| &frame.file);
     let mut kernel = Kernel {
@@ -120,10 +131,16 @@ fn of_op(name: &str, op: &Op, devices: &[Device]) -> Kernel {
         origin: Origin { basis: Basis::Measured, detail: Detail::Op, ..Origin::default() },
         hardware: hardware_of(device.family),
         runs: Runs {
-            launches: Some((launches / op.runs.len().max(1) as f64).round() as u64),
+            launches: Some((launches / working).ceil() as u64),
             devices: op.runs.iter().map(each).collect(),
             counters: op.counters.summary(device.chip, launches),
             scopes: Vec::new(),
+            traced: Some(TracedOp {
+                program: op.module.clone(),
+                scope: op.scope.clone(),
+                launches: launches / working,
+                before_steps: all.before_steps as f64 / all.time.max(1) as f64,
+            }),
         },
         clock: device.chip.map(|chip| chip.clock.value),
         sources: op
@@ -136,7 +153,14 @@ fn of_op(name: &str, op: &Op, devices: &[Device]) -> Kernel {
     let types = hlo::types(&op.text).into_iter().map(|written| written.shape);
     kernel.identity.variant.add_clue(Clue::Types, types);
     kernel.runs.devices.sort_by(|a, b| a.device.cmp(&b.device));
-    kernel.set_time(Picoseconds(all.time as f64 / launches));
+    let own: f64 = op.runs.iter().map(|(_, runs)| own_time(runs)).sum();
+    kernel.set_time(Picoseconds(own / launches));
+    if all.own_time != all.time {
+        let whole = format::time(Picoseconds(all.time as f64 / launches).into());
+        kernel.origin.facts.push(Fact::Remark(format!(
+            "The ops that run inside it are listed apart. With those, a launch takes {whole}."
+        )));
+    }
     kernel.call.stack = spans(&op.stack, &mut kernel.sources);
     kernel.origin.facts.extend(kernel.clock.map(|clock| {
         let rate = clock.0;
@@ -174,14 +198,18 @@ fn of_op(name: &str, op: &Op, devices: &[Device]) -> Kernel {
 }
 
 /// The ops of one kind of device, on the mean device.
-fn overview(totals: &Totals, family: Family) -> Kernel {
+fn overview(totals: &Totals, family: Family, mean: &Mean, steps: &Steps) -> Kernel {
     let ops = || totals.ops.iter().filter(|((of, ..), _)| *of == family);
     let mut busy: BTreeMap<usize, f64> = BTreeMap::new();
     for &(device, runs) in ops().flat_map(|(_, op)| &op.runs) {
-        *busy.entry(device).or_default() += runs.own_time.max(0) as f64;
+        *busy.entry(device).or_default() += runs.outer_time as f64;
     }
-    let count = busy.len().max(1) as f64;
-    let alike = || totals.devices.iter().filter(|device| device.family == family);
+    let count = mean.count(family);
+    let alike = || {
+        let devices = totals.devices.iter().enumerate();
+        let alike = devices.filter(|(at, it)| it.family == family && mean.includes(family, *at));
+        alike.map(|(_, device)| device)
+    };
     let mut counted = Counted::default();
     alike().for_each(|device| counted.add(&device.counters));
     let counting = alike().filter(|device| !device.counters.by_name.is_empty()).count();
@@ -211,30 +239,35 @@ fn overview(totals: &Totals, family: Family) -> Kernel {
     kernel.runs.devices.sort_by(|a, b| a.device.cmp(&b.device));
     for ((.., name), op) in ops() {
         let frames = spans(&op.stack, &mut kernel.sources);
-        let own_time: i128 = op.runs.iter().map(|(_, runs)| runs.own_time.max(0)).sum();
+        let own: f64 = op.runs.iter().map(|(_, runs)| own_time(runs)).sum();
         kernel.code.instructions.push(Instruction {
             text: name.as_str().into(),
             stack: kernel.sources.stack_id(&frames),
             executions: op.all_runs().count as f64 / count,
-            work: own_time as f64 / count,
+            work: own / count,
             ..Instruction::default()
         });
     }
     let runs: f64 = kernel.code.instructions.iter().map(|op| op.executions).sum();
     kernel.identity.variant.label = format::counted(runs.round() as u64, "run", "runs");
-    kernel.set_time(Picoseconds(kernel.code.instructions.iter().map(|op| op.work).sum()));
+    kernel.set_time(Picoseconds(busy.values().sum::<f64>() / count));
     let mut method =
         "Each op's measured time, over the whole trace, stands on the line that calls it."
             .to_owned();
     if ops().any(|(_, op)| is_pallas(op) && op.inside.is_none()) {
         method += &format!(" For the lines inside a Pallas kernel, record with {FLAG}.");
     }
-    kernel.origin.method = Some(method);
+    let is_eager = |op: &Op| steps.programs.iter().any(|it| it.is_eager && it.name == op.module);
+    let is_repeated = |op: &Op| op.runs.iter().any(|(_, runs)| runs.count > 1);
+    if ops().any(|(_, op)| is_eager(op) && is_repeated(op) && !op.stack.is_empty()) {
+        method += " Outside `jit`, all uses of one op with the same shapes stand on the first.";
+    }
+    kernel.origin.method = Some([&[method], &mean.remarks[..]].concat().join(" "));
     kernel
 }
 
 fn spans(stack: &[Frame], sources: &mut Sources) -> Vec<Span> {
-    let span = |&Frame { ref file, line, column, end_line, end_column }: &Frame| Span {
+    let span = |&Frame { ref file, line, column, end_line, end_column, .. }: &Frame| Span {
         file: sources.file_id(file),
         line,
         column,

@@ -40,8 +40,7 @@ pub(super) fn fill(kernel: &mut Kernel, skeleton: &Skeleton, inside: &Inside, ha
     let launches = inside.launches as f64;
     let cycles = kernel.total.map_or(0.0, Amount::count);
     // An op's own clock can differ from that of the events inside it.
-    let scale =
-        cycles * launches / inside.paths.values().map(|passes| passes.time).sum::<f64>().max(1.0);
+    let scale = cycles * launches / inside.time.max(1.0);
     let markers = skeleton.markers.values().copied().filter(|_| inside.has_markers);
     let scopes = skeleton
         .scopes

@@ -1,7 +1,11 @@
 //! XProf's traces: what each op took on each device, and what happened inside Pallas kernels.
 //!
-//! Events are streamed and summed, so memory follows the number of ops, not the size of the file.
+//! An accelerator's events in an XSpace are streamed and summed, so memory follows the number of ops
+//! and not the size of the file. Those of a CPU or of a `trace.json` have to be sorted first, so a
+//! few numbers are kept of each.
 
+mod callers;
+mod calls;
 mod chrome;
 mod counters;
 mod error;
@@ -9,12 +13,15 @@ mod frames;
 mod inside;
 mod kernels;
 mod launches;
+mod mean;
 mod measured;
+mod nesting;
 mod plane;
 mod programs;
 mod read;
 mod samples;
 mod skeleton;
+mod steps;
 mod totals;
 mod wire;
 mod xspace;

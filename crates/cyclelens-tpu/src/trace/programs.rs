@@ -10,10 +10,16 @@ use rustc_hash::FxHashMap;
 use super::frames::{self, Frame};
 use super::plane::{Plane, Stat};
 use super::skeleton::Skeleton;
+use super::steps::program_of;
 use super::wire::Reader;
 use crate::Damage;
 use crate::proto::{hlo, xspace};
 use crate::signature::Body;
+
+/// The opcodes that run other ops.
+const CONTAINERS: [&str; 3] = ["while", "call", "conditional"];
+/// No real program nests deeper, and a damaged one may go round in circles.
+const DEEPEST: usize = 64;
 
 pub(super) struct Programs {
     reader: Reader,
@@ -28,17 +34,29 @@ pub(super) struct Programs {
 struct Module {
     /// The LLO names this, not the program's id.
     id: i64,
-    ops: FxHashMap<String, (String, Vec<Frame>)>,
+    ops: FxHashMap<String, Described>,
     /// The kernel inside each Pallas call, by the name of its op.
     bodies: FxHashMap<String, Body>,
+}
+
+/// What a program says of one of its ops.
+#[derive(Clone, Default)]
+pub(super) struct Described {
+    pub(super) scope: String,
+    pub(super) stack: Vec<Frame>,
+    /// It is a loop, a branch or a call.
+    pub(super) holds_ops: bool,
+    /// The program has the computations that it calls.
+    pub(super) has_known_body: bool,
+    /// The names of the loops, branches and calls that it is in, the innermost first.
+    pub(super) inside: Vec<String>,
 }
 
 impl Programs {
     /// Programs are named `module(program id)`, and their LLO `module(module id)::op`.
     pub(super) fn new(reader: Reader, plane: Plane) -> Programs {
         let places = plane.kinds.values().filter_map(|kind| {
-            let (name, id) = kind.name.strip_suffix(')')?.rsplit_once('(')?;
-            let id = id.parse().or_else(|_| id.parse().map(i64::cast_unsigned)).ok()?;
+            let (name, id) = program_of(&kind.name)?;
             Some((id, (name.to_owned(), kind.place.clone())))
         });
         let places = places.collect();
@@ -50,12 +68,7 @@ impl Programs {
         self.places.get(&program).map(|(name, _)| name.as_str())
     }
 
-    /// An op's opcode and stack.
-    pub(super) fn op(
-        &mut self,
-        program: u64,
-        name: &str,
-    ) -> io::Result<Option<&(String, Vec<Frame>)>> {
+    pub(super) fn op(&mut self, program: u64, name: &str) -> io::Result<Option<&Described>> {
         Ok(self.module(program)?.and_then(|module| module.ops.get(name)))
     }
 
@@ -82,11 +95,7 @@ impl Programs {
             let (name, place) = self.places.get(&program).cloned().unzip();
             let module = self.decode(place, "Hlo Proto", &name.unwrap_or_default(), |bytes| {
                 let module = hlo::Program::decode(bytes)?.module.unwrap_or_default();
-                Ok(Module {
-                    id: module.id,
-                    ops: frames::of_module(&module),
-                    bodies: bodies(&module),
-                })
+                Ok(Module { id: module.id, ops: describe(&module), bodies: bodies(&module) })
             })?;
             self.modules.insert(program, module);
         }
@@ -111,6 +120,34 @@ impl Programs {
         };
         Ok(decode(bytes).map_err(warn).ok())
     }
+}
+
+fn describe(module: &hlo::Module) -> FxHashMap<String, Described> {
+    let ops = || {
+        let computations = module.computations.iter();
+        computations.flat_map(|body| body.instructions.iter().map(move |op| (body, op)))
+    };
+    let roots = ops().filter(|(body, op)| op.id == body.root_id).map(|(body, op)| (body.id, op));
+    let roots: FxHashMap<i64, &hlo::Instruction> = roots.collect();
+    let holds_ops = |op: &hlo::Instruction| CONTAINERS.contains(&op.opcode.as_str());
+    // For each computation, the op that runs it and the computation which that op is in.
+    let mut callers: FxHashMap<i64, (&String, i64)> = FxHashMap::default();
+    for (body, op) in ops().filter(|(_, op)| holds_ops(op)) {
+        callers.extend(op.called_computations.iter().map(|&id| (id, (&op.name, body.id))));
+    }
+    let described = ops().map(|(body, op)| {
+        let (scope, stack) = frames::of_instruction(module, &roots, op);
+        let around = std::iter::successors(callers.get(&body.id), |(_, id)| callers.get(id));
+        let described = Described {
+            scope,
+            stack,
+            holds_ops: holds_ops(op),
+            has_known_body: !op.called_computations.is_empty(),
+            inside: around.take(DEEPEST).map(|&(name, _)| name.clone()).collect(),
+        };
+        (op.name.clone(), described)
+    });
+    described.collect()
 }
 
 fn bodies(module: &hlo::Module) -> FxHashMap<String, Body> {

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::counters::Counted;
 use super::frames::Frame;
 use super::inside::Inside;
+use super::nesting::Runs;
 use super::skeleton::Skeleton;
 use crate::signature::Body;
 use cyclelens_machine::Machine;
@@ -24,6 +23,11 @@ pub(super) struct Totals {
     /// With those that were not asked for.
     pub(super) known_devices: Vec<String>,
     pub(super) ops: BTreeMap<Key, Op>,
+    /// How often each program ran, where the trace lists that: by its name, its id and the device.
+    pub(super) program_runs: BTreeMap<(String, u64, usize), u64>,
+    /// The most steps that any host has marked, and likewise any device.
+    pub(super) steps_on_hosts: Option<u64>,
+    pub(super) steps_on_devices: Option<u64>,
     pub(super) started: Option<i64>,
     pub(super) versions: BTreeMap<String, String>,
     pub(super) warnings: Vec<String>,
@@ -65,7 +69,13 @@ pub(super) struct Op {
     pub(super) text: String,
     /// The kernel inside it, if it is a Pallas call and the trace embeds its program.
     pub(super) body: Option<Body>,
+    /// The name of its program, and the id that tells that from other compiles of the function.
     pub(super) module: String,
+    pub(super) program: u64,
+    /// JAX's name for it, as in `jit(step)/layer/dot_general`.
+    pub(super) scope: String,
+    /// Its program says that it is in a loop, a branch or a call.
+    pub(super) is_nested: bool,
     pub(super) stack: Vec<Frame>,
     /// The index of a device that ran it.
     pub(super) device: usize,
@@ -75,67 +85,6 @@ pub(super) struct Op {
     pub(super) counters: Counted,
     /// Picoseconds in waits that sync tracing recorded, if it was on.
     pub(super) sync_waits: Option<f64>,
-}
-
-/// Times are in picoseconds.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Runs {
-    pub(super) count: u64,
-    pub(super) time: i128,
-    /// Without the ops that run inside it, as those of a `while` do.
-    pub(super) own_time: i128,
-}
-
-/// Sums events by a small key. An event that lies within an earlier one is part of that.
-pub(super) struct Summer<K> {
-    pub(super) runs: Vec<(K, Runs)>,
-    index: FxHashMap<K, usize>,
-    /// The events around the latest: where each starts and ends, and its place in `runs`.
-    open: Vec<(i64, i64, usize)>,
-}
-
-impl<K: Copy + Eq + std::hash::Hash> Summer<K> {
-    pub(super) fn new() -> Self {
-        Summer { runs: Vec::new(), index: FxHashMap::default(), open: Vec::new() }
-    }
-
-    /// Events of different lines never nest.
-    pub(super) fn start_line(&mut self) {
-        self.open.clear();
-    }
-
-    /// `time` is what counts, and `span` what nests. They differ where a device has a clock of its own.
-    #[inline]
-    pub(super) fn add(&mut self, key: K, (start, end): (i64, i64), time: i64) {
-        let next = self.runs.len();
-        let at = *self.index.entry(key).or_insert(next);
-        if at == next {
-            self.runs.push((key, Runs::default()));
-        }
-        let is_outside =
-            |&(from, to, _): &(i64, i64, usize)| start < from || to < end || to <= start;
-        while self.open.last().is_some_and(is_outside) {
-            self.open.pop();
-        }
-        if let Some(&(.., outer)) = self.open.last() {
-            self.runs[outer].1.own_time -= i128::from(time);
-        }
-        self.runs[at].1.add(&Runs { count: 1, time: time.into(), own_time: time.into() });
-        if self.open.len() < DEEPEST {
-            self.open.push((start, end, at));
-        }
-    }
-}
-
-/// Ops nest no deeper than a program's loops and calls.
-const DEEPEST: usize = 1024;
-
-impl Runs {
-    pub(super) fn add(&mut self, other: &Runs) {
-        self.count += other.count;
-        self.time += other.time;
-        self.own_time += other.own_time;
-    }
 }
 
 impl Op {
@@ -177,6 +126,11 @@ impl Totals {
                 _ => {}
             }
         }
+        let program_runs = other.program_runs.into_iter();
+        self.program_runs
+            .extend(program_runs.map(|((name, id, on), runs)| ((name, id, on + first), runs)));
+        self.steps_on_hosts = self.steps_on_hosts.max(other.steps_on_hosts);
+        self.steps_on_devices = self.steps_on_devices.max(other.steps_on_devices);
         self.started = self.started.into_iter().chain(other.started).min();
         self.versions.extend(other.versions);
         self.is_cut_short |= other.is_cut_short;
@@ -210,20 +164,5 @@ impl Totals {
             self.devices.push(device);
             self.devices.len() - 1
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_op_inside_a_loop_is_not_counted_twice() {
-        let mut summer = super::Summer::new();
-        for (key, start, end) in
-            [("while", 0, 100), ("body", 10, 40), ("body", 40, 90), ("next", 100, 105)]
-        {
-            summer.add(key, (start, end), end - start);
-        }
-        let own: Vec<_> = summer.runs.iter().map(|(_, runs)| (runs.count, runs.own_time)).collect();
-        assert_eq!(own, [(1, 20), (2, 80), (1, 5)]);
     }
 }

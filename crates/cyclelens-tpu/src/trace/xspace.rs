@@ -5,28 +5,30 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls::Calls;
 use super::counters::Counted;
 use super::inside::{Inside, Mark};
 use super::launches::{Marked, SYNC_LINE};
-use super::plane::{METADATA, Plane, Stat};
+use super::nesting::{OnThread, Run, Runs, Summer};
+use super::plane::{Event, METADATA, Plane, Stat};
 use super::programs::Programs;
 use super::samples::{Register, Samples};
 use super::skeleton::Skeleton;
-use super::totals::{DROPPED, Device, Family, Op, Runs, Selection, Summer, Totals};
+use super::steps::{MarkedSteps, PROGRAMS_LINE, STEP_STAT, STEPS_LINE, program_of};
+use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
 use super::wire::{Reader, Value};
 use super::{TraceError, frames};
 use cyclelens_machine::Machine;
-
-/// HLO ops that only hold other ops. On a CPU those may run on other threads.
-const CONTAINERS: [&str; 3] = ["while", "call", "conditional"];
 
 struct Host<'a> {
     path: &'a Path,
     selection: &'a Selection<'a>,
     programs: Programs,
     register: Register,
+    /// The steps that the program has marked on the host.
+    steps: Option<MarkedSteps>,
     totals: Totals,
 }
 
@@ -73,6 +75,9 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
         None => Ok(Plane::default()),
     };
     let (metadata, task) = (named(METADATA)?, named("Task Environment")?);
+    let threads = named("/host:CPU")?;
+    let steps = marked_steps(&threads, path)?;
+    totals.steps_on_hosts = steps.map(|steps| steps.count);
     for package in ["jax", "jaxlib"] {
         let version = metadata.text_of(&metadata.stats, &format!("{package}_version"));
         totals.versions.extend(version.map(|version| (package.to_owned(), version)));
@@ -84,7 +89,7 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
     };
 
     let programs = Programs::new(Reader::open(path)?, metadata);
-    let mut host = Host { path, selection, programs, register, totals };
+    let mut host = Host { path, selection, programs, register, steps, totals };
     for (name, place) in &planes {
         if name.starts_with("/device:TPU:") {
             host.tpu(&Plane::read(&mut reader, place.clone())?)?;
@@ -92,11 +97,9 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
             host.by_stats(&Plane::read(&mut reader, place.clone())?, Family::Gpu)?;
         }
     }
-    for (_, place) in planes.iter().filter(|(name, _)| name == "/host:CPU") {
-        // Beside an accelerator, the host's threads only feed it.
-        if host.totals.known_devices.is_empty() {
-            host.by_stats(&Plane::read(&mut reader, place.clone())?, Family::Cpu)?;
-        }
+    // Beside an accelerator, the host's threads only feed it.
+    if !threads.name.is_empty() && host.totals.known_devices.is_empty() {
+        host.by_stats(&threads, Family::Cpu)?;
     }
     std::mem::take(&mut host.programs.warnings)
         .into_iter()
@@ -172,7 +175,10 @@ impl Host<'_> {
         };
 
         let dropped = kind_of_dropped(plane);
-        let (mut summer, on_device) = (Summer::new(), plane.id_of("device_duration_ps"));
+        let modules = self.note_programs(plane, index)?;
+        // A TPU's clock is too far from the host's to tell which ops came before the host's steps.
+        let mut summer = Summer::new(self.note_steps(plane)?.map(|steps| steps.start));
+        let on_device = plane.id_of("device_duration_ps");
         for line in plane.lines.iter().filter(|line| line.name == ops_line) {
             summer.start_line();
             let mut cursor = line.cursor(self.path)?;
@@ -183,7 +189,7 @@ impl Host<'_> {
                     continue;
                 }
                 let time = event.stat(on_device).and_then(Stat::integer).unwrap_or(event.duration);
-                summer.add(event.kind, (event.start, event.end()), time.max(0));
+                summer.add(run_of(event.kind, &event, time.max(0)));
                 if has_detail {
                     let before = pending.replace((event.kind, event.start, event.end()));
                     before
@@ -210,6 +216,12 @@ impl Host<'_> {
             let body = if is_pallas { self.programs.body(program, &name)? } else { None };
             let op = self.add_op((family, program, name), stack, index, &runs)?;
             op.body = body;
+            if op.module.is_empty() {
+                op.module = modules.get(&program).cloned().unwrap_or_default();
+            }
+            if let Some(tf_op) = plane.text_of(stats, "tf_op") {
+                op.scope = frames::scope_of(&tf_op);
+            }
             plane.kind_name(kind).clone_into(&mut op.text);
             op.counters.add(&counters);
             op.sync_waits = has_sync.then(|| op.sync_waits.unwrap_or(0.0) + waited);
@@ -219,6 +231,32 @@ impl Host<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Counts the runs of a TPU's programs, and returns their names by their ids.
+    fn note_programs(
+        &mut self,
+        plane: &Plane,
+        device: usize,
+    ) -> io::Result<FxHashMap<u64, String>> {
+        let mut runs: FxHashMap<(&str, u64), u64> = FxHashMap::default();
+        for line in plane.lines.iter().filter(|line| line.name == PROGRAMS_LINE) {
+            let mut cursor = line.cursor(self.path)?;
+            while let Some(event) = cursor.next()? {
+                if let Some(program) = program_of(plane.kind_name(event.kind)) {
+                    *runs.entry(program).or_default() += 1;
+                }
+            }
+        }
+        let listed = runs.iter().map(|(&(name, id), &runs)| ((name.to_owned(), id, device), runs));
+        self.totals.program_runs.extend(listed);
+        Ok(runs.into_keys().map(|(name, id)| (id, name.to_owned())).collect())
+    }
+
+    fn note_steps(&mut self, device: &Plane) -> io::Result<Option<MarkedSteps>> {
+        let steps = marked_steps(device, self.path)?;
+        self.totals.steps_on_devices = self.totals.steps_on_devices.max(steps.map(|it| it.count));
+        Ok(steps)
     }
 
     fn note_dropped(&mut self, plane: &Plane) -> io::Result<()> {
@@ -280,11 +318,17 @@ impl Host<'_> {
             return Ok(());
         };
         self.note_dropped(plane)?;
-        let stats =
-            ["program_id", "hlo_op", "tf_op", "source"].map(|name| (plane.id_of(name), name));
-        let (mut summer, mut names) =
-            (Summer::new(), FxHashMap::<(String, Option<String>), usize>::default());
-        for line in plane.lines.iter().filter(|line| !is_gpu || line.name.starts_with("Stream")) {
+        let steps = if is_gpu { self.note_steps(plane)?.or(self.steps) } else { self.steps };
+        let [program_id, hlo_op, tf_op, source, hlo_module, correlation_id, run_id] =
+            ["program_id", "hlo_op", "tf_op", "source", "hlo_module", "correlation_id", "run_id"]
+                .map(|name| (plane.id_of(name), name));
+        // Each op gets a number. It is told by its program, its name and its source.
+        let mut numbers: FxHashMap<(u64, String, Option<String>), usize> = FxHashMap::default();
+        let mut modules: FxHashMap<u64, String> = FxHashMap::default();
+        let mut summer = Summer::new(steps.map(|steps| steps.start));
+        let (mut calls, mut on_threads) = (Calls::new(), Vec::new());
+        let lines = plane.lines.iter().filter(|line| !is_gpu || line.name.starts_with("Stream"));
+        for (thread, line) in lines.enumerate() {
             summer.start_line();
             let mut cursor = line.cursor(self.path)?;
             while let Some(event) = cursor.next()? {
@@ -292,67 +336,126 @@ impl Host<'_> {
                 let get = |(id, name): (Option<i64>, _)| {
                     id.and_then(|_| event.stat(id).or_else(|| shared(name)))
                 };
-                let op = plane
-                    .text(get(stats[1]))
-                    .or_else(|| plane.text(get(stats[2])).filter(|_| is_gpu));
+                let number = |stat| get(stat).and_then(Stat::integer);
+                let op =
+                    plane.text(get(hlo_op)).or_else(|| plane.text(get(tf_op).filter(|_| is_gpu)));
+                let is_of_op = op.is_some();
                 let Some(op) =
                     op.or_else(|| is_gpu.then(|| plane.kind_name(event.kind).to_owned()))
                 else {
                     continue;
                 };
-                let program = get(stats[0]).and_then(Stat::integer).unwrap_or(0).cast_unsigned();
-                let next = names.len();
-                let name = *names.entry((op, plane.text(get(stats[3])))).or_insert(next);
-                summer.add((program, name), (event.start, event.end()), event.duration);
+                let (program, next) =
+                    (number(program_id).unwrap_or(0).cast_unsigned(), numbers.len());
+                let op = *numbers.entry((program, op, plane.text(get(source)))).or_insert(next);
+                if op == next {
+                    modules.extend(plane.text(get(hlo_module)).map(|name| (program, name)));
+                }
+                let run = run_of(op, &event, event.duration);
+                if !is_gpu {
+                    on_threads.push(OnThread { run, thread, run_id: number(run_id) });
+                    continue;
+                }
+                summer.add(run);
+                if is_of_op {
+                    calls.add(op, event.kind, number(correlation_id));
+                }
+            }
+            calls.end_stream();
+        }
+        let mut ops = Vec::from_iter(numbers);
+        ops.sort_by_key(|&(_, number)| number);
+        let ops: Vec<_> = ops.into_iter().map(|(op, _)| op).collect();
+        let run_ids: FxHashSet<(u64, i64)> =
+            on_threads.iter().filter_map(|on| Some((ops[on.run.op].0, on.run_id?))).collect();
+        self.sum_threads(on_threads, &ops, &mut summer)?;
+
+        let calls = calls.by_op();
+        for (number, runs) in summer.runs {
+            let (program, name, source) = &ops[number];
+            let runs = Runs { count: calls.get(&number).copied().unwrap_or(runs.count), ..runs };
+            let stack = frames::of_stats(None, source.as_deref());
+            let op = self.add_op((family, *program, name.clone()), stack, index, &runs)?;
+            if op.module.is_empty() {
+                op.module = modules.get(program).cloned().unwrap_or_default();
             }
         }
-        let names: FxHashMap<usize, _> =
-            names.into_iter().map(|(name, number)| (number, name)).collect();
-        for ((program, name), mut runs) in summer.runs {
-            let (name, source) = &names[&name];
-            if self
-                .programs
-                .op(program, name)?
-                .is_some_and(|(opcode, _)| CONTAINERS.contains(&opcode.as_str()))
-            {
-                runs.own_time = 0;
-            }
-            self.add_op(
-                (family, program, name.clone()),
-                frames::of_stats(None, source.as_deref()),
-                index,
-                &runs,
-            )?;
+        for (program, _) in run_ids {
+            let name = self.programs.name(program).or(modules.get(&program).map(String::as_str));
+            let key = (name.unwrap_or_default().to_owned(), program, index);
+            *self.totals.program_runs.entry(key).or_default() += 1;
         }
         Ok(())
     }
 
+    /// Sums a CPU's runs. Each names its op by its place in `ops`, which have a program and a name.
+    fn sum_threads(
+        &mut self,
+        runs: Vec<OnThread<usize>>,
+        ops: &[(u64, String, Option<String>)],
+        summer: &mut Summer<usize>,
+    ) -> io::Result<()> {
+        let mut described = Vec::new();
+        for (program, name, _) in ops {
+            described.push(self.programs.op(*program, name)?.cloned().unwrap_or_default());
+        }
+        let is_inside = |outer: usize, inner: usize| {
+            let is_listed = described[inner].inside.contains(&ops[outer].1);
+            // Where the program lacks a body, only the times tell what is in it.
+            let may_be = !described[outer].has_known_body && !described[inner].holds_ops;
+            ops[outer].0 == ops[inner].0 && (is_listed || may_be)
+        };
+        summer.add_threads(runs, |op| described[op].holds_ops, is_inside);
+        Ok(())
+    }
+
+    /// `stack` is the one that the op's events have, if any. Its program may know more.
     fn add_op(
         &mut self,
         key: super::totals::Key,
-        stack: Vec<frames::Frame>,
+        mut stack: Vec<frames::Frame>,
         device: usize,
         runs: &Runs,
     ) -> io::Result<&mut Op> {
-        let (_, program, name) = &key;
-        let stack = match stack.is_empty() {
-            true => self
-                .programs
-                .op(*program, name)?
-                .map(|(_, stack)| stack.clone())
-                .unwrap_or_default(),
-            false => stack,
-        };
-        let module = self.programs.name(*program).unwrap_or_default().to_owned();
+        let (program, name) = (key.1, &key.2);
+        let described = self.programs.op(program, name)?.cloned().unwrap_or_default();
+        for frame in &mut stack {
+            let mut known = described.stack.iter();
+            let known = known.find(|known| known.line == frame.line && known.file == frame.file);
+            frame.function = known.map(|known| known.function.clone()).unwrap_or_default();
+        }
+        let module = self.programs.name(program).unwrap_or_default().to_owned();
         let op = self.totals.ops.entry(key).or_insert_with(|| Op {
-            stack,
+            stack: if stack.is_empty() { described.stack } else { stack },
             module,
+            program,
+            scope: described.scope,
+            is_nested: !described.inside.is_empty(),
             device,
             ..Op::default()
         });
         op.add_runs(device, runs);
         Ok(op)
     }
+}
+
+fn run_of<K>(op: K, event: &Event, time: i64) -> Run<K> {
+    Run { op, start: event.start, end: event.end(), time }
+}
+
+/// A device has a line for its steps. On a host, they are among the other events of a thread.
+fn marked_steps(plane: &Plane, path: &Path) -> io::Result<Option<MarkedSteps>> {
+    let stat = plane.id_of(STEP_STAT).filter(|_| plane.name.starts_with("/host:"));
+    let mut lines = Vec::new();
+    for line in plane.lines.iter().filter(|line| stat.is_some() || line.name == STEPS_LINE) {
+        let (mut cursor, mut steps) = (line.cursor(path)?, Vec::new());
+        while let Some(event) = cursor.next()? {
+            let is_step = line.name == STEPS_LINE || event.stat(stat).is_some();
+            steps.extend(is_step.then(|| (event.start, event.end())));
+        }
+        lines.push(steps);
+    }
+    Ok(MarkedSteps::of(lines))
 }
 
 fn kind_of_dropped(plane: &Plane) -> Option<i64> {

@@ -42,7 +42,7 @@ impl Other {
         let call = kernel.launch.first();
         Other {
             each: time.or(total).unwrap_or_default(),
-            launches: kernel.runs.launches.map(format::exact).unwrap_or_default(),
+            launches: kernel.runs.mean_launches().map(format::significant).unwrap_or_default(),
             name: kernel.identity.name.chars().take(LONGEST_NAME).collect(),
             called_at: call.map(|place| place_name(place, texts, root)).unwrap_or_default(),
         }

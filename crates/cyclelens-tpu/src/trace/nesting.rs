@@ -1,0 +1,185 @@
+//! Sums events by op, so that time counts once where ops run inside others.
+//!
+//! A `while` of 100 µs whose body's ops take 80 µs keeps 20 µs as its own. One whose body left no
+//! events keeps all 100.
+
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
+
+/// Ops nest no deeper than a program's loops and calls.
+const DEEPEST: usize = 1024;
+/// Times may have been rounded to nanoseconds, so an op can seem to outlast the one around it.
+const ROUNDING: i64 = 2_000;
+
+/// Times are in picoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Runs {
+    pub(super) count: u64,
+    /// With the ops that run inside it.
+    pub(super) time: i128,
+    pub(super) own_time: i128,
+    /// The time of its runs that are inside no other op. Over all ops, this adds up to the same as
+    /// `own_time`, and it is summed apart so that the two can be checked against each other.
+    pub(super) outer_time: i128,
+    /// The part of `time` that was over before the first marked step began.
+    pub(super) before_steps: i128,
+}
+
+/// One run of an op. Times are in picoseconds.
+#[derive(Clone, Copy)]
+pub(super) struct Run<K> {
+    pub(super) op: K,
+    pub(super) start: i64,
+    pub(super) end: i64,
+    /// What counts. It differs from the span where a device has a clock of its own.
+    pub(super) time: i64,
+}
+
+/// A run on one of a CPU's threads.
+pub(super) struct OnThread<K> {
+    pub(super) run: Run<K>,
+    pub(super) thread: usize,
+    /// Which run of its program it belongs to.
+    pub(super) run_id: Option<i64>,
+}
+
+pub(super) struct Summer<K> {
+    pub(super) runs: Vec<(K, Runs)>,
+    index: FxHashMap<K, usize>,
+    /// The runs around the latest, each with its place in `runs`.
+    open: Vec<Run<usize>>,
+    first_step: Option<i64>,
+}
+
+impl Runs {
+    pub(super) fn add(&mut self, other: &Runs) {
+        self.count += other.count;
+        self.time += other.time;
+        self.own_time += other.own_time;
+        self.outer_time += other.outer_time;
+        self.before_steps += other.before_steps;
+    }
+}
+
+impl<K> Run<K> {
+    /// Sorts runs by their starts, each before those that are inside it.
+    pub(super) fn order(&self) -> (i64, i64) {
+        (self.start, -self.end)
+    }
+
+    fn holds<L>(&self, inner: &Run<L>) -> bool {
+        self.start <= inner.start
+            && inner.start.midpoint(inner.end) < self.end
+            && inner.end <= self.end + ROUNDING
+    }
+}
+
+impl<K: Copy + Eq + Hash> Summer<K> {
+    /// `first_step` is when the first marked step began, by the clock of the runs.
+    pub(super) fn new(first_step: Option<i64>) -> Self {
+        Summer { runs: Vec::new(), index: FxHashMap::default(), open: Vec::new(), first_step }
+    }
+
+    /// Runs on different lines of the trace do not nest by their times alone.
+    pub(super) fn start_line(&mut self) {
+        self.open.clear();
+    }
+
+    /// A line's runs come in their [`Run::order`].
+    #[inline]
+    pub(super) fn add(&mut self, run: Run<K>) {
+        let next = self.runs.len();
+        let at = *self.index.entry(run.op).or_insert(next);
+        if at == next {
+            self.runs.push((run.op, Runs::default()));
+        }
+        while self.open.last().is_some_and(|outer| !outer.holds(&run)) {
+            self.open.pop();
+        }
+        let time = i128::from(run.time);
+        if let Some(outer) = self.open.last() {
+            self.runs[outer.op].1.own_time -= time;
+        }
+        let is_early = self.first_step.is_some_and(|first| run.end <= first);
+        self.runs[at].1.add(&Runs {
+            count: 1,
+            time,
+            own_time: time,
+            outer_time: if self.open.is_empty() { time } else { 0 },
+            before_steps: if is_early { time } else { 0 },
+        });
+        if self.open.len() < DEEPEST {
+            self.open.push(Run { op: at, start: run.start, end: run.end, time: run.time });
+        }
+    }
+
+    /// Adds all of a CPU's runs. The ops of a loop's body may run on other threads than the loop,
+    /// and so may ops that have nothing to do with it. `is_inside` tells which is the case, given
+    /// an op for which `holds_ops` is true, and another.
+    pub(super) fn add_threads(
+        &mut self,
+        mut runs: Vec<OnThread<K>>,
+        holds_ops: impl Fn(K) -> bool,
+        is_inside: impl Fn(K, K) -> bool,
+    ) {
+        runs.sort_by_key(|on| (on.thread, on.run.order()));
+        for thread in runs.chunk_by(|a, b| a.thread == b.thread) {
+            self.start_line();
+            thread.iter().for_each(|on| self.add(on.run));
+        }
+        runs.sort_by_key(|on| on.run.order());
+        for outer in runs.iter().filter(|on| holds_ops(on.run.op)) {
+            let first = runs.partition_point(|on| on.run.start < outer.run.start);
+            let during = || {
+                let during = runs[first..].iter().take_while(|on| on.run.start < outer.run.end);
+                during.filter(|on| !std::ptr::eq(*on, outer))
+            };
+            let is_here = |on: &&OnThread<K>| on.thread == outer.thread;
+            let is_its_own =
+                |on: &OnThread<K>| on.run_id == outer.run_id && is_inside(outer.run.op, on.run.op);
+            let anywhere = during().filter(|on| is_here(on) || is_its_own(on));
+            let only_elsewhere =
+                covered(&outer.run, anywhere) - covered(&outer.run, during().filter(is_here));
+            let sums = &mut self.runs[self.index[&outer.run.op]].1;
+            sums.own_time -= only_elsewhere;
+            sums.outer_time -= only_elsewhere;
+        }
+    }
+}
+
+/// Returns for how much of `outer` any of `inner` runs. Those are in the order of their starts.
+fn covered<'a, K: 'a>(outer: &Run<K>, inner: impl Iterator<Item = &'a OnThread<K>>) -> i128 {
+    let (mut sum, mut reached) = (0, outer.start);
+    for OnThread { run, .. } in inner {
+        let end = run.end.min(outer.end).max(reached);
+        sum += i128::from(end - run.start.max(reached));
+        reached = end;
+    }
+    sum
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Run, Summer};
+
+    fn own_times(runs: &[(&'static str, i64, i64)]) -> Vec<(u64, i128)> {
+        let mut summer = Summer::new(None);
+        for &(op, start, end) in runs {
+            summer.add(Run { op, start, end, time: end - start });
+        }
+        summer.runs.iter().map(|(_, runs)| (runs.count, runs.own_time)).collect()
+    }
+
+    #[test]
+    fn an_op_inside_a_loop_is_not_counted_twice() {
+        let runs = [("while", 0, 100), ("body", 10, 40), ("body", 40, 90), ("next", 100, 105)];
+        assert_eq!(own_times(&runs), [(1, 20), (2, 80), (1, 5)]);
+    }
+
+    #[test]
+    fn rounding_neither_frees_an_op_from_its_loop_nor_puts_one_inside_its_neighbour() {
+        assert_eq!(own_times(&[("while", 0, 100), ("body", 21, 101)]), [(1, 20), (1, 80)]);
+        assert_eq!(own_times(&[("first", 0, 100), ("next", 99, 109)]), [(1, 100), (1, 10)]);
+    }
+}
