@@ -64,6 +64,8 @@ pub(crate) struct Kernel {
     vmem: Option<Vmem>,
     assumptions: Vec<String>,
     validation: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model_revision: Option<u32>,
     definition: Option<Place>,
     launch: Vec<Place>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -147,6 +149,7 @@ impl Kernel {
             }),
             assumptions: origin.assumptions.iter().map(Assumption::to_string).collect(),
             validation: origin.validation.clone(),
+            model_revision: origin.model_revision,
             definition: kernel.definition.as_ref().map(Place::of),
             launch: kernel.launch.iter().map(Place::of).collect(),
             generated_from: kernel.generated_from.iter().map(Place::of).collect(),
@@ -180,6 +183,7 @@ impl Kernel {
                 facts: self.facts.into_iter().map(Fact::Remark).collect(),
                 assumptions: self.assumptions.into_iter().map(Assumption::Worded).collect(),
                 validation: self.validation,
+                model_revision: self.model_revision,
                 stated_certainty: self.certainty,
                 is_partial: self.lower_bound && self.stall_cycles.is_none(),
                 lacks_stalls: join(self.stall_cycles, self.stall_cost).is_none(),

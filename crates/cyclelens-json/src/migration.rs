@@ -8,6 +8,7 @@
 //! | a warning that the program stopped | `ended_early` |
 //! | an assumption that makes a figure uncertain | `certainty` |
 //! | a trace's `overview`, and nothing of its steps | `step_counts` that tell none |
+//! | an estimate's `validation`, and no `model_revision` | revision 1 |
 //! | `f32[8]` and `f32[8] #2` | `f32[8] rank=1` and `f32[8] rank=2`, by cost; the 2 goes to `pairing` |
 //!
 //! A report of today passes unchanged. So does whatever is damaged, for the reader to report.
@@ -39,6 +40,10 @@ pub(crate) fn migrate(report: &mut Value) {
         kernels.iter_mut().for_each(state_certainty);
         rename_numbered_variants(kernels);
     }
+    for list in ["kernels", "programs"] {
+        let entries = report.get_mut(list).and_then(Value::as_array_mut);
+        entries.into_iter().flatten().for_each(state_model_revision);
+    }
     report.get_mut("overview").into_iter().for_each(state_certainty);
     if report["overview"].is_object() && report["step_counts"].is_null() {
         report["step_counts"] = json!({});
@@ -57,6 +62,16 @@ fn state_certainty(kernel: &mut Value) {
     let certainty = assumed.map(|(_, certainty)| certainty).max();
     if let Some(fields) = kernel.as_object_mut() {
         fields.entry("certainty").or_insert(json!(certainty));
+    }
+}
+
+/// An estimate says how far its model is validated only if that model timed it.
+fn state_model_revision(kernel: &mut Value) {
+    if is_estimated(kernel)
+        && kernel["validation"].is_string()
+        && kernel["model_revision"].is_null()
+    {
+        kernel["model_revision"] = 1.into();
     }
 }
 

@@ -19,6 +19,7 @@ pub mod counters;
 mod gpu;
 mod machine;
 mod occupancy;
+mod p_states;
 mod parameter;
 mod target;
 mod units;
@@ -26,10 +27,9 @@ mod units;
 pub use accuracy::Benchmarked;
 pub use catalog::UnknownTarget;
 pub use gpu::{Attributes, Gpu, Peaks, Precision, Vendor};
-pub use machine::{
-    CountedHbm, Dialect, Dma, Hbm, Link, Machine, Mxu, Names, Overlays, Rings, Signature, Vmem,
-};
+pub use machine::{Dialect, Dma, Hbm, Link, Machine, Mxu, Names, Overlays, Rings, Signature, Vmem};
 pub use occupancy::{Block, Limit, Multiprocessor, Occupancy};
+pub use p_states::PStates;
 pub use parameter::{Evidence, Parameter};
 pub use target::Target;
 pub use units::{

@@ -143,16 +143,9 @@ pub struct Hbm {
     /// The bandwidths that are really reached, which are below the peak.
     pub read: Parameter<GigabytesPerSecond>,
     pub write: Parameter<GigabytesPerSecond>,
+    /// The GiB a second that XProf divides by to turn HBM's counters into a share of its bandwidth.
     /// Only chips whose hardware counters are known have this.
-    pub counted: Option<Parameter<CountedHbm>>,
-}
-
-/// What XProf divides by to turn HBM's counters into a share of its bandwidth.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CountedHbm {
-    pub peak_gib_per_second: f64,
-    pub clock: Gigahertz,
+    pub counted_peak: Option<Parameter<f64>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -217,6 +210,11 @@ impl Machine {
             Some((known, p_state)) => known.value.get(p_state).copied(),
             None => Some(self.clock.value),
         }
+    }
+
+    pub fn fastest_clock(&self) -> Gigahertz {
+        let rates = self.p_states.iter().flat_map(|known| known.value.values());
+        Gigahertz(rates.map(|rate| rate.0).fold(self.clock.value.0, f64::max))
     }
 
     /// Returns the other chip that `parameter`, one of this machine's, is borrowed from.

@@ -19,8 +19,8 @@ pub struct KernelChange {
     pub after: Option<Side>,
     /// What both sides' values and the lines' figures count, if the two have a quantity in common.
     pub unit: Option<Yardstick>,
-    /// The change, as a share of the value before. There is none between two problem sizes, or
-    /// between two sizes of code.
+    /// The change, as a share of the value before. There is none between two problem sizes, two
+    /// models of a chip, or two sizes of code.
     pub change: Option<f64>,
     /// For two compiles of a Triton kernel, each measure of their work. `unit` is the first's.
     pub work: Vec<WorkChange>,
@@ -43,6 +43,8 @@ pub struct Unlike {
     /// One side or both leave out their waits or their end.
     pub has_lower_bound: bool,
     pub problem: Option<OtherProblem>,
+    /// They were estimated with different revisions of one chip's model.
+    pub has_other_model: bool,
 }
 
 /// What a change says about a kernel's speed. The spellings are part of the JSON contract.
@@ -86,19 +88,25 @@ impl Side {
 impl Unlike {
     fn of(old: &KernelReport, new: &KernelReport) -> Option<Unlike> {
         let (target, basis) = (&old.identity.target, old.origin.basis);
+        let revisions = old.origin.model_revision.zip(new.origin.model_revision);
         let unlike = Unlike {
             target: (*target != new.identity.target)
                 .then(|| target.as_deref().unwrap_or("unknown target").to_owned()),
             basis: (basis != new.origin.basis).then_some(basis),
             has_lower_bound: old.origin.is_partial || new.origin.is_partial,
             problem: OtherProblem::of(old, new),
+            has_other_model: *target == new.identity.target
+                && revisions.is_some_and(|(old, new)| old != new),
         };
         (unlike.has_lower_bound || unlike.is_other_run()).then_some(unlike)
     }
 
-    /// Whether the sides differ in their target, their basis or their problem.
+    /// Whether the sides differ in their target, their basis, their problem or their model.
     pub fn is_other_run(&self) -> bool {
-        self.target.is_some() || self.basis.is_some() || self.problem.is_some()
+        self.target.is_some()
+            || self.basis.is_some()
+            || self.problem.is_some()
+            || self.has_other_model
     }
 }
 
@@ -106,7 +114,8 @@ impl fmt::Display for Unlike {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let bound = self.has_lower_bound.then_some("lower bound");
         let problem = self.problem.as_ref().map(OtherProblem::words);
-        let words = [self.target.as_deref(), self.basis.map(Basis::name), bound, problem];
+        let model = self.has_other_model.then_some("another model");
+        let words = [self.target.as_deref(), self.basis.map(Basis::name), bound, problem, model];
         out.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
 }
@@ -165,7 +174,7 @@ impl KernelChange {
             .findings_removed
             .extend(was.iter().filter(|old| !is.iter().any(|new| is_same(old, new))).cloned());
         if let (Some(unit), Some((was, is)), false) =
-            (unit, change.values(), change.has_other_size())
+            (unit, change.values(), change.has_other_size() || change.has_other_model())
         {
             let is_size = unit == Yardstick::Instructions;
             change.change = (was > 0.0 && !is_size).then(|| is / was - 1.0);
@@ -185,6 +194,11 @@ impl KernelChange {
     /// Whether its sides are for problems of different sizes, so that their figures are not compared.
     pub fn has_other_size(&self) -> bool {
         matches!(self.unlike, Some(Unlike { problem: Some(OtherProblem::Size(_)), .. }))
+    }
+
+    /// Whether the chip's model has changed between its sides, so that their figures are not compared.
+    pub fn has_other_model(&self) -> bool {
+        self.unlike.as_ref().is_some_and(|unlike| unlike.has_other_model)
     }
 
     /// Only cycles and times that are certain, and like for like, tell a speed. Work does not.

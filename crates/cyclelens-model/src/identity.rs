@@ -37,6 +37,8 @@ pub struct Origin {
     pub assumptions: Vec<Assumption>,
     /// Says how far the machine behind the figures has been checked against hardware.
     pub validation: Option<String>,
+    /// The revision of the chip's model that timed it. Figures of two revisions are not compared.
+    pub model_revision: Option<u32>,
     /// What a saved report says of itself. Its assumptions are only words, which tell no certainty.
     pub stated_certainty: Option<Certainty>,
     /// The total leaves out its waits or its end. Stalls and utilization are then unknown.

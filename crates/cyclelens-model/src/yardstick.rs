@@ -52,12 +52,11 @@ impl Yardstick {
 
     /// Returns what the totals of both kernels can be given in.
     pub(crate) fn common(a: &KernelReport, b: &KernelReport) -> Option<Yardstick> {
-        // Cycles of different chips differ in length.
+        // Cycles of different chips, or of different p-states, differ in length.
         let has_times = a.time.is_some() && b.time.is_some();
+        let has_other_cycles = a.identity.target != b.identity.target || have_other_clocks(a, b);
         match (a.quantity, a.quantity == b.quantity) {
-            _ if has_times
-                && (a.identity.target != b.identity.target || a.quantity != b.quantity) =>
-            {
+            _ if has_times && (has_other_cycles || a.quantity != b.quantity) => {
                 Some(Yardstick::TimeUs)
             }
             (_, false) => None,
@@ -95,4 +94,15 @@ impl Yardstick {
             _ => Some(cost.0 as f64),
         }
     }
+}
+
+/// Whether two kernels on a TPU ran at different rates. A GPU's rate varies by itself.
+fn have_other_clocks(a: &KernelReport, b: &KernelReport) -> bool {
+    // A total is rounded to whole cycles, so it tells only a range of rates.
+    let rates = |kernel: &KernelReport| {
+        let (cycles, time) = (kernel.total?.0 as f64, kernel.time?.0);
+        let is_clocked = kernel.quantity == Quantity::Cycles && !kernel.hardware.is_gpu();
+        is_clocked.then(|| ((cycles - 1.0) / time, (cycles + 1.0) / time))
+    };
+    rates(a).zip(rates(b)).is_some_and(|(a, b)| a.1 < b.0 || b.1 < a.0)
 }

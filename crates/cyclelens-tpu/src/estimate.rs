@@ -42,6 +42,7 @@ pub fn estimate(
     });
     let _timed = info_span!("attribute", kernel = name).entered();
     attribute(&schedule, &timing, launch, kernel);
+    kernel.origin.model_revision = timing.timed_by().map(|machine| machine.revision);
     machine.iter().for_each(|machine| p_state::note(machine, asked, kernel));
     elapsed::add(&schedule, &timing, &inputs, launch, kernel);
     Ok(())

@@ -184,6 +184,13 @@ fn comparable(
     difference: &KernelChange,
 ) -> Result<(Yardstick, f64, f64), String> {
     const CURE: &str = "Write the baseline again.";
+    if difference.has_other_model() {
+        return Err(format!(
+            "cyclelens's model of {} has changed since that was written. Check out the code that \
+             the baseline is of, and renew it with `cyclelens check --write-baseline FILE`.",
+            new.identity.target.as_deref().unwrap_or("the chip")
+        ));
+    }
     if let Some(unlike) = difference.unlike.as_ref().filter(|unlike| unlike.is_other_run()) {
         return Err(match &unlike.problem {
             Some(problem) if unlike.target.is_none() && unlike.basis.is_none() => format!(

@@ -53,7 +53,7 @@ pub(crate) fn read(
     let trace =
         trace.ok_or_else(|| errors.pop().unwrap_or(LoadError::Unrecognized(path.clone())))?;
     let found = trace
-        .into_kernels(device)
+        .into_kernels(device, &cyclelens_machine::PStates::default())
         .map_err(|error| LoadError::Bad { path, problem: error.into() })?;
     let mut data = Data { overview: Some(found.overview), ..Data::default() };
     for TracedKernel { kernel, signature } in found.kernels {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cyclelens_machine::counters::{
     BEAT_BYTES, CYCLES, HBM_BEATS, POWERED_CYCLES, name_of, short_name,
 };
-use cyclelens_machine::{Machine, Picoseconds};
+use cyclelens_machine::{Gigahertz, Machine, Picoseconds};
 use cyclelens_model::{Counters, Utilization};
 
 const STALLS: [&str; 7] = [
@@ -53,19 +53,20 @@ impl Counted {
     }
 
     /// Counts are given for one of `runs`.
-    pub(super) fn summary(&self, chip: Option<&Machine>, runs: f64) -> Option<Counters> {
+    pub(super) fn summary(
+        &self,
+        chip: Option<&Machine>,
+        clock: Option<Gigahertz>,
+        runs: f64,
+    ) -> Option<Counters> {
         let whole = |&(value, watched): &(f64, f64)| {
             if watched > 0.0 { value * self.time / watched } else { value }
         };
         let values: BTreeMap<&str, f64> =
             self.by_name.iter().map(|(name, count)| (name.as_str(), whole(count))).collect();
         let get = |name: &str| values.get(name).copied();
-        let timed = match chip {
-            Some(chip) if !self.is_scaled => {
-                Some(chip.clock.value.cycles_in_picoseconds(Picoseconds(self.time)).0)
-            }
-            _ => None,
-        };
+        let timed = clock.filter(|_| !self.is_scaled);
+        let timed = timed.map(|clock| clock.cycles_in_picoseconds(Picoseconds(self.time)).0);
         let cycles = get(POWERED_CYCLES).or(get(CYCLES)).or(timed).filter(|&cycles| cycles > 0.0);
         let slots = |stem: &str, count: u32| {
             let sum: Option<f64> = (0..count).map(|slot| get(&format!("{stem}_{slot}"))).sum();
@@ -79,9 +80,9 @@ impl Counted {
         };
         let share = |name: &str| Some(get(name)? / cycles?);
         let hbm = || {
-            let counted = chip?.hbm.counted.as_ref()?.value;
-            let seconds = get(CYCLES).filter(|&cycles| cycles > 0.0)? / counted.clock.0 / 1e9;
-            let most_bytes = counted.peak_gib_per_second * f64::from(1 << 30) * seconds;
+            let peak = chip?.hbm.counted_peak.as_ref()?.value;
+            let seconds = get(CYCLES).filter(|&cycles| cycles > 0.0)? / clock?.0 / 1e9;
+            let most_bytes = peak * f64::from(1 << 30) * seconds;
             Some(BEAT_BYTES * get(HBM_BEATS)? / most_bytes)
         };
         (!values.is_empty()).then(|| Counters {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_machine::Picoseconds;
+use cyclelens_machine::{Gigahertz, PStates, Picoseconds};
 use cyclelens_model::{
     Amount, Assumption, Basis, Clue, Detail, DeviceTime, Fact, FrontEnd, Hardware, Identity,
     Instruction, Kernel, Omission, Origin, Runs, Sources, Span, Stall, StallReason, Steps,
@@ -25,6 +25,9 @@ const BARRIER: &str = "cyclelens_barrier";
 const CUT_SHORT: &str = "The trace is cut short: the profiler dropped events. Counts of launches and sums over \
     the trace are too low. Record a shorter window, as with `cyclelens capture --steps`.";
 
+const NO_CLOCK: &str = "Its cycles are not known: its program asked for a p-state whose clock rate is not \
+    known, or was compiled for several.";
+
 pub struct Kernels {
     pub kernels: Vec<TracedKernel>,
     pub overview: Kernel,
@@ -42,7 +45,11 @@ pub struct TracedKernel {
     pub signature: Option<Signature>,
 }
 
-pub(super) fn of(mut totals: Totals, wanted: Option<&str>) -> Result<Kernels, TraceError> {
+pub(super) fn of(
+    mut totals: Totals,
+    wanted: Option<&str>,
+    asked: &PStates,
+) -> Result<Kernels, TraceError> {
     totals.ops.retain(|_, op| !op.module.contains(BARRIER));
     let (mean, eager) = (Mean::of(&mut totals), callers::cut(&mut totals));
     totals.known_devices.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
@@ -53,13 +60,13 @@ pub(super) fn of(mut totals: Totals, wanted: Option<&str>) -> Result<Kernels, Tr
         return Err(why_no_ops(totals, wanted));
     };
     let steps = steps::of(&totals, family, &mean, &eager);
-    let mut overview = overview(&totals, family, &mean, &steps);
+    let mut overview = overview(&totals, family, &mean, &steps, asked);
     if totals.is_cut_short {
         overview.origin.assumptions.push(Assumption::LowerBound(Omission::DroppedEvents));
         totals.warn(CUT_SHORT.to_owned());
     }
     let kernels = totals.ops.iter().map(|((family, _, name), op)| {
-        let mut kernel = of_op(name, op, &totals.devices, mean.count(*family));
+        let mut kernel = of_op(name, op, &totals.devices, mean.count(*family), asked);
         if kernel.origin.detail == Detail::Lines {
             kernel.runs.counters = kernel.runs.counters.or(overview.runs.counters.clone());
         }
@@ -111,7 +118,7 @@ fn own_time(runs: &nesting::Runs) -> f64 {
 }
 
 /// Its launches are those on the mean of `working` devices.
-fn of_op(name: &str, op: &Op, devices: &[Device], working: f64) -> Kernel {
+fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates) -> Kernel {
     let (all, device) = (op.all_runs(), &devices[op.device]);
     let launches = all.count.max(1) as f64;
     let each = |&(index, runs): &(usize, nesting::Runs)| DeviceTime {
@@ -119,6 +126,7 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64) -> Kernel {
         launches: runs.count,
         time: Picoseconds(own_time(&runs) / runs.count.max(1) as f64).into(),
     };
+    let clock = device.chip.and_then(|chip| asked.clock_of(&op.module, chip));
     let file = op.stack.first().map_or(&op.module, |frame| &frame.file);
     let mut kernel = Kernel {
         identity: Identity {
@@ -133,7 +141,7 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64) -> Kernel {
         runs: Runs {
             launches: Some((launches / working).ceil() as u64),
             devices: op.runs.iter().map(each).collect(),
-            counters: op.counters.summary(device.chip, launches),
+            counters: op.counters.summary(device.chip, clock, launches),
             scopes: Vec::new(),
             traced: Some(TracedOp {
                 program: op.module.clone(),
@@ -142,7 +150,7 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64) -> Kernel {
                 before_steps: all.before_steps as f64 / all.time.max(1) as f64,
             }),
         },
-        clock: device.chip.map(|chip| chip.clock.value),
+        clock,
         sources: op
             .inside
             .as_ref()
@@ -162,14 +170,17 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64) -> Kernel {
         )));
     }
     kernel.call.stack = spans(&op.stack, &mut kernel.sources);
-    kernel.origin.facts.extend(kernel.clock.map(|clock| {
-        let rate = clock.0;
-        Fact::Remark(format!(
+    kernel.origin.facts.extend(device.chip.map(|_| match clock {
+        Some(Gigahertz(rate)) => Fact::Remark(format!(
             "Cycles are the measured time at {rate} GHz: a trace does not record its clock."
-        ))
+        )),
+        None => Fact::Remark(NO_CLOCK.to_owned()),
     }));
 
     let why_no_lines = match &op.inside {
+        Some(_) if clock.is_none() => Some(
+            "Without the clock rate, the time cannot be laid over the schedule, so only this kernel's total is shown.".to_owned(),
+        ),
         Some((skeleton, _)) if skeleton.module.is_collapsed() => Some(
             "Differentiation has collapsed this kernel onto one line, so only its total is shown. `cyclelens capture` repairs that.".to_owned(),
         ),
@@ -198,7 +209,13 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64) -> Kernel {
 }
 
 /// The ops of one kind of device, on the mean device.
-fn overview(totals: &Totals, family: Family, mean: &Mean, steps: &Steps) -> Kernel {
+fn overview(
+    totals: &Totals,
+    family: Family,
+    mean: &Mean,
+    steps: &Steps,
+    asked: &PStates,
+) -> Kernel {
     let ops = || totals.ops.iter().filter(|((of, ..), _)| *of == family);
     let mut busy: BTreeMap<usize, f64> = BTreeMap::new();
     for &(device, runs) in ops().flat_map(|(_, op)| &op.runs) {
@@ -231,7 +248,11 @@ fn overview(totals: &Totals, family: Family, mean: &Mean, steps: &Steps) -> Kern
         hardware: hardware_of(family),
         runs: Runs {
             devices: busy.iter().map(each).collect(),
-            counters: counted.summary(chip, counting.max(1) as f64),
+            counters: counted.summary(
+                chip,
+                chip.and_then(|chip| asked.common_clock(chip)),
+                counting.max(1) as f64,
+            ),
             ..Runs::default()
         },
         ..Kernel::default()

@@ -131,7 +131,7 @@ pub(super) fn fill(kernel: &mut Kernel, skeleton: &Skeleton, inside: &Inside, ha
             runs: Some(scope.runs as f64 / launches),
             time: kernel.time_of(scope.time * scale / launches),
             cycles: Some(Cycles((scope.time * scale / launches).round())),
-            counters: scope.counters.summary(chip, launches),
+            counters: scope.counters.summary(chip, kernel.clock, launches),
         })
         .collect();
     kernel
@@ -170,7 +170,7 @@ fn add_loops(
                     cost: work + stalled,
                     stalled,
                     counters: inside.loop_counters.get(&index).and_then(|counted| {
-                        counted.summary(skeleton.module.chip, inside.launches as f64)
+                        counted.summary(skeleton.module.chip, kernel.clock, inside.launches as f64)
                     }),
                 });
             }

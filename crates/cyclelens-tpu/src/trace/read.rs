@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use cyclelens_machine::PStates;
+
 use super::kernels::{self, Kernels};
 use super::totals::{self, Totals};
 use super::{TraceError, chrome, xspace};
@@ -41,8 +43,12 @@ impl Trace {
         self.0.merge(other.0);
     }
 
-    /// `device` is the one that it was read for.
-    pub fn into_kernels(self, device: Option<&str>) -> Result<Kernels, TraceError> {
-        kernels::of(self.0, device)
+    /// `device` is the one that it was read for. `asked` is what the run said of its clock rate.
+    pub fn into_kernels(
+        self,
+        device: Option<&str>,
+        asked: &PStates,
+    ) -> Result<Kernels, TraceError> {
+        kernels::of(self.0, device, asked)
     }
 }

@@ -150,7 +150,8 @@ impl Host<'_> {
             gathered.entry(id).or_default().inside =
                 skeleton.map(|skeleton| (skeleton, Inside::default()));
         }
-        let clock = chip.map_or(0.0, |chip| chip.clock.value.0);
+        // This rate only bounds how many cycles can lie between two events.
+        let clock = chip.map_or(0.0, |chip| chip.fastest_clock().0);
         let samples = Samples::read(plane, self.path, self.register, clock)?;
         if samples.has_dropped_any {
             self.totals.warn("Some counter samples may have wrapped around, and are left out. Sample more often, or with wider counters.".to_owned());

@@ -166,6 +166,7 @@ impl Finished<'_> {
             dma_busy: Some(walked.dma_busy / walked.cycles.max(1.0)),
             ..TpuDetails::default()
         });
+        program.origin.model_revision = Some(machine.revision);
         program.origin.lacks_stalls = true;
         program.origin.is_partial = !walked.omissions.is_empty();
         program.origin.validation = Some(

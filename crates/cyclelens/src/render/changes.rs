@@ -51,6 +51,10 @@ pub(super) fn headline(kernel: &KernelChange) -> String {
             let is_bound = kernel.unlike.as_ref().is_some_and(|unlike| unlike.has_lower_bound);
             let bound = if is_bound { ", with a lower bound" } else { "" };
             match kernel.unlike.as_ref().and_then(|unlike| unlike.problem.as_ref()) {
+                _ if kernel.has_other_model() => format!(
+                    "not comparable, since the model of the chip has changed: {figures} \
+                     ({origins}{bound}). Write the earlier report again from its capture or its source"
+                ),
                 None => format!("{figures} ({origins}{bound})"),
                 Some(OtherProblem::Types(was)) => {
                     format!("{figures} ({origins}{bound}; unlike: was for {was})")

@@ -57,15 +57,18 @@ fn released_reports_are_still_read() {
         assert!(!diff["kernels"].items().is_empty());
         for change in diff["kernels"].items() {
             assert!(change["before"].is_object() && change["after"].is_object(), "{change}");
-            assert_eq!(change["unlike"], Value::Null);
+            assert!(change["unlike"].is_null() || change["unlike"] == "another model", "{change}");
         }
 
-        // The limit is wide, since a later release may estimate better.
+        // The limit is wide, since a later release may estimate better. One that has changed a chip's
+        // model asks for a new baseline.
         let limit = ["--baseline", path, "--max-regression", "100%", "--format", "json"];
         let check = workspace.try_run(&[&["check", &profile], &limit[..]].concat()).json();
         assert_eq!(check["changes"].items().len(), old["kernels"].items().len(), "{path}");
         for failure in check["failures"].items() {
-            assert_eq!(failure["code"], "compile-error", "{failure}");
+            let is_renewable =
+                failure["message"].text().contains("has changed since that was written");
+            assert!(failure["code"] == "compile-error" || is_renewable, "{failure}");
         }
     }
 }
