@@ -108,7 +108,10 @@ impl Connection {
         let command = Command::of(Program::Server(self.address.clone()));
         let recording = Some(self.recording.clone());
         let warnings = self.warnings.clone();
-        let draft = Draft::new(store, Manifest { recording, warnings, ..Manifest::new(command) })?;
+        // The window that was asked for is all that there is to record of a program that runs on.
+        let manifest =
+            Manifest { recording, warnings, is_complete: true, ..Manifest::new(command) };
+        let draft = Draft::new(store, manifest)?;
         let folder = draft.capture.profile_folder();
         std::fs::create_dir(&folder)
             .and_then(|()| std::fs::write(folder.join("trace.xplane.pb"), xspace))

@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cyclelens_capture::{FailedRun, Manifest};
+use cyclelens_capture::{FailedRun, Manifest, Program};
 use cyclelens_model::pair_kernels;
 use cyclelens_workspace::KeptSources;
 use jiff::Timestamp;
@@ -286,9 +286,12 @@ impl Catalog {
     }
 
     /// Whether the same program has since run to its end. For a kernel's newest entry, that means
-    /// that the program no longer launches the kernel, which was renamed or removed.
+    /// that the program no longer launches the kernel, which was renamed or removed. A window of a
+    /// server's work does not show that.
     fn is_superseded(&self, entry: &Entry) -> bool {
-        self.later_runs(entry).any(|(_, later)| later.is_complete)
+        self.later_runs(entry).any(|(_, later)| {
+            later.is_complete && !matches!(later.command.program, Program::Server(_))
+        })
     }
 
     fn pinned(&self, entry: &Entry) -> Option<Entry> {
@@ -345,7 +348,12 @@ fn is_alternative(other: &Entry, entry: &Entry) -> bool {
 
 /// Of the candidates that have figures for `entry`'s kernel, the one that `diff` would pair it with.
 fn closest(entry: &Entry, candidates: impl Iterator<Item = Entry>) -> Option<Entry> {
-    let candidates: Vec<Entry> = candidates.filter(|other| is_alternative(other, entry)).collect();
+    let is_candidate = |other: &Entry| {
+        other.has_figures()
+            && other.loaded.root == entry.loaded.root
+            && other.kernel().identity.portable_id() == entry.kernel().identity.portable_id()
+    };
+    let candidates: Vec<Entry> = candidates.filter(is_candidate).collect();
     let before = Vec::from_iter(candidates.iter().map(Entry::kernel));
     let after = Vec::from_iter(&entry.loaded.profile.report.kernels);
     let partner = pair_kernels(&before, &after).get(entry.index)?.0?;

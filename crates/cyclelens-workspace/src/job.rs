@@ -42,6 +42,30 @@ impl Job {
         observer: &dyn Observer,
         each: &mut dyn FnMut(Profile),
     ) -> Result<(), LoadError> {
+        self.run_with(settings, observer, &|draft| self.store(draft, settings, observer), each)
+    }
+
+    /// Like [`Job::run`], but it leaves the store as it is. The profiles have no capture.
+    pub fn run_unstored(
+        &self,
+        settings: &Settings,
+        observer: &dyn Observer,
+        each: &mut dyn FnMut(Profile),
+    ) -> Result<(), LoadError> {
+        let read = |draft: Draft| {
+            let data = load::of_capture(draft.capture.clone(), &self.root, settings)?;
+            Ok(Profile { capture: None, ..finish(data, &self.root, settings)? })
+        };
+        self.run_with(settings, observer, &read, each)
+    }
+
+    fn run_with(
+        &self,
+        settings: &Settings,
+        observer: &dyn Observer,
+        conclude: &dyn Fn(Draft) -> Result<Profile, LoadError>,
+        each: &mut dyn FnMut(Profile),
+    ) -> Result<(), LoadError> {
         let mut asked = None;
         let task = match (&self.work, &self.command.program) {
             (Work::Record { recording, duration, snapshots }, Program::Server(address)) => {
@@ -52,7 +76,7 @@ impl Job {
                     let draft = connection
                         .capture(&Store::of(&self.root), *duration, observer)
                         .map_err(LoadError::from);
-                    match draft.and_then(|draft| self.store(draft, settings, observer)) {
+                    match draft.and_then(conclude) {
                         Err(LoadError::Capture(Error::EmptyCapture)) if snapshots.is_some() => {
                             observer.output("nothing ran during this snapshot")
                         }
@@ -92,7 +116,7 @@ impl Job {
         };
         let mut draft = run(&request, observer)?;
         draft.capture.manifest.asked = asked;
-        each(self.store(draft, settings, observer)?);
+        each(conclude(draft)?);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Brings a manifest that an earlier release stored up to today's form, as its capture is opened.
 //!
-//! No other module knows an earlier form. Each step fills in a field only where it is missing, so a
+//! No other module knows an earlier form. Each step fills in only what was not recorded, so a
 //! manifest of today passes unchanged. The stored file is never rewritten.
 
 use serde_json::Value;
@@ -13,6 +13,7 @@ const FAILURES: [&str; 3] =
 /// it is, for the reader of the manifest to report.
 pub(super) fn migrate(manifest: &mut Value, mlir_of: impl Fn(usize) -> Option<String>) {
     state_failure(manifest);
+    complete_capture_of_server(manifest);
     let kernels = manifest.get_mut("kernels").and_then(Value::as_array_mut);
     for kernel in kernels.into_iter().flatten() {
         count_matmul_instances(kernel, &mlir_of);
@@ -35,6 +36,13 @@ fn state_failure(manifest: &mut Value) {
         .any(|warning| FAILURES.iter().any(|start| warning.starts_with(start)));
     if let Some(fields) = manifest.as_object_mut() {
         fields.entry("has_failed").or_insert(has_failed.into());
+    }
+}
+
+/// A capture of a profiler server is always whole, and earlier releases did not say so.
+fn complete_capture_of_server(manifest: &mut Value) {
+    if manifest["command"]["server"].is_string() {
+        manifest["is_complete"] = true.into();
     }
 }
 
@@ -98,6 +106,14 @@ mod tests {
     fn a_p_state_is_read_from_the_parameters() {
         let kernel = json!({ "parameters": [["chunk", "3"], ["xla_tpu_dvfs_p_state", "7"]] });
         assert_eq!(migrated(json!({ "kernels": [kernel] }))["kernels"][0]["p_state"], "7");
+    }
+
+    #[test]
+    fn only_a_capture_of_a_server_becomes_complete() {
+        for (program, is_complete) in [("server", true), ("script", false)] {
+            let manifest = json!({ "command": { program: "a" }, "is_complete": false });
+            assert_eq!(migrated(manifest)["is_complete"], is_complete);
+        }
     }
 
     #[test]

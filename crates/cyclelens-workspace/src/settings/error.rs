@@ -17,6 +17,8 @@ pub enum ValueError {
          parameters, as `cyclelens report` shows them, such as `chunk=64`"
     )]
     NumberedVariant(String),
+    #[error("a budget has both `{0}` and `{1}`, which are one key. Remove one")]
+    BudgetKeyTwice(String, String),
     #[error(transparent)]
     Target(#[from] UnknownTarget),
     #[error(transparent)]
@@ -38,6 +40,12 @@ pub enum Problem {
          ~/.config/cyclelens/config.toml"
     )]
     NotTrusted { origin: String, key: String },
+    #[error("{origin} cannot be read, so its settings are not used: {why}")]
+    Unreadable { origin: String, why: std::io::Error },
+    #[error("{origin}: `tool.cyclelens` is not a table, so its settings are not used")]
+    NotTable { origin: String },
+    #[error("{origin}: `{key}` is ignored: {first} gives it another value. Remove one")]
+    SetTwice { origin: String, key: String, first: String },
     #[error("{origin}: `{key}` is ignored: {why}")]
     BadValue { origin: String, key: String, why: Box<ValueError> },
     #[error(

@@ -185,7 +185,11 @@ impl Kind for Budget {
     fn parse(value: &Value) -> Result<Self, ValueError> {
         let mut budget = Budget::default();
         let whole = |value: &Value| expected(value.as_u64(), "a whole number", value).map(Some);
+        let mut spellings = BTreeMap::new();
         for (key, value) in expected(value.as_object(), "a table", value)? {
+            if let Some(first) = spellings.insert(plain(key), key) {
+                return Err(ValueError::BudgetKeyTwice(first.clone(), key.clone()));
+            }
             match plain(key).as_str() {
                 "kernel" => budget.kernel = Kind::parse(value)?,
                 "variant" => budget.variant = Kind::parse(value)?,

@@ -1,5 +1,6 @@
 //! Reads settings from the project's file and from the editor.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value;
@@ -7,7 +8,7 @@ use serde_json::Value;
 use super::kinds::plain;
 use super::{Description, Problem, Scope, Settings};
 
-/// The first of these that has settings is used. In the second they are under `[tool.cyclelens]`.
+/// Both count. In the second, the settings are under `[tool.cyclelens]`.
 pub const PROJECT_FILES: [&str; 2] = ["cyclelens.toml", "pyproject.toml"];
 
 /// A key that is this many edits from a setting's, or fewer, is taken for a misspelling of it.
@@ -25,54 +26,97 @@ impl Settings {
                 Err(problem) => problems.push(problem),
             }
         }
-        for (name, pointer) in PROJECT_FILES.into_iter().zip(["", "/tool/cyclelens"]) {
-            match read_toml(&root.join(name), name) {
-                Ok(Some(file)) => match file.pointer("/tool/cyclelens").or(file.pointer(pointer)) {
-                    Some(table) => problems.extend(settings.apply(table, Scope::Project, name)),
-                    None => continue,
-                },
-                Ok(None) => continue,
-                Err(problem) => problems.push(problem),
-            }
-            break;
-        }
+        problems.extend(ProjectFiles::read(root, &mut settings).problems);
         (settings, problems)
     }
 
     /// Takes over what `table` sets, and returns what is wrong with it. Keys may be nested or
     /// dotted, in camel, snake or kebab case.
     pub fn apply(&mut self, table: &Value, authority: Scope, origin: &str) -> Vec<Problem> {
-        let mut layer =
-            Layer { all: Settings::describe(), authority, origin, problems: Vec::new() };
-        layer.apply(self, "", table);
+        let mut layer = Layer::new(authority);
+        layer.apply(self, origin, "", table);
         layer.problems
     }
 }
 
-/// One source of settings, while it is being read.
-struct Layer<'a> {
+/// What was found in the settings files of one folder.
+pub(super) struct ProjectFiles {
+    keys: Vec<&'static str>,
+    pub(super) problems: Vec<Problem>,
+}
+
+impl ProjectFiles {
+    /// Lays what the files set over `settings`.
+    pub(super) fn read(folder: &Path, settings: &mut Settings) -> ProjectFiles {
+        let mut layer = Layer::new(Scope::Project);
+        for (name, is_own) in PROJECT_FILES.into_iter().zip([true, false]) {
+            let mut file = match read_toml(&folder.join(name), name) {
+                Ok(file) => file.unwrap_or_default(),
+                Err(problem) => {
+                    layer.problems.push(problem);
+                    continue;
+                }
+            };
+            let under_tool = file.pointer_mut("/tool/cyclelens").map(Value::take);
+            if is_own {
+                layer.apply(settings, name, "", &file);
+            }
+            match under_tool {
+                Some(table) if table.is_object() => layer.apply(settings, name, "", &table),
+                Some(_) => layer.problems.push(Problem::NotTable { origin: name.to_owned() }),
+                None => {}
+            }
+        }
+        ProjectFiles { keys: layer.given.into_keys().collect(), problems: layer.problems }
+    }
+
+    pub(super) fn sets(&self, key: &str) -> bool {
+        self.keys.contains(&key)
+    }
+}
+
+/// Settings of equal rank, while they are being read. None of them overrides another.
+struct Layer {
     all: Vec<Description>,
     authority: Scope,
-    origin: &'a str,
+    /// The value of each setting so far, and where it was first given.
+    given: BTreeMap<&'static str, (Value, String)>,
     problems: Vec<Problem>,
 }
 
-impl Layer<'_> {
-    fn apply(&mut self, settings: &mut Settings, prefix: &str, table: &Value) {
+impl Layer {
+    fn new(authority: Scope) -> Layer {
+        Layer { all: Settings::describe(), authority, given: BTreeMap::new(), problems: Vec::new() }
+    }
+
+    fn apply(&mut self, settings: &mut Settings, source: &str, prefix: &str, table: &Value) {
         for (name, value) in table.as_object().into_iter().flatten().filter(|(_, v)| !v.is_null()) {
-            let (key, origin) = (format!("{prefix}{name}"), self.origin.to_owned());
+            let (key, origin) = (format!("{prefix}{name}"), source.to_owned());
             match self.all.iter().find(|setting| plain(setting.key) == plain(&key)) {
                 Some(setting)
                     if setting.scope != Scope::Project && self.authority == Scope::Project =>
                 {
                     self.problems.push(Problem::NotTrusted { origin, key });
                 }
-                Some(setting) => {
-                    if let Err(why) = settings.set(setting.key, value) {
-                        self.problems.push(Problem::BadValue { origin, key, why: why.into() });
+                Some(&Description { key: setting, .. }) => {
+                    let (value, first) = match self.given.get(setting).cloned() {
+                        None => (Some(value.clone()), format!("`{key}` in {origin}")),
+                        Some((earlier, first)) => (joined(setting, earlier, value), first),
+                    };
+                    let Some(value) = value else {
+                        self.problems.push(Problem::SetTwice { origin, key, first });
+                        continue;
+                    };
+                    match settings.set(setting, &value) {
+                        Ok(()) => drop(self.given.insert(setting, (value, first))),
+                        Err(why) => {
+                            self.problems.push(Problem::BadValue { origin, key, why: why.into() })
+                        }
                     }
                 }
-                None if value.is_object() => self.apply(settings, &format!("{key}."), value),
+                None if value.is_object() => {
+                    self.apply(settings, source, &format!("{key}."), value)
+                }
                 // Lua sends an empty table as an empty list.
                 None if value.as_array().is_some_and(Vec::is_empty) => {}
                 None => {
@@ -87,9 +131,31 @@ impl Layer<'_> {
     }
 }
 
+/// Joins two values of one setting, unless they contradict each other. All budgets count, and so do
+/// all the entries of two tables.
+fn joined(setting: &str, earlier: Value, later: &Value) -> Option<Value> {
+    match (earlier, later) {
+        (earlier, later) if earlier == *later => Some(earlier),
+        (Value::Array(earlier), Value::Array(later)) if setting == "budgets" => {
+            Some(earlier.into_iter().chain(later.iter().cloned()).collect())
+        }
+        (Value::Object(mut all), Value::Object(later)) => {
+            let mut entries = later.iter();
+            let agree = entries.all(|(key, it)| all.entry(key).or_insert_with(|| it.clone()) == it);
+            agree.then_some(all.into())
+        }
+        _ => None,
+    }
+}
+
 /// Returns nothing where there is no such file.
 fn read_toml(path: &Path, origin: &str) -> Result<Option<Value>, Problem> {
-    let Some(Ok(bytes)) = path.is_file().then(|| std::fs::read(path)) else { return Ok(None) };
+    let is_broken_link = path.is_symlink() && !path.exists();
+    if !path.is_file() && !is_broken_link {
+        return Ok(None);
+    }
+    let bytes = std::fs::read(path)
+        .map_err(|why| Problem::Unreadable { origin: origin.to_owned(), why })?;
     let (text, origin) = (cyclelens_text::decode(&bytes), origin.to_owned());
     if text.contains(char::REPLACEMENT_CHARACTER) {
         return Err(Problem::NotText { origin });

@@ -1,19 +1,23 @@
 //! `cyclelens check`. It gathers a profile and its limits, and leaves the judging to [`Gate`].
 
-use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
+mod baseline;
+mod estimating;
+mod portable;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail, ensure};
-use cyclelens_capture::{Command, Error, Options, Programs};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use cyclelens_machine::{Cycles, Target};
-use cyclelens_model::Budget;
-use cyclelens_workspace::{Gate, Job, LoadError, Profile, Work, load};
+use cyclelens_model::{Budget, Uncertainty};
+use cyclelens_workspace::settings::{apply_inner_budgets, overlooked_project};
+use cyclelens_workspace::{Gate, Judgement, Profile, canonical, load};
 
-use super::{Context, print, print_json, warn_of};
+use self::baseline::BaselineFile;
+use super::{Context, print, warn_of};
 use crate::arguments::{Check, CheckFormat};
-use crate::progress::{Progress, complain};
+use crate::progress::complain;
 use crate::render::gate;
 
 pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
@@ -22,6 +26,14 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
         !context.has_bad_settings,
         "a setting that is ignored could hide a budget. Fix the settings first"
     );
+    if let Some(outer) = overlooked_project(&context.root) {
+        bail!(
+            "the budgets or the baseline of {} would be left out, since {} is a project's root \
+             itself. Run the check in the first, or set `budgets` in a cyclelens.toml in the second",
+            outer.display(),
+            context.root.display()
+        );
+    }
     let flagged = Budget {
         kernel: arguments.kernel.clone(),
         max_cycles: arguments.max_cycles.map(|count| Cycles(count as f64)),
@@ -52,8 +64,9 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
         (Some(name), None) => Some(PathBuf::from(name)),
         _ => None,
     };
-    let mut baseline = (arguments.baseline.clone().or(configured))
-        .map(|path| load(Some(&path), &context.root, &context.settings))
+    let baseline_name = arguments.baseline.clone().or(configured);
+    let mut baseline = (baseline_name.as_deref())
+        .map(|path| load(Some(path), &context.root, &context.settings))
         .transpose()?;
     baseline.iter_mut().for_each(|profile| {
         profile.report.kernels.retain(|kernel| is_wanted(kernel.identity.target.as_deref()))
@@ -73,38 +86,59 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
         .map(|path| load(Some(path), &context.root, &context.settings))
         .transpose()?;
     know_targets(&named_targets, given.as_ref())?;
-    let profile = match given {
+    let baseline_can_move =
+        baseline_name.zip(baseline.as_ref()).is_some_and(|(name, it)| is_by_place(&name, it));
+    if baseline_can_move && arguments.baseline.is_none() {
+        ensure!(
+            given.as_ref().map(|it| &it.path) != baseline.as_ref().map(|it| &it.path),
+            "the `baseline` setting now stands for the very capture that is checked. Give the \
+             earlier one a name with `cyclelens captures name`, and set `baseline` to that"
+        );
+    }
+    let file = arguments.write_baseline.as_deref().map(BaselineFile::open).transpose()?;
+    let mut profile = match given {
         Some(profile) => profile,
-        None => estimate(arguments, &mut context, baseline.as_ref())?,
+        None => {
+            let compared = baseline.as_ref().map(|profile| &profile.report.kernels[..]);
+            let earlier = compared.or(file.as_ref().map(BaselineFile::kernels)).unwrap_or_default();
+            let targets = estimating::targets(arguments, &context.settings, earlier);
+            // A new capture would take the baseline's place, and a retry would be compared with it.
+            let must_store = !baseline_can_move;
+            estimating::estimate(arguments, &mut context, &targets, must_store)?
+        }
     };
+    let budgets = &context.settings.budgets.0;
+    apply_inner_budgets(&mut profile.report, &context.root, budgets).map_err(
+        |(folder, problem)| {
+            anyhow!("a setting in {} could hide a budget: {problem}", folder.display())
+        },
+    )?;
     let gate = Gate {
-        budgets: &context.settings.budgets.0,
+        budgets,
         baseline: baseline.as_ref(),
         max_regression: arguments.max_regression.unwrap_or(context.settings.max_regression.0),
     };
     let outcome = gate.judge(&profile);
-    if let Some(path) = &arguments.write_baseline {
-        let text =
-            serde_json::to_string_pretty(&cyclelens_json::Report::of(&profile.report))? + "\n";
-        // `File` gives it the permissions of any new file, where `tempfile` makes a private one.
-        let whole = context.directory.join(path);
-        let folder = whole.parent().unwrap_or(&context.directory);
-        let written = tempfile::Builder::new()
-            .make_in(folder, |path| File::create_new(path))
-            .and_then(|mut file| {
-                file.write_all(text.as_bytes())?;
-                file.persist(path).map_err(|error| error.error)
-            });
-        written.with_context(|| {
-            format!("cannot write {}. Check its folder, and that the disk has room", path.display())
-        })?;
+    if let Some(file) = file {
+        let may_end_early = budgets.iter().any(|it| it.accept.contains(&Uncertainty::EndedEarly));
+        match file.require_whole(&profile, may_end_early) {
+            Ok(()) => {
+                for target in file.write(profile.report.clone(), &context.root)? {
+                    let note = format!(
+                        "The baseline's kernels for {target} stay, since this run has none for it. To \
+                         drop them, remove the file and write it again."
+                    );
+                    complain("note", &note);
+                }
+            }
+            Err(refusal) if outcome.failures.is_empty() => return Err(refusal),
+            Err(refusal) => complain("error", &refusal.to_string()),
+        }
     }
-    match arguments.format {
-        CheckFormat::Text => print(&gate::text(&outcome, &context.directory))?,
-        CheckFormat::Json => print_json(&gate::json(&outcome))?,
-        CheckFormat::Sarif => print_json(&gate::sarif(&outcome, &context.root))?,
-        CheckFormat::Github => print(&gate::github(&outcome, &context.root))?,
-        CheckFormat::Openmetrics => print(&gate::openmetrics(&outcome))?,
+    // A reader that has closed its pipe must not turn a failure into a pass.
+    match print(&written(&outcome, arguments.format, &context)?) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+        printed => printed?,
     }
     warn_of(&profile);
     outcome.warnings.iter().for_each(|warning| complain("warning", warning));
@@ -112,6 +146,26 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
         ExitCode::SUCCESS
     } else {
         ExitCode::from(crate::status::FAILED)
+    })
+}
+
+fn written(outcome: &Judgement, format: CheckFormat, context: &Context) -> anyhow::Result<String> {
+    Ok(match format {
+        CheckFormat::Text => gate::text(outcome, &context.directory),
+        CheckFormat::Json => serde_json::to_string_pretty(&gate::json(outcome))? + "\n",
+        CheckFormat::Sarif => {
+            serde_json::to_string_pretty(&gate::sarif(outcome, &context.root))? + "\n"
+        }
+        CheckFormat::Github => gate::github(outcome, &context.root),
+        CheckFormat::Openmetrics => gate::openmetrics(outcome),
+    })
+}
+
+/// Whether `name` finds its capture by its place among the others, as `@0` or the store's folder do.
+fn is_by_place(name: &Path, profile: &Profile) -> bool {
+    profile.capture.as_ref().is_some_and(|capture| match name.exists() {
+        true => !canonical(name).starts_with(&capture.folder),
+        false => name.to_string_lossy().starts_with('@'),
     })
 }
 
@@ -125,67 +179,4 @@ fn know_targets(names: &[String], profile: Option<&Profile>) -> anyhow::Result<(
         }
     }
     Ok(())
-}
-
-/// Estimates each configured program, for each target that a budget or the baseline names.
-fn estimate(
-    arguments: &Check,
-    context: &mut Context,
-    baseline: Option<&Profile>,
-) -> anyhow::Result<Profile> {
-    let settings = &context.settings;
-    let listed: Vec<&Vec<String>> = if settings.checked_scripts.0.is_empty() {
-        settings.scripts.values().collect()
-    } else {
-        settings.checked_scripts.0.iter().collect()
-    };
-    let mut commands: Vec<Command> = Vec::new();
-    for command in listed.into_iter().filter_map(|words| Command::of_words(words)) {
-        commands.extend(Some(command).filter(|command| !commands.contains(command)));
-    }
-    if commands.is_empty() {
-        bail!(
-            "there is no program to estimate. Name a profile (`@0` is the newest capture), or set `check.scripts` in cyclelens.toml"
-        );
-    }
-    let earlier = baseline
-        .into_iter()
-        .flat_map(|profile| &profile.report.kernels)
-        .map(|kernel| &kernel.identity.target);
-    let mut targets: Vec<Option<&Target>> = Vec::new();
-    let limiting = settings.budgets.0.iter().filter(|budget| budget.has_limit());
-    for name in limiting.map(|budget| &budget.target).chain(earlier) {
-        let target =
-            arguments.tools.target.or(name.as_deref().and_then(|name| Target::named(name).ok()));
-        targets.extend(Some(target).filter(|target| !targets.contains(target)));
-    }
-    if targets.is_empty() {
-        targets.push(arguments.tools.target);
-    }
-    let usual = [false, true].map(|is_gpu| Target::for_kind(settings.target.0.as_ref(), is_gpu));
-    if targets.contains(&None) {
-        targets.retain(|target| target.is_none_or(|target| !usual.contains(&target)));
-    }
-
-    // Budgets and baselines are for kernels.
-    let options = Options { programs: Programs::None, ..context.settings.estimating() };
-    let (progress, mut all) = (Progress::start(), Profile::default());
-    for command in commands {
-        let mut results = Vec::new();
-        for &target in &targets {
-            let work = Work::Estimate { target: target.cloned(), options };
-            let job = Job {
-                must_set_up: arguments.setup,
-                ..context.job(command.clone(), work, &arguments.tools.host)
-            };
-            results.push(job.run(&context.settings, &progress, &mut |profile| all.absorb(profile)));
-        }
-        // A Pallas program has nothing for a GPU's budgets, nor a Triton program for a TPU's.
-        let has_any = results.iter().any(Result::is_ok);
-        results.retain(|result| {
-            !(has_any && matches!(result, Err(LoadError::Capture(Error::OnlyUnsupported(_)))))
-        });
-        results.into_iter().collect::<Result<(), _>>()?;
-    }
-    Ok(all)
 }

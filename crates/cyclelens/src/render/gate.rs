@@ -5,6 +5,8 @@ use std::path::Path;
 
 use cyclelens_model::format::counted;
 use cyclelens_model::{Code, KernelReport, Place, Quantity, words};
+use cyclelens_text::with_slashes;
+use cyclelens_workspace::settings::{PROJECT_FILES, repository_of};
 use cyclelens_workspace::{Failure, Judgement};
 use serde_json::{Value, json};
 
@@ -85,9 +87,14 @@ pub(crate) fn json(outcome: &Judgement) -> cyclelens_json::Check {
     cyclelens_json::Check::of(failures, &outcome.warnings, &outcome.changes)
 }
 
+/// A code host names a file from the top of the repository, wherever the project's root is.
+fn in_repository(file: &str, root: &Path) -> String {
+    with_slashes(relative(file, repository_of(root).unwrap_or(root)))
+}
+
 pub(crate) fn sarif(outcome: &Judgement, root: &Path) -> Value {
     let location = |place: Place| {
-        let path = relative(&place.file, root).replace('\\', "/");
+        let path = in_repository(&place.file, root);
         let byte = |byte: u8| {
             if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
                 char::from(byte).to_string()
@@ -101,17 +108,16 @@ pub(crate) fn sarif(outcome: &Judgement, root: &Path) -> Value {
     };
     let result = |Annotation { code, place, message }| {
         // Code scanning shows no result that has no place, so a lost budget stands on the settings.
-        let settings = cyclelens_workspace::settings::PROJECT_FILES
-            .into_iter()
-            .find(|name| root.join(name).is_file());
-        let place = place.or(settings.map(|file| Place { file: file.to_owned(), line: 1 }));
+        let settings = PROJECT_FILES.iter().map(|name| root.join(name)).find(|path| path.is_file());
+        let place =
+            place.or(settings.map(|path| Place { file: path.to_string_lossy().into(), line: 1 }));
         // In SARIF's plain text, brackets make links and braces make placeholders.
         let text =
             message.replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}");
         json!({ "ruleId": code.name(), "level": "error", "message": { "text": text }, "locations": Vec::from_iter(place.map(location)) })
     };
     let rules = [
-        ("budget", "A kernel breaks its budget, or is slower than its baseline"),
+        ("budget", "A kernel breaks its budget, or costs more than in its baseline"),
         ("compile-error", "A kernel does not compile"),
     ];
     let rules = rules.map(|(id, text)| json!({ "id": id, "shortDescription": { "text": text } }));
@@ -132,7 +138,7 @@ pub(crate) fn github(outcome: &Judgement, root: &Path) -> String {
         let property = |place: Place| {
             format!(
                 "file={},line={},",
-                data(relative(&place.file, root)).replace(':', "%3A").replace(',', "%2C"),
+                data(&in_repository(&place.file, root)).replace(':', "%3A").replace(',', "%2C"),
                 place.line
             )
         };

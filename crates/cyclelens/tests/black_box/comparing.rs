@@ -1,8 +1,12 @@
 //! `diff` and `check`, on a kernel that an edit has made slower.
 
+mod baselines;
+mod projects;
+mod work;
+
 use serde_json::{Value, json};
 
-use crate::support::{Json, Workspace, assert_has, line_of, read_json};
+use crate::support::{Json, Workspace, assert_has, assert_lacks, line_of, read_json};
 
 #[test]
 fn check_fails_on_the_line_that_grew_until_it_is_reverted() {
@@ -22,6 +26,12 @@ fn diff_follows_lines_through_the_edit() {
     let diff = workspace.run(&["diff", "@1", "@0", "--format", "json"]).json();
     let kernel = diff["kernels"].only();
     assert!(kernel["change"].number() > 0.5);
+    let verdict = |before, after| {
+        let diff = workspace.run(&["diff", before, after, "--format", "json"]).json();
+        diff["kernels"].only()["verdict"].clone()
+    };
+    let verdicts = [verdict("@1", "@0"), verdict("@0", "@1"), verdict("@1", "base.json")];
+    assert_eq!(verdicts, ["slower", "faster", "same"]);
     let grown = &kernel["lines"][0];
     assert_eq!((grown["line"].whole(), grown.get("before")), (planted, Some(&Value::Null)));
     let body = kernel["lines"].with("line", planted + 1);
@@ -41,6 +51,66 @@ fn unlike_figures_are_labelled_and_never_pass() {
     let diff = workspace.run(&["diff", "@1", "@0"]).stdout;
     assert_has(diff, "unlike: v6e estimated → v4 estimated");
     assert_has(failed_check(&workspace, "@0 --baseline base.json"), "cannot be compared");
+}
+
+#[test]
+fn a_smaller_input_is_not_compared_with_the_baseline() {
+    // The capture has one kernel for two shapes.
+    let workspace = Workspace::with_captures(&["shapes-v6e"]);
+    for (name, shape) in [("base.json", "f32[32,512]"), ("shrunk.json", "f32[8,512]")] {
+        workspace.write(name, workspace.report(&["--variant", shape]).to_string());
+    }
+    let failure = failed_check(&workspace, "shrunk.json --baseline base.json");
+    assert_has(&failure, "cannot be compared with the baseline: that is for other inputs");
+    assert_has(&failure, "not comparable, since it was for f32[32,512]");
+    assert_lacks(failure, "▼");
+    let diff = workspace.run(&["diff", "base.json", "shrunk.json", "--format", "json"]).json();
+    let change = diff["kernels"].only();
+    assert_eq!(
+        json!([change["change"], change["verdict"], change["unlike"], change["lines"]]),
+        json!([null, "unknown", "f32[32,512]", []])
+    );
+}
+
+#[test]
+fn an_edited_block_size_is_still_compared() {
+    let (workspace, _) = slowed();
+    workspace.write("now.json", workspace.report(&["@1"]).to_string());
+    for (name, grid, block) in [("base.json", 2, "256x256"), ("now.json", 1, "512x256")] {
+        edit_json(&workspace, name, |report| {
+            report["kernels"][0]["variant"] = json!(format!("f32[512,256] grid {grid}"));
+            report["kernels"][0]["parameters"]["x_ref.block"] = json!(block);
+        });
+    }
+    assert_has(workspace.run(&["check", "now.json", "--baseline", "base.json"]).stdout, "±0%");
+}
+
+#[test]
+fn what_is_accepted_is_accepted_against_a_baseline_too() {
+    let (workspace, _) = slowed();
+    // This is how a dump with only its final bundles is reported.
+    for (name, capture) in [("fast.json", "@1"), ("slow.json", "@0")] {
+        workspace.write(name, workspace.report(&[capture]).to_string());
+        edit_json(&workspace, name, |report| {
+            let kernel = &mut report["kernels"][0];
+            (kernel["lower_bound"], kernel["stall_cycles"]) = (json!(true), Value::Null);
+        });
+    }
+    assert_has(failed_check(&workspace, "fast.json --baseline fast.json"), "--accept lower-bound");
+    workspace.run(&["check", "fast.json", "--baseline", "fast.json", "--accept", "lower-bound"]);
+    let grown = failed_check(&workspace, "slow.json --baseline fast.json --accept lower-bound");
+    assert_has(grown, "may grow by 5%");
+
+    edit_json(&workspace, "base.json", |it| it["kernels"][0]["certainty"] = json!("guessed"));
+    assert_has(failed_check(&workspace, "@1 --baseline base.json"), "--accept guessed");
+    workspace.run(&["check", "@1", "--baseline", "base.json", "--accept", "guessed"]);
+}
+
+#[test]
+fn the_baseline_setting_never_stands_for_the_capture_that_is_checked() {
+    let (workspace, _) = slowed();
+    workspace.write("cyclelens.toml", "baseline = '@0'");
+    assert_has(workspace.refuse(&["check", "@0"]), "the very capture that is checked");
 }
 
 #[test]
@@ -134,6 +204,12 @@ fn slowed() -> (Workspace, u64) {
     std::fs::copy(elsewhere.path("base.json"), workspace.path("base.json")).unwrap();
     let planted = line_of(&workspace.path("k.py"), "jnp.sin");
     (workspace, planted)
+}
+
+fn edit_json(workspace: &Workspace, name: &str, edit: impl FnOnce(&mut Value)) {
+    let mut json = read_json(&workspace.path(name));
+    edit(&mut json);
+    workspace.write(name, json.to_string());
 }
 
 /// What `check` prints with these arguments, with which it must fail.
