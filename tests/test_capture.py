@@ -1,5 +1,6 @@
 """Captures from JAX's real profiler, on the CPU: its server, and a script."""
 
+import json
 import os
 import shutil
 import signal
@@ -97,6 +98,9 @@ def test_snapshots_a_busy_server_and_a_lost_one(workspace, server):
     workspace.run(*connect, "--continuous", "--snapshots", "3")
     assert len(workspace.captures()) == 3
     assert workspace.report().overview.hottest()["line"] == HOT
+    workspace.run("check", "@0", "--max-time", "100s")
+    manifest = json.loads((workspace.captures()[-1] / "manifest.json").read_text())
+    assert manifest["is_complete"]
 
     def is_busy():
         return "is busy" in workspace.run(*connect, status=None).stderr
