@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_text::{decode, notebook};
+use cyclelens_text::{decode_python, notebook};
 
 use crate::outcome::Outcome;
 use crate::{Error, FailedRun, Failure, Manifest, Request, Store, Task};
@@ -25,7 +25,7 @@ impl<'a> Attempt<'a> {
     ) -> Attempt<'a> {
         let known = read.iter().filter_map(|(path, bytes)| Some((path, bytes.as_ref()?)));
         let sources = BTreeMap::from_iter(
-            known.map(|(path, bytes)| (path.clone(), decode(bytes).into_owned())),
+            known.map(|(path, bytes)| (path.clone(), decode_python(bytes).into_owned())),
         );
         for frame in outcome.raised.iter_mut().flat_map(|raised| &mut raised.stack) {
             let text: Option<&String> =

@@ -1,6 +1,6 @@
 //! A place in the user's source, and a failure at such a place. The rules of `manifest` hold here too.
 
-use cyclelens_text::file_name;
+use cyclelens_text::{file_name, is_installed};
 use serde::{Deserialize, Serialize};
 
 /// Lines count from 1, and columns in UTF-8 bytes from 0.
@@ -29,7 +29,7 @@ impl Failure {
     /// Returns the message's first line, with the innermost place that is in the user's own code.
     pub(crate) fn summary(&self) -> String {
         let message = self.message.lines().next().unwrap_or_default().trim_end_matches('.');
-        match self.stack.iter().find(|frame| !frame.file.contains("-packages/")) {
+        match self.stack.iter().find(|frame| !is_installed(&frame.file)) {
             Some(Frame { file, cell: Some((cell, line)), .. }) => {
                 format!("{message} ({} cell {cell}:{line})", file_name(file))
             }

@@ -282,7 +282,7 @@ impl Events {
 /// Reads `model.py(12): forward`. The functions of PyTorch and Triton themselves are left out.
 fn function(name: &str) -> Option<Place> {
     let (file, line) = name.split_once("): ")?.0.rsplit_once('(')?;
-    let package = file.rsplit("-packages/").next()?.split('/').next()?;
+    let package = cyclelens_text::installed_name(file).unwrap_or(file).split('/').next()?;
     let place = Place { file: file.to_owned(), line: line.parse().ok()? };
     (file.ends_with(".py") && !["torch", "triton"].contains(&package)).then_some(place)
 }

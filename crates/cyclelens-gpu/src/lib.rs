@@ -19,6 +19,7 @@ mod launched;
 mod line_table;
 mod ncu;
 mod ncu_code;
+mod ncu_columns;
 mod ncu_csv;
 mod op;
 mod profile;

@@ -11,6 +11,7 @@ use cyclelens_model::{Amount, Basis, Fact, Kernel, Sources, Span, Variant, is_tr
 
 use crate::error::damaged;
 use crate::isa::mnemonic;
+use crate::ncu_columns::StallColumns;
 use crate::op::Op;
 use crate::profile::new_kernel;
 use crate::{Damage, Error, Profile, share, table};
@@ -24,6 +25,9 @@ const SAMPLES: [&str; 5] = [
     "Sampling Data (All)",
 ];
 
+/// What `ncu` writes in place of a line's text, if it cannot find the file.
+const NO_SOURCE: &str = "<Unable to open";
+
 /// The tables of one function, in one launch or summed over several.
 #[derive(Default)]
 struct Launch<'a> {
@@ -32,6 +36,8 @@ struct Launch<'a> {
     instructions: BTreeMap<u64, (Op, Vec<Line<'a>>)>,
     /// Used where no instructions are listed.
     lines: BTreeMap<Line<'a>, Op>,
+    /// One of its tables has stalls that cannot be read, or none at all.
+    lacks_stalls: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +47,11 @@ struct Line<'a> {
 }
 
 /// A row's cells, each with the name of its column.
-struct Row<'a>(Vec<(&'a str, &'a str)>);
+struct Row<'a> {
+    cells: Vec<(&'a str, &'a str)>,
+    /// Only the end of its source text is here.
+    is_source_cut: bool,
+}
 
 /// Whether an export can start with a row of these cells.
 pub(crate) fn is_start(cells: &[&str]) -> bool {
@@ -58,13 +68,15 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, Error> {
     let rows = table::rows(&text, is_start)?;
     let mut functions: BTreeMap<&str, Vec<Launch>> = BTreeMap::new();
     let (mut file, mut name, mut header, mut line) = ("", "kernel", None, None);
-    let mut has_sample_column = false;
+    let (mut profile, mut has_sample_column) = (Profile::default(), false);
+    let (mut stalls, mut unread) = (StallColumns::default(), BTreeSet::new());
     for (number, cells) in &rows {
         match (&Vec::from_iter(cells)[..], header) {
             (&["File Path" | "File Name", path, ..], _) => (file, line) = (path, None),
             (&["Function Name" | "Kernel Name", given, ..], _) => name = given,
             (names, _) if is_header(names) => {
-                header = Some(cells);
+                (header, stalls) = (Some(cells), StallColumns::of(cells));
+                unread.extend(stalls.unknown.iter().copied());
                 has_sample_column |= SAMPLES.iter().any(|name| names.contains(name));
                 let launches = functions.entry(name).or_default();
                 match launches.last_mut() {
@@ -76,15 +88,23 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, Error> {
                 let row = Row::new(header, cells)?;
                 let launch = functions.get_mut(name).and_then(|launches| launches.last_mut());
                 let launch = launch.ok_or(Damage::RowWithoutHeader(*number))?;
+                let garbled = Vec::from_iter(row.garbled(&stalls));
+                launch.lacks_stalls |= stalls.known.is_empty() || !garbled.is_empty();
+                unread.extend(garbled);
+                let op = |code: &str| row.op(code, &stalls);
                 let address = row.cell("Address").and_then(|text| text.strip_prefix("0x"));
                 let place = row.cell("Line No").or(row.cell("#")).and_then(table::count);
                 if let Some(address) = address.and_then(|text| u64::from_str_radix(text, 16).ok()) {
                     let listed = launch.instructions.entry(address);
-                    listed.or_insert_with(|| (row.op(row.code()), Vec::new())).1.extend(line);
+                    listed.or_insert_with(|| (op(row.code()), Vec::new())).1.extend(line);
                 } else if let Some(number) = place.filter(|_| !file.is_empty()) {
                     line = (number > 0.0).then_some(Line { file, number: number as u32 });
-                    launch.lines.extend(line.map(|line| (line, row.op(""))));
-                } else if row.op("").total > 0.0 {
+                    launch.lines.extend(line.map(|line| (line, op(""))));
+                    if let Some((line, text)) = line.zip(row.source()) {
+                        let quotes = profile.quoted_lines.entry(file.to_owned()).or_default();
+                        quotes.insert(line.number, text.to_owned());
+                    }
+                } else if op("").total > 0.0 {
                     return Err(damaged(Damage::UnplacedRow(*number)));
                 }
             }
@@ -94,6 +114,8 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, Error> {
             _ => {}
         }
     }
+    let lacks_stalls = functions.values().flatten().any(|launch| launch.lacks_stalls);
+    profile.warnings.extend(warning_of_stalls(lacks_stalls, &unread));
     let kernels: Vec<Kernel> =
         functions.into_iter().flat_map(|(name, launches)| kernels(name, launches)).collect();
     let said = text
@@ -105,8 +127,25 @@ pub(crate) fn read(bytes: &[u8]) -> Result<Profile, Error> {
         // The columns of stalls are only a part of the samples, so they cannot stand in for those.
         Some(_) if !has_sample_column => Err(Error::NoSampleColumn),
         Some(_) if kernels.is_empty() => Err(Error::AllSamplesZero),
-        Some(_) => Ok(Profile { kernels, ..Profile::default() }),
+        Some(_) => Ok(Profile { kernels, ..profile }),
     }
+}
+
+/// `unread` names the columns that speak of stalls, and that do not count samples of one reason.
+fn warning_of_stalls(lacks_stalls: bool, unread: &BTreeSet<&str>) -> Option<String> {
+    let problem = match unread.first() {
+        Some(name) => format!("The export's column `{name}` cannot be read as samples of a stall"),
+        None if lacks_stalls => "The export has no column for any reason of stalls".to_owned(),
+        None => return None,
+    };
+    let consequence = match lacks_stalls {
+        true => "its stalls are unknown, and a wait stands on the line that waits",
+        false => "some stalls may be missing",
+    };
+    Some(format!(
+        "{problem}, so {consequence}. Open the `.ncu-rep`, or export with `--page source --csv \
+         --print-source cuda,sass`."
+    ))
 }
 
 impl<'a> Row<'a> {
@@ -119,21 +158,36 @@ impl<'a> Row<'a> {
         let source = header.iter().position(|name| name == "Source").unwrap_or(0);
         let surplus = cells.len().saturating_sub(header.len());
         cells.drain(source.min(cells.len())..(source + surplus).min(cells.len()));
-        Ok(Row(header.iter().zip(cells).collect()))
+        Ok(Row { cells: header.iter().zip(cells).collect(), is_source_cut: surplus > 0 })
     }
 
     fn cell(&self, column: &str) -> Option<&'a str> {
-        self.0.iter().find(|(name, _)| *name == column).map(|(_, cell)| *cell)
+        self.cells.iter().find(|(name, _)| *name == column).map(|(_, cell)| *cell)
     }
 
     /// Two columns are called `Source`, and an instruction's row fills only one.
     fn code(&self) -> &'a str {
-        let mut filled =
-            self.0.iter().filter(|(name, cell)| *name == "Source" && !matches!(*cell, "" | "-"));
+        let mut filled = self
+            .cells
+            .iter()
+            .filter(|(name, cell)| *name == "Source" && !matches!(*cell, "" | "-"));
         filled.next_back().map_or("", |(_, cell)| cell)
     }
 
-    fn op(&self, code: &str) -> Op {
+    /// Returns the text of the line whose totals this row has.
+    fn source(&self) -> Option<&'a str> {
+        let is_text = |cell: &&str| *cell != "-" && !cell.starts_with(NO_SOURCE);
+        self.cell("Source").filter(is_text).filter(|_| !self.is_source_cut)
+    }
+
+    /// Lists the columns of stalls in which it has something other than a count, such as a share.
+    fn garbled(&self, stalls: &StallColumns<'a>) -> impl Iterator<Item = &'a str> {
+        let is_garbled = |cell: &str| !matches!(cell, "" | "-") && table::count(cell).is_none();
+        let names = stalls.known.iter().map(|(name, _)| *name);
+        names.filter(move |name| self.cell(name).is_some_and(is_garbled))
+    }
+
+    fn op(&self, code: &str, stalls: &StallColumns) -> Op {
         let count = |names: &[&str]| {
             names.iter().find_map(|name| table::count(self.cell(name)?)).unwrap_or(0.0)
         };
@@ -144,13 +198,8 @@ impl<'a> Row<'a> {
         op.global.ideal = count(&["L2 Theoretical Sectors Global Ideal"]);
         op.shared.actual = count(&["L1 Wavefronts Shared"]);
         op.shared.ideal = count(&["L1 Wavefronts Shared Ideal"]);
-        for (column, cell) in &self.0 {
-            // The columns that end in `(Not Issued)` are a part of these.
-            let reason =
-                column.strip_prefix("stall_").filter(|reason| !reason.contains([' ', '(']));
-            if let Some((reason, amount)) = reason.zip(table::count(cell)) {
-                op.add_stall(reason, amount);
-            }
+        for (column, reason) in &stalls.known {
+            op.add_stall(reason, count(&[column]));
         }
         op
     }
@@ -187,6 +236,7 @@ impl Launch<'_> {
     }
 
     fn add(&mut self, other: Self) {
+        self.lacks_stalls |= other.lacks_stalls;
         for ((sum, _), (op, _)) in self.instructions.values_mut().zip(other.instructions.values()) {
             sum.add(op);
         }
@@ -225,9 +275,15 @@ impl Launch<'_> {
             };
             ops.extend(self.lines.into_iter().map(placed));
         }
+        if self.lacks_stalls {
+            kernel.origin.lacks_stalls = true;
+            ops.iter_mut().for_each(|op| op.stalls.clear());
+        }
         let blame = match first {
-            Some(_) => "A wait for memory counts on the load whose register it needs.",
-            None => "Stalls stand on the lines that wait.",
+            Some(_) if !self.lacks_stalls => {
+                "A wait for memory counts on the load whose register it needs."
+            }
+            _ => "Stalls stand on the lines that wait.",
         };
         kernel.origin.method = Some(match kernel.sources.files.is_empty() {
             true => "The export has no source lines. Export with `--print-source cuda,sass`, or open the `.ncu-rep`.".to_owned(),

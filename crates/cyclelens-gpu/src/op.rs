@@ -49,33 +49,38 @@ impl Op {
 
     /// `reason` is any profiler's name for it. Samples in which the warp issued are no stall.
     pub(crate) fn add_stall(&mut self, reason: &str, amount: f64) {
-        use StallReason::*;
-        let reason = match reason.to_lowercase().as_str() {
-            "selected" => return,
-            "long_scoreboard" | "long_sb" => LongScoreboard,
-            "short_scoreboard" | "short_sb" => ShortScoreboard,
-            "barrier" => Barrier,
-            "membar" => Membar,
-            "math_pipe_throttle" | "math" => MathPipeThrottle,
-            "mio_throttle" | "mio" => MioThrottle,
-            "lg_throttle" | "lg" => LgThrottle,
-            "tex_throttle" | "tex" => TexThrottle,
-            "wait" => Wait,
-            "branch_resolving" => BranchResolving,
-            "no_instruction" | "no_instructions" | "no_inst" => NoInstruction,
-            "imc_miss" | "imc" => ImcMiss,
-            "dispatch_stall" | "dispatch" => DispatchStall,
-            "drain" => Drain,
-            "sleeping" | "sleep" => Sleeping,
-            "not_selected" => NotSelected,
-            "warpgroup_arrive" | "gmma" => Warpgroup,
-            "waitcnt" => Waitcnt,
-            "alu_dependency" => AluDependency,
-            "arbiter_win_ex_stall" => PipeBusy,
-            _ => Other,
-        };
-        if amount > 0.0 {
+        let reason = reason.to_lowercase();
+        if amount > 0.0 && reason != "selected" {
+            let reason = stall_reason(&reason).unwrap_or(StallReason::Other);
             *self.stalls.entry(reason).or_default() += amount;
         }
     }
+}
+
+/// Returns our name for a reason, given any profiler's in lower case.
+pub(crate) fn stall_reason(name: &str) -> Option<StallReason> {
+    use StallReason::*;
+    Some(match name {
+        "long_scoreboard" | "long_sb" => LongScoreboard,
+        "short_scoreboard" | "short_sb" => ShortScoreboard,
+        "barrier" => Barrier,
+        "membar" => Membar,
+        "math_pipe_throttle" | "math" => MathPipeThrottle,
+        "mio_throttle" | "mio" => MioThrottle,
+        "lg_throttle" | "lg" => LgThrottle,
+        "tex_throttle" | "tex" => TexThrottle,
+        "wait" => Wait,
+        "branch_resolving" => BranchResolving,
+        "no_instruction" | "no_instructions" | "no_inst" => NoInstruction,
+        "imc_miss" | "imc" => ImcMiss,
+        "dispatch_stall" | "dispatch" => DispatchStall,
+        "drain" => Drain,
+        "sleeping" | "sleep" => Sleeping,
+        "not_selected" => NotSelected,
+        "warpgroup_arrive" | "gmma" => Warpgroup,
+        "waitcnt" => Waitcnt,
+        "alu_dependency" => AluDependency,
+        "arbiter_win_ex_stall" => PipeBusy,
+        _ => return None,
+    })
 }

@@ -13,6 +13,8 @@ pub struct Profile {
     pub warnings: Vec<String>,
     /// The source files that are stored in it, by path.
     pub sources: BTreeMap<String, Vec<u8>>,
+    /// The text of single lines, by their files' paths and their numbers.
+    pub quoted_lines: BTreeMap<String, BTreeMap<u32, String>>,
 }
 
 /// Returns a GPU kernel of which only the name is known so far.

@@ -1,12 +1,12 @@
 //! The documents that the editor has open, with their unsaved edits.
 
+mod misread;
 mod notebooks;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use cyclelens_source::Text;
 use cyclelens_workspace::canonical;
 use ropey::Rope;
 use tower_lsp_server::ls_types::{
@@ -200,7 +200,7 @@ impl Documents {
     /// The editor's text of a document, if it is open.
     pub(crate) fn version(&self, id: &DocumentId) -> Option<Arc<Version>> {
         let document = self.open.values().find(|document| document.id == *id)?;
-        let make = || Version::new(Text::new(&document.rope.to_string()));
+        let make = || Version::new(misread::repaired(&document.rope.to_string(), id.path()));
         Some(document.version.get_or_init(make).clone())
     }
 }

@@ -1,5 +1,7 @@
 //! A kernel as a reader leaves it: instructions with costs and call stacks, before any is summed.
 
+use std::collections::BTreeMap;
+
 use cyclelens_machine::{Bytes, Cycles, Gigahertz, Microseconds, Picoseconds};
 
 use crate::{
@@ -113,10 +115,23 @@ impl Kernel {
     pub fn merge_files(&mut self, rename: impl Fn(&str) -> String) {
         let old = std::mem::take(&mut self.sources.files);
         let ids: Vec<_> = old.iter().map(|file| self.sources.file_id(&rename(file))).collect();
-        if ids.len() == self.sources.files.len() {
-            return;
+        if ids.len() != self.sources.files.len() {
+            self.change_spans(&|span| span.file = ids[span.file.0 as usize]);
         }
-        let change = |span: &mut Span| span.file = ids[span.file.0 as usize];
+    }
+
+    /// Gives the lines of the file at `path` the numbers that `moves` has for them.
+    pub fn move_lines(&mut self, path: &str, moves: &BTreeMap<u32, u32>) {
+        let Some(file) = self.sources.files.iter().position(|file| file == path) else { return };
+        self.change_spans(&|span| {
+            if span.file.0 as usize == file {
+                let moved = |line: u32| moves.get(&line).copied().unwrap_or(line);
+                (span.line, span.end_line) = (moved(span.line), moved(span.end_line));
+            }
+        });
+    }
+
+    fn change_spans(&mut self, change: &dyn Fn(&mut Span)) {
         self.change_stacks(|_, frames| frames.iter_mut().for_each(change));
         self.call.stack.iter_mut().chain(&mut self.definition).for_each(change);
         self.call.buffered.iter_mut().for_each(|operand| change(&mut operand.span));

@@ -10,9 +10,9 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 
 use crate::names::ANY;
-use crate::outline::{LogicalLine, Name};
+use crate::outline::{LogicalLine, Name, Role};
 use crate::statements::{self, Effect, Statement};
-use crate::{Text, Texts};
+use crate::{Text, Texts, path_parts, tokens};
 
 #[derive(Debug, Default)]
 pub struct Dependencies {
@@ -44,16 +44,23 @@ impl Dependencies {
     ) -> Dependencies {
         let mut found = Dependencies::default();
         let script = script.filter(|script| texts.contains_key(*script));
-        let main_files = texts.keys().filter(|path| script.is_none_or(|script| script == *path));
-        found.main_files = main_files.cloned().collect();
+        // A file that nothing imports was run in another way, as by `runpy` or in a child process.
+        let imported = FxHashSet::from_iter(texts.values().flat_map(|text| imported_names(text)));
+        let is_main = |path: &&String| {
+            script.is_none_or(|script| script == *path) || !imported.contains(&module_name(path))
+        };
+        found.main_files = texts.keys().filter(is_main).cloned().collect();
         for (path, line) in lines {
-            match texts.get(path).and_then(|text| statement_at(text, line)).map(|it| it.effect) {
-                Some(Effect::Definition(name) | Effect::Constant(name)) => {
+            let Some(text) = texts.get(path) else { continue };
+            let Some(statement) = statement_at(text, line) else { continue };
+            let mut defined = lines_of(text, statement).iter().filter_map(|it| it.role.defined());
+            found.runs_tests |= defined.any(|name| name.is_test);
+            match statement.effect {
+                Effect::Definition(name) | Effect::Constant(name) => {
                     found.reached.insert(name.hash);
-                    found.runs_tests |= name.is_test;
                 }
-                Some(Effect::InMainFile) => drop(found.main_files.insert(path.to_owned())),
-                Some(Effect::Always) | None => {}
+                Effect::InMainFile => drop(found.main_files.insert(path.to_owned())),
+                Effect::Always => {}
             }
         }
         let mut reach = Reach::default();
@@ -158,6 +165,19 @@ impl<'a> Reach<'a> {
             }
         }
     }
+}
+
+/// Lists every word of the file's imports.
+fn imported_names(text: &Text) -> impl Iterator<Item = u64> {
+    let outline = text.outline();
+    let imports = outline.lines.iter().filter(|line| line.role == Role::Import);
+    imports.flat_map(|line| outline.bound_by(line)).copied()
+}
+
+/// Returns the hash of the name by which an import would name the file.
+fn module_name(path: &str) -> u64 {
+    let mut parts = path_parts(path.trim_end_matches(".py")).into_iter();
+    tokens::hash(parts.rfind(|part| *part != "__init__").unwrap_or_default().as_bytes())
 }
 
 fn lines_of<'a>(text: &'a Text, statement: &Statement) -> &'a [LogicalLine] {

@@ -11,6 +11,7 @@ mod names;
 mod normal_form;
 mod outline;
 mod paths;
+mod quotes;
 mod scopes;
 mod statements;
 mod syntax;
@@ -22,7 +23,8 @@ use std::sync::{Arc, OnceLock};
 use cyclelens_text::notebook;
 pub use dependencies::Dependencies;
 pub use line_map::{Fate, LineMap};
-pub use paths::best_matches;
+pub use paths::{best_matches, path_parts, shared_ending};
+pub use quotes::Quotes;
 pub use syntax::{BlockSpec, Function, Launch, Loop, Syntax};
 
 /// The text of some files, by path.
@@ -67,7 +69,7 @@ impl Text {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Text {
-        let text = cyclelens_text::decode(bytes);
+        let text = cyclelens_text::decode_python(bytes);
         let text = if text.contains('\r') {
             text.replace("\r\n", "\n").replace('\r', "\n")
         } else {
@@ -98,6 +100,15 @@ impl Text {
     pub fn has_code(&self, line: u32) -> bool {
         let text = self.line(line).unwrap_or_default().trim_start();
         !text.is_empty() && !text.starts_with('#') && self.outline().covers(line)
+    }
+
+    /// Whether a token can start or end at this column.
+    pub fn is_edge_of_token(&self, line: u32, column: u32) -> bool {
+        let parts = self.line(line).and_then(|text| text.split_at_checked(column as usize));
+        let Some((before, after)) = parts else { return false };
+        let sides = [before.chars().next_back(), after.chars().next()].map(|c| c.unwrap_or(' '));
+        !sides.iter().all(|c| c.is_alphanumeric() || *c == '_')
+            && !sides.iter().all(|c| c.is_whitespace())
     }
 
     fn outline(&self) -> &outline::Outline {

@@ -26,9 +26,22 @@ const PASSIVE_DECORATORS: [&[u8]; 16] = [
     b"property",
 ];
 
+/// What `unittest` and pytest look for at the top of a module, apart from its tests.
+const FIXTURES: [&[u8]; 9] = [
+    b"setUpModule",
+    b"tearDownModule",
+    b"load_tests",
+    b"setup_module",
+    b"teardown_module",
+    b"setup_function",
+    b"teardown_function",
+    b"collect_ignore",
+    b"collect_ignore_glob",
+];
+
 /// Appends the names through which the line may reach a function or read a variable.
 pub(crate) fn add_used(tokens: &[Token], names: &mut Vec<u64>) {
-    let is_import = matches!(tokens[0].text, b"import" | b"from");
+    let is_import = is_import(tokens);
     let own = definition(tokens).or(constant(tokens));
     let is_parameter = |index: usize| {
         tokens[0].text == b"def"
@@ -69,6 +82,10 @@ pub(crate) fn add_bound(tokens: &[Token], names: &mut Vec<u64>) {
     names.extend(words.map(|token| hash(token.text)));
 }
 
+pub(crate) fn is_import(tokens: &[Token]) -> bool {
+    matches!(tokens[0].text, b"import" | b"from")
+}
+
 /// For the head of a function or a class, returns the index of its name.
 pub(crate) fn definition(tokens: &[Token]) -> Option<usize> {
     let keyword = usize::from(tokens[0].text == b"async");
@@ -104,9 +121,11 @@ pub(crate) fn is_passive_decorator(tokens: &[Token]) -> bool {
     name.is_some_and(|name| PASSIVE_DECORATORS.contains(&name))
 }
 
-/// Whether something outside the program's own code looks for this name: Python, or pytest.
+/// Whether something outside the program's own code looks for this name: Python, or a test runner
+/// that prepares to run any of a module's tests.
 pub(crate) fn is_hook(name: &[u8]) -> bool {
-    name.starts_with(b"__") || name.starts_with(b"pytest")
+    let starts: [&[u8]; 2] = [b"__", b"pytest"];
+    starts.iter().any(|start| name.starts_with(start)) || FIXTURES.contains(&name)
 }
 
 /// Whether a test runner would call a function or a class of this name.
@@ -120,6 +139,8 @@ fn looks_up_names(tokens: &[Token], index: usize) -> bool {
     match tokens[index].text {
         b"globals" | b"locals" | b"vars" | b"eval" | b"exec" => !is_attribute(),
         b"__dict__" | b"getmembers" | b"attrgetter" | b"Fire" => true,
+        // These return all of a module's names.
+        b"run_path" | b"run_module" => true,
         b"getattr" => {
             let rest = &tokens[index..];
             let depth = rest[0].depth + 1;

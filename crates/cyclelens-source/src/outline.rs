@@ -49,6 +49,7 @@ pub(crate) enum Role {
     MainGuard,
     /// `else`, `except` and their like.
     Clause,
+    Import,
     Other,
 }
 
@@ -145,6 +146,7 @@ fn role(tokens: &[Token]) -> Role {
         (_, Some(index)) => Role::Function(name(index)),
         (b"@", _) => Role::Decorator { is_passive: names::is_passive_decorator(tokens) },
         (b"if", _) if is_main_guard(tokens) => Role::MainGuard,
+        _ if names::is_import(tokens) => Role::Import,
         (word, _) if continues_statement(word) => Role::Clause,
         _ => names::constant(tokens).map_or(Role::Other, |index| Role::Constant(name(index))),
     }

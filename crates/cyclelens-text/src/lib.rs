@@ -3,9 +3,12 @@
 //! Internal to cyclelens: this API is no promise. The crate does no I/O.
 
 pub mod notebook;
+mod python;
 
 use std::borrow::Cow;
 use std::io::Read;
+
+pub use python::{decode_python, installed_name, is_installed};
 
 /// Turns the bytes of any text file into text.
 ///

@@ -1,13 +1,14 @@
 //! What a reader found, before its sources are matched and its kernels are summed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cyclelens_capture::Capture;
-use cyclelens_model::{Kernel, KernelReport, Report};
+use cyclelens_model::{Detail, FrontEnd, Kernel, KernelReport, Report, Span, is_triton_library};
+use cyclelens_source::{Quotes, Text};
 use cyclelens_tpu::Signature;
 
-use crate::sources::Positions;
+use crate::evidence::Evidence;
 use crate::{CycleCounts, LoadError};
 
 #[derive(Default)]
@@ -21,6 +22,10 @@ pub(crate) struct Data {
     pub(crate) pallas_calls: Vec<PallasCall>,
     /// The sources as they were, by their paths in the data. One that is known to have changed has no text.
     pub(crate) stored_sources: BTreeMap<String, Option<Vec<u8>>>,
+    /// Those among them that a profiler has copied into its own file.
+    pub(crate) profilers_copies: BTreeSet<String>,
+    /// The text of single lines, by their files' paths in the data and their numbers.
+    pub(crate) quoted_lines: BTreeMap<String, BTreeMap<u32, String>>,
     /// The driver has repaired its locations.
     pub(crate) is_repaired: bool,
     pub(crate) capture: Option<Capture>,
@@ -63,24 +68,41 @@ impl Data {
         self.kernels.iter_mut().chain(&mut self.programs).chain(&mut self.overview)
     }
 
-    /// Lists the lines and columns that the data names in each file.
-    pub(crate) fn positions(&self) -> Positions {
-        let mut positions: Positions =
-            self.stored_sources.keys().map(|file| (file.clone(), Default::default())).collect();
+    /// Gathers what the data knows of each file, by its path in the data.
+    pub(crate) fn evidence(&self) -> BTreeMap<String, Evidence> {
+        let mut files = BTreeMap::<String, Evidence>::new();
+        for (file, bytes) in &self.stored_sources {
+            let known = files.entry(file.clone()).or_default();
+            (known.copy, known.is_lost) = (bytes.as_deref().map(Text::from_bytes), bytes.is_none());
+            known.is_profilers_copy = self.profilers_copies.contains(file);
+        }
         for kernel in self.kernels.iter().chain(&self.programs).chain(&self.overview) {
-            let spans = || kernel.sources.stacks().iter().flatten().chain(&kernel.call.stack);
-            for (index, file) in kernel.sources.files.iter().enumerate() {
-                let own = spans().filter(|span| span.file.0 as usize == index);
-                positions.entry(file.clone()).or_default().extend(
-                    own.flat_map(|span| {
-                        [(span.line, span.column), (span.end_line, span.end_column)]
-                    }),
-                );
+            let (stacks, paths) = (kernel.sources.stacks(), &kernel.sources.files);
+            let is_from_gpu_profiler = kernel.identity.front_end == FrontEnd::Triton
+                && kernel.record.is_none()
+                && kernel.origin.detail != Detail::Program;
+            for (index, file) in paths.iter().enumerate() {
+                let is_here = |span: &&Span| span.file.0 as usize == index;
+                let ends =
+                    |span: &Span| [(span.line, span.column), (span.end_line, span.end_column)];
+                let spans = stacks.iter().flatten().chain(&kernel.call.stack).filter(is_here);
+                let known = files.entry(file.clone()).or_default();
+                known.positions.extend(spans.flat_map(ends));
+                // A kernel that has only a time stands on the lines that launch it.
+                if is_from_gpu_profiler && !kernel.call.stack.iter().any(|span| is_here(&span)) {
+                    let own = known.kernels.entry(kernel.identity.name.clone()).or_default();
+                    own.lines.extend(stacks.iter().flatten().filter(is_here).map(|it| it.line));
+                    own.has_other_files |=
+                        paths.iter().any(|other| other != file && !is_triton_library(other));
+                }
             }
         }
         for place in self.report.all().flat_map(KernelReport::places) {
-            positions.entry(place.file.clone()).or_default().insert((place.line, 0));
+            files.entry(place.file.clone()).or_default().positions.insert((place.line, 0));
         }
-        positions
+        for (file, known) in &mut files {
+            known.quotes = Quotes::new(self.quoted_lines.get(file).cloned().unwrap_or_default());
+        }
+        files
     }
 }

@@ -19,13 +19,13 @@ pub(crate) fn finish(
 ) -> Result<Profile, LoadError> {
     let _timed = tracing::info_span!("summarize").entered();
     let root = &data.capture.as_ref().and_then(Capture::workspace).unwrap_or(root).to_owned();
-    let mut matched =
-        Matched::of(&data.positions(), &data.stored_sources, &data.path, root, settings);
+    let mut matched = Matched::of(&data, root, settings);
     data.report.warnings.append(&mut matched.warnings);
     for kernel in data.report.all_mut() {
         kernel.rename_files(|file| matched.local.get(file).cloned());
     }
     for kernel in data.all_mut() {
+        matched.moves.iter().for_each(|(file, moves)| kernel.move_lines(file, moves));
         kernel.merge_files(|file| matched.local.get(file).map_or(file, String::as_str).to_owned());
     }
     estimates::lend_lines(&mut data.kernels, &data.pallas_calls, root, &mut matched.texts);
@@ -86,6 +86,7 @@ pub(crate) fn finish(
         texts: matched.texts,
         changed_files: matched.changed,
         expected_files: matched.expected,
+        only_quoted_files: matched.only_quoted,
         absent_files: matched.absent,
         capture: data.capture,
         kernels,

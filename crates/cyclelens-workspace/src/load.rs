@@ -1,5 +1,6 @@
 //! Reads whatever a path names.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -324,12 +325,13 @@ fn of_gpu_profiles(
     };
     let path = first.original.clone();
     let (mut warnings, mut stored_sources, mut kernels) = (Vec::new(), Vec::new(), Vec::new());
-    let mut overview = None;
+    let (mut overview, mut quoted_lines) = (None, BTreeMap::new());
     for input in [Ok(first)].into_iter().chain(others.iter().map(|path| Input::open(path))) {
         match input.and_then(read) {
             Ok(profile) => {
                 warnings.extend(profile.warnings);
                 overview = profile.overview;
+                quoted_lines.extend(profile.quoted_lines);
                 stored_sources
                     .extend(profile.sources.into_iter().map(|(path, text)| (path, Some(text))));
                 kernels.extend(profile.kernels.into_iter().map(Ok));
@@ -340,5 +342,6 @@ fn of_gpu_profiles(
     let mut data = Data::of_kernels(kernels, &path)?;
     data.report.warnings.append(&mut warnings);
     data.stored_sources.extend(stored_sources);
-    Ok(Data { overview, ..data })
+    let profilers_copies = data.stored_sources.keys().cloned().collect();
+    Ok(Data { overview, profilers_copies, quoted_lines, ..data })
 }

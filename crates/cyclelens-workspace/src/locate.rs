@@ -1,22 +1,32 @@
 //! Finds the files that a profile names, on this machine.
+//!
+//! Many files are called `kernel.py` or `utils.py`, so a name alone finds none. For
+//! `/home/x/proj/ops/kernel.py`, these are tried in order:
+//!
+//! 1. The path that the `sourceMap` setting makes of it, or else that very path.
+//! 2. A file in the same place: its whole path from the workspace's root, or from another folder
+//!    that Python imports from, is how the recorded path ends. `ops/kernel.py` and
+//!    `src/ops/kernel.py` are in the same place, and `other/ops/kernel.py` is not. Such a file is
+//!    taken even if it has changed, so that it never yields to a namesake.
+//! 3. A file of that name anywhere, if its content shows that it is the one.
 
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cyclelens_model::format::file_name;
-use cyclelens_source::{Text, best_matches};
-use cyclelens_text::notebook::is_notebook;
-use walkdir::{DirEntry, WalkDir};
+use cyclelens_source::{best_matches, path_parts, shared_ending};
+use cyclelens_text::{file_name, installed_name, is_installed};
 
-use crate::canonical;
+use crate::evidence::{Evidence, Likeness};
+use crate::python_files::{python_files, read_source};
+use crate::root::canonical;
 
-/// No kernel's source is larger, and a profile must not make cyclelens read just anything.
-const LARGEST_SOURCE: u64 = 16 << 20;
-/// A notebook holds its cells' outputs too.
-const LARGEST_NOTEBOOK: u64 = 256 << 20;
-/// Entries of the workspace that a search looks at.
-const MOST_ENTRIES: usize = 200_000;
+/// Unrelated projects share endings as long as `models/utils.py`. From this many components on, a
+/// file's place needs no support from the profile's other files.
+const TELLING_DEPTH: usize = 3;
+/// Projects keep their packages in folders of these names.
+const SOURCE_FOLDERS: [&str; 3] = ["src", "lib", "python"];
+/// A folder that has one of these is a project of its own.
+const PROJECT_FILES: [&str; 3] = ["pyproject.toml", "setup.py", ".git"];
 
 pub(crate) struct Locator<'a> {
     /// What relative paths start from.
@@ -24,20 +34,28 @@ pub(crate) struct Locator<'a> {
     /// The folder that holds the profile.
     beside: &'a Path,
     source_map: &'a BTreeMap<String, String>,
-    python_files: OnceCell<Vec<String>>,
 }
 
 pub(crate) enum Located {
     At(String),
     Ambiguous(Vec<String>),
-    Missing,
+    /// It lists the files that have only the name.
+    Missing(Vec<String>),
 }
 
-/// What is known of a file's text.
-pub(crate) enum Evidence<'a> {
-    Stored(&'a Text),
-    /// Lines and columns that must exist.
-    Positions(&'a [(u32, u32)]),
+/// A file of the workspace that has the name of a recorded one.
+struct Namesake<'a> {
+    path: &'a str,
+    likeness: Likeness,
+    place: Option<SamePlace<'a>>,
+}
+
+/// Says that the folder `there`, on the profile's machine, is the folder `here`.
+struct SamePlace<'a> {
+    here: &'a Path,
+    there: Vec<&'a str>,
+    /// The number of components below those, which both paths end in.
+    depth: usize,
 }
 
 impl<'a> Locator<'a> {
@@ -47,7 +65,7 @@ impl<'a> Locator<'a> {
         source_map: &'a BTreeMap<String, String>,
     ) -> Self {
         let beside = profile.parent().filter(|folder| folder.parent().is_some()).unwrap_or(root);
-        Locator { root, beside, source_map, python_files: OnceCell::new() }
+        Locator { root, beside, source_map }
     }
 
     /// Returns where a file is if the `sourceMap` setting, or else its own path, is right.
@@ -56,101 +74,153 @@ impl<'a> Locator<'a> {
         self.root.join(path.components().as_path())
     }
 
+    /// Locates all of a profile's files. `known` has those whose place is beyond doubt.
+    pub(crate) fn locate<'f>(
+        &self,
+        files: &'f BTreeMap<String, Evidence>,
+        mut known: BTreeMap<&'f str, String>,
+    ) -> BTreeMap<&'f str, Located> {
+        for (recorded, evidence) in files {
+            if !known.contains_key(recorded.as_str()) {
+                known.extend(self.at_direct(recorded, evidence).map(|path| (&**recorded, path)));
+            }
+        }
+        let sought = Vec::from_iter(files.iter().filter(|it| !known.contains_key(it.0.as_str())));
+        let all = if sought.is_empty() { Vec::new() } else { python_files(self.root) };
+        let namesakes =
+            sought.into_iter().map(|(path, it)| (path.as_str(), self.namesakes(path, it, &all)));
+        let mut namesakes = BTreeMap::from_iter(namesakes);
+        drop_contradicted_places(&mut namesakes);
+        let chosen = namesakes.iter().map(|(&recorded, all)| (recorded, choose(recorded, all)));
+        let chosen = BTreeMap::from_iter(chosen);
+
+        // Two files of the profile are not one file here, unless there is good reason to think so.
+        let is_taken = |recorded: &str, file: &Namesake| {
+            let mut rivals = chosen.iter().filter(|it| path_parts(it.0) != path_parts(recorded));
+            let is_as_good = |it: &&Namesake| it.path == file.path && it.rank() >= file.rank();
+            known.values().any(|path| path == file.path)
+                || rivals.any(|(_, theirs)| theirs.iter().any(is_as_good))
+        };
+        let paths = |all: &mut dyn Iterator<Item = &Namesake>| {
+            Vec::from_iter(all.map(|it| it.path.to_owned()))
+        };
+        let found = chosen.iter().map(|(&recorded, files)| {
+            let located = match files[..] {
+                [only] if only.is_certain() || !is_taken(recorded, only) => {
+                    Located::At(only.path.to_owned())
+                }
+                [] | [_] => Located::Missing(paths(&mut namesakes[recorded].iter())),
+                _ => Located::Ambiguous(paths(&mut files.iter().copied())),
+            };
+            (recorded, located)
+        });
+        let mut located = BTreeMap::from_iter(found);
+        located.extend(known.into_iter().map(|(recorded, path)| (recorded, Located::At(path))));
+        located
+    }
+
     fn mapped(&self, recorded: &str) -> Option<PathBuf> {
         self.source_map.iter().rev().find_map(|(from, to)| {
             Some(Path::new(to).join(Path::new(recorded).strip_prefix(from).ok()?))
         })
     }
 
-    /// Tries the `sourceMap` setting, the path itself, then the workspace's files of that name.
-    pub(crate) fn locate(&self, recorded: &str, evidence: &Evidence) -> Located {
-        let (direct, is_mapped) = (self.direct(recorded), self.mapped(recorded).is_some());
-        if direct.is_file() {
-            // With no copy to show instead, a profile must not bring in just any file on this machine.
-            let direct = canonical(&direct);
-            let is_near = direct.starts_with(self.root) || direct.starts_with(self.beside);
-            let direct = direct.to_string_lossy();
-            if is_near
-                || is_mapped
-                || direct.contains("-packages/")
-                || matches!(evidence, Evidence::Stored(_))
-            {
-                return Located::At(direct.into_owned());
-            }
-        }
-        let named =
-            self.python_files().iter().filter(|path| file_name(path) == file_name(recorded));
-        let texts: Vec<(&str, Text)> =
-            named.filter_map(|path| Some((path.as_str(), read_source(Path::new(path))?))).collect();
-        let those = |test: &dyn Fn(&Text) -> bool| -> Vec<&str> {
-            texts.iter().filter(|(_, text)| test(text)).map(|(path, _)| *path).collect()
-        };
-        let candidates = match evidence {
-            Evidence::Stored(stored) => Some(those(&|text| text.as_str() == stored.as_str()))
-                .filter(|same| !same.is_empty())
-                .unwrap_or_else(|| those(&|text| resembles(stored, text))),
-            // A file whose lines do not fit is still the best there is, and is then reported as changed.
-            Evidence::Positions(positions) => {
-                Some(those(&|text| misfit(text, positions).is_none()))
-                    .filter(|fitting| !fitting.is_empty() || recorded.contains("-packages/"))
-                    .unwrap_or_else(|| those(&|_| true))
-            }
-        };
-        match best_matches(recorded, &candidates)[..] {
-            [] => Located::Missing,
-            [only] => Located::At(only.to_owned()),
-            ref several => {
-                Located::Ambiguous(several.iter().map(|&path| path.to_owned()).collect())
-            }
-        }
+    fn at_direct(&self, recorded: &str, evidence: &Evidence) -> Option<String> {
+        let direct = canonical(&Some(self.direct(recorded)).filter(|path| path.is_file())?);
+        let is_near = direct.starts_with(self.root) || direct.starts_with(self.beside);
+        let direct = direct.to_string_lossy().into_owned();
+        // With no copy to show instead, a profile must not bring in just any file on this machine.
+        let is_mapped = self.mapped(recorded).is_some();
+        (is_near || is_mapped || is_installed(&direct) || evidence.copy.is_some()).then_some(direct)
     }
 
-    fn python_files(&self) -> &[String] {
-        self.python_files.get_or_init(|| python_files(self.root))
+    fn namesakes<'f>(
+        &self,
+        recorded: &'f str,
+        evidence: &Evidence,
+        all: &'f [String],
+    ) -> Vec<Namesake<'f>> {
+        let namesake = |path: &'f String| {
+            let likeness = evidence.likeness(&read_source(Path::new(path))?);
+            let place = self.same_place(recorded, path);
+            // Any project may have a file of this name at its top.
+            let place = place.filter(|place| place.depth > 1 || likeness > Likeness::Unrelated);
+            Some(Namesake { path, likeness, place })
+        };
+        let named = all.iter().filter(|path| file_name(path) == file_name(recorded));
+        named.filter_map(namesake).collect()
+    }
+
+    fn same_place<'f>(&self, recorded: &'f str, local: &'f str) -> Option<SamePlace<'f>> {
+        let (parts, shared) = (path_parts(recorded), shared_ending(recorded, local));
+        // Where the recorded path shows all of the file's place, all of that must agree.
+        let inside = Path::new(recorded).strip_prefix(self.root).ok().and_then(Path::to_str);
+        let whole = installed_name(recorded).or(inside).map(|rest| path_parts(rest).len());
+        let is_relative = !recorded.starts_with(['/', '\\']) && !recorded.contains(':');
+        let folders = Path::new(local).ancestors().enumerate().skip(1).take(shared);
+        let same = folders.filter(|&(depth, here)| {
+            let is_all = Some(depth) == whole || (is_relative && depth == parts.len());
+            let is_top = here == self.root || here == self.beside;
+            here.starts_with(self.root)
+                && whole.is_none_or(|whole| depth >= whole)
+                && (is_top || (depth > 1 && (is_all || self.is_imported_from(here, local))))
+        });
+        let (depth, here) = same.last()?;
+        Some(SamePlace { here, there: parts[..parts.len() - depth].to_vec(), depth })
+    }
+
+    /// Whether Python would import `file` by its path from `folder`.
+    fn is_imported_from(&self, folder: &Path, file: &str) -> bool {
+        let is_package = |folder: &&Path| folder.join("__init__.py").is_file();
+        let is_within = |above: &&Path| above.starts_with(self.root) && *above != self.root;
+        let folders = Path::new(file).ancestors().skip(1).take_while(is_within);
+        match folders.filter(is_package).last() {
+            _ if installed_name(file).is_some_and(|name| folder.join(name) == Path::new(file)) => {
+                true
+            }
+            _ if PROJECT_FILES.iter().any(|name| folder.join(name).exists()) => true,
+            Some(package) => package.parent() == Some(folder),
+            None => SOURCE_FOLDERS.iter().any(|name| folder.ends_with(name)),
+        }
     }
 }
 
-/// Lists a workspace's Python files and notebooks.
-pub fn python_files(root: &Path) -> Vec<String> {
-    let is_skipped = |entry: &DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        let is_generated = ["node_modules", "target", "__pycache__"].contains(&&*name);
-        entry.depth() > 0 && (is_generated || (name.starts_with('.') && name != ".venv"))
-    };
-    let entries =
-        WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(|entry| !is_skipped(entry));
-    let files = entries
-        .flatten()
-        .take(MOST_ENTRIES)
-        .filter(|entry| entry.file_type().is_file() && is_python(entry.path()));
-    files.map(|entry| entry.path().to_string_lossy().into_owned()).collect()
+impl Namesake<'_> {
+    /// The place comes first, since a file that has changed is still that file.
+    fn rank(&self) -> (usize, Likeness) {
+        (self.place.as_ref().map_or(0, |place| place.depth), self.likeness)
+    }
+
+    fn is_certain(&self) -> bool {
+        self.rank().0 >= TELLING_DEPTH || self.likeness == Likeness::Identical
+    }
 }
 
-/// Reads a file only if it is Python source, also after following links.
-pub fn read_source(path: &Path) -> Option<Text> {
-    let path = path.canonicalize().ok().filter(|path| is_python(path))?;
-    let largest =
-        if is_notebook(&path.to_string_lossy()) { LARGEST_NOTEBOOK } else { LARGEST_SOURCE };
-    path.metadata().ok().filter(|data| data.is_file() && data.len() <= largest)?;
-    cyclelens_capture::read_code(&path).map(|bytes| Text::from_bytes(&bytes))
+/// A folder here is one folder there. So where the profile's other files show that the root was
+/// `/home/x/proj`, its `utils.py` is not `/home/x/otherlib/utils.py`.
+fn drop_contradicted_places(namesakes: &mut BTreeMap<&str, Vec<Namesake>>) {
+    let mut support = BTreeMap::<&Path, BTreeMap<Vec<&str>, usize>>::new();
+    // A project may be installed, and its scripts be elsewhere.
+    let own = namesakes.iter().filter(|(recorded, _)| !is_installed(recorded));
+    for place in own.flat_map(|(_, all)| all).flat_map(|it| &it.place) {
+        *support.entry(place.here).or_default().entry(place.there.clone()).or_default() +=
+            place.depth;
+    }
+    let own = namesakes.iter_mut().filter(|(recorded, _)| !is_installed(recorded));
+    for namesake in own.flat_map(|(_, all)| all) {
+        namesake.place.take_if(|place| {
+            let folders = &support[place.here];
+            place.depth < TELLING_DEPTH && folders.values().any(|it| *it > folders[&place.there])
+        });
+    }
 }
 
-/// The first line that cannot be what the profile saw: it is too short, or it holds no code.
-pub(crate) fn misfit(text: &Text, positions: &[(u32, u32)]) -> Option<u32> {
-    let fits = |&(line, column): &(u32, u32)| {
-        text.has_code(line) && text.line(line).is_some_and(|text| text.len() >= column as usize)
-    };
-    positions.iter().find(|position| !fits(position)).map(|&(line, _)| line)
-}
-
-/// Whether the path is that of a Python file or a notebook.
-pub fn is_python(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "py" || extension == "ipynb")
-}
-
-/// Whether `text` still has most of the lines of `stored`.
-pub(crate) fn resembles(stored: &Text, text: &Text) -> bool {
-    let present: std::collections::HashSet<&str> = text.as_str().lines().collect();
-    let lines = || stored.as_str().lines().filter(|line| !line.trim().is_empty());
-    lines().filter(|line| present.contains(line)).count() * 2 > lines().count()
+/// Returns the files that have the best claim to be the recorded one.
+fn choose<'n, 'f>(recorded: &str, namesakes: &'n [Namesake<'f>]) -> Vec<&'n Namesake<'f>> {
+    let has_claim = |it: &&Namesake| it.place.is_some() || it.likeness >= Likeness::Related;
+    let best = namesakes.iter().filter(has_claim).map(Namesake::rank).max();
+    let mut chosen = Vec::from_iter(namesakes.iter().filter(|it| Some(it.rank()) == best));
+    let closest = best_matches(recorded, &Vec::from_iter(chosen.iter().map(|it| it.path)));
+    chosen.retain(|it| closest.contains(&it.path));
+    chosen
 }

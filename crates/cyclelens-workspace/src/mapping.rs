@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cyclelens_model::format::file_name;
 use toml_edit::{DocumentMut, Item, TableLike, table, value};
 
-use crate::locate::resembles;
+use crate::evidence::resembles;
 use crate::settings::{PROJECT_FILES, plain};
 use crate::{Profile, portable, read_source};
 

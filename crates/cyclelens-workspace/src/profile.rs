@@ -8,6 +8,7 @@ use cyclelens_model::{
     Identity, Kernel, KernelChange, KernelReport, Place, Report, pair_kernels, pairing_doubts,
 };
 use cyclelens_source::{LineMap, Texts, best_matches};
+use cyclelens_text::is_installed;
 use serde::{Deserialize, Serialize};
 
 use crate::{Absent, NotInProfile};
@@ -18,10 +19,12 @@ pub struct Profile {
     pub report: Report,
     /// The text that the report's lines refer to, for the files where it is known.
     pub texts: Texts,
-    /// The files that are known to have changed since they ran, and whose text of then is lost.
+    /// The files that are known to have changed since they ran, and whose whole text of then is lost.
     pub changed_files: BTreeSet<String>,
     /// The files that belong on this machine. If one of them is missing, it has been removed.
     pub expected_files: BTreeSet<String>,
+    /// The files whose entry in `texts` has only the lines that the profile quotes.
+    pub(crate) only_quoted_files: BTreeSet<String>,
     /// The user's own files come before those of installed packages.
     pub absent_files: Vec<Absent>,
     pub capture: Option<Capture>,
@@ -48,7 +51,8 @@ impl Profile {
         let own = self
             .local_paths
             .iter()
-            .filter(|(_, local)| self.capture.is_none() && !local.contains("-packages/"));
+            .filter(|(_, local)| self.capture.is_none() && !is_installed(local))
+            .filter(|(_, local)| !self.only_quoted_files.contains(*local));
         let text = |(recorded, local): (&String, &String)| {
             Some((recorded.clone(), self.texts.get(local)?.as_str().to_owned()))
         };

@@ -9,9 +9,9 @@ use cyclelens_model::{
     Assumption, Basis, Detail, FileId, FrontEnd, Kernel, SourceLoop, Span, is_triton_library,
 };
 use cyclelens_source::{Function, Texts};
+use cyclelens_text::{installed_name, is_installed};
 
-use crate::locate::python_files;
-use crate::read_source;
+use crate::python_files::{python_files, read_source};
 use crate::sources::Matched;
 
 /// JAX's lowering cache adds the frames of an op's first use to the stacks of its later uses.
@@ -147,7 +147,7 @@ pub(crate) fn stray_lines(kernel: &Kernel, texts: &Texts) -> Option<String> {
 
 /// An installed package's file is named from `site-packages`, so its id is the same everywhere.
 pub(crate) fn id(file: &str, function: &str) -> String {
-    format!("{}::{function}", file.rsplit_once("-packages/").map_or(file, |(_, rest)| rest))
+    format!("{}::{function}", installed_name(file).unwrap_or(file))
 }
 
 /// A GPU profile with no lines has only a kernel's name. If just one Triton function of the
@@ -167,7 +167,7 @@ pub(crate) fn find_triton_kernels(kernels: &mut [Kernel], root: &Path, matched: 
     if names.is_empty() {
         return;
     }
-    let own = python_files(root).into_iter().filter(|path| !path.contains("-packages/"));
+    let own = python_files(root).into_iter().filter(|path| !is_installed(path));
     let texts = own.filter_map(|path| Some((Arc::new(read_source(Path::new(&path))?), path)));
     let texts: Vec<_> = texts
         .filter(|(text, _)| {

@@ -98,7 +98,7 @@ pub(crate) struct Capture {
     #[command(flatten)]
     pub(crate) program: Program,
     /// Ask the server of `jax.profiler.start_server` instead
-    #[arg(long, group = "what", value_name = "HOST:PORT")]
+    #[arg(long, group = "what", conflicts_with_all = ["python", "runner", "args"], value_name = "HOST:PORT")]
     pub(crate) connect: Option<String>,
     /// How long to record. A script is stopped after that [default: all of a script, 2s of a server]
     #[arg(long, value_parser = setting::<Duration>)]
@@ -122,7 +122,7 @@ pub(crate) struct Capture {
     #[arg(long, conflicts_with = "connect", value_parser = PossibleValuesParser::new(Profiler::NAMES).try_map(|name| Profiler::named(&name)))]
     pub(crate) profiler: Option<Profiler>,
     /// Have ncu or rocprofv3 record only this kernel
-    #[arg(long, requires = "profiler", value_name = "NAME")]
+    #[arg(long, conflicts_with = "connect", value_name = "NAME")]
     pub(crate) kernel: Option<String>,
     /// Time regions and scopes inside Pallas kernels. This changes the kernels
     #[arg(long)]
@@ -172,7 +172,7 @@ pub(crate) struct Report {
     #[command(flatten)]
     pub(crate) part: Part,
     /// List the hardware counters whose names hold this, or all of them
-    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with = "format")]
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with_all = ["format", "full"])]
     pub(crate) counters: Option<String>,
     /// With --format html, a profile to compare with
     #[arg(long, value_name = "PROFILE", value_hint = ValueHint::AnyPath)]
@@ -219,7 +219,7 @@ pub(crate) struct Diff {
 #[derive(Args)]
 pub(crate) struct Check {
     /// [default: estimate the scripts that the settings name]
-    #[arg(value_hint = ValueHint::AnyPath)]
+    #[arg(value_hint = ValueHint::AnyPath, conflicts_with_all = ["python", "runner", "setup"])]
     pub(crate) profile: Option<PathBuf>,
     /// The kernel that the next four limits are for [default: every kernel]
     #[arg(long, value_name = "NAME")]

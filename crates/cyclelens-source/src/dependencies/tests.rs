@@ -127,3 +127,26 @@ fn under_a_test_runner_every_test_has_run() {
     assert!(!changes_in(&tests, "return OTHER", "return 0"));
     assert!(changes_in(&tests.replace("def kernel", "def test_it"), "return OTHER", "return 0"));
 }
+
+#[test]
+fn a_test_counts_whatever_kind_of_test_launched_the_kernel() {
+    let tests = SCRIPT.replace("unrelated", "test_other");
+    for head in ["@parametrize\ndef test_it", "class Suite(TestCase):\n  def test_it"] {
+        let tests = tests.replace("@jax.jit\ndef kernel", head);
+        assert!(changes_in(&tests, "return OTHER", "return 0"), "{head}");
+    }
+}
+
+#[test]
+fn what_a_test_runner_calls_for_a_whole_module_counts() {
+    for name in ["setUpModule", "tearDownModule", "load_tests", "setup_module"] {
+        assert!(changes_in(&SCRIPT.replace("unrelated", name), "return OTHER", "return 0"));
+    }
+}
+
+#[test]
+fn all_counts_in_a_file_that_is_run_and_not_imported() {
+    let run = |how: &str| SCRIPT.replace("from sizes import BLOCK, spare", how);
+    assert!(changes_in(&run("call([python, 'sizes.py'])"), "spare(9)", "spare(90)"));
+    assert!(changes_in(&run("options = run_path(argv[1])"), "UNUSED = 0", "UNUSED = 1"));
+}

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::{Context, print, print_json, warn_of};
+use super::{Context, flags, print, print_json, warn_of};
 use crate::arguments::{Diff, DiffFormat};
 use crate::progress::complain;
 use crate::render::changes;
@@ -11,6 +11,7 @@ pub(crate) fn run(arguments: &Diff) -> anyhow::Result<ExitCode> {
     let mut context = Context::here()?;
     let before = context.load(Some(&arguments.before), &arguments.part)?;
     let after = context.load(Some(&arguments.after), &arguments.part)?;
+    flags::check_device(arguments.part.device.as_deref(), &[&before, &after])?;
     let (kernels, doubts) = (after.changes_since(&before), after.doubts_since(&before));
     match arguments.format {
         DiffFormat::Text => print(&changes::text(&kernels, &context.directory))?,

@@ -4,6 +4,7 @@ pub(crate) mod captures;
 pub(crate) mod check;
 pub(crate) mod diff;
 pub(crate) mod doctor;
+mod flags;
 pub(crate) mod record;
 pub(crate) mod report;
 

@@ -6,13 +6,14 @@ use cyclelens_capture::{Command, Length, Observer, Options, Program, Programs, S
 use cyclelens_machine::Target;
 use cyclelens_workspace::{Job, Profile, Work, note_on_room, portable};
 
-use super::Context;
+use super::{Context, flags};
 use crate::arguments::{self, Capture, Estimate, Output};
 use crate::progress::{Progress, complain};
 use crate::render::printable;
 
 pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
     let mut context = Context::here()?;
+    let tpu_flag = flags::check_estimate(&arguments)?;
     let usual = context.settings.estimating();
     let options = Options {
         must_compute: arguments.compute || usual.must_compute,
@@ -24,6 +25,7 @@ pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
     run(
         &Job { kernel: arguments.kernel, must_set_up: arguments.setup, ..job },
         arguments.output,
+        tpu_flag,
         &context,
     )
 }
@@ -40,10 +42,11 @@ pub(crate) fn capture(arguments: Capture) -> anyhow::Result<ExitCode> {
     recording.warm_up = arguments.warm_up.unwrap_or(recording.warm_up);
     let length = arguments.steps.map(Length::Steps).or(arguments.duration.map(Length::Time));
     recording.length = length.or(recording.length);
-    recording.step = arguments.step.or(recording.step);
+    recording.step = arguments.step.clone().or(recording.step);
     if !arguments.counters.is_empty() {
-        recording.counters = arguments.counters;
+        recording.counters.clone_from(&arguments.counters);
     }
+    let tpu_flag = flags::check_capture(&arguments, &recording)?;
     let work = Work::Record {
         recording,
         duration: arguments.duration.unwrap_or(context.settings.duration),
@@ -54,7 +57,7 @@ pub(crate) fn capture(arguments: Capture) -> anyhow::Result<ExitCode> {
         |address| Command::of(Program::Server(address)),
     );
     let job = context.job(command, work, &arguments.host);
-    run(&Job { kernel: arguments.kernel, ..job }, arguments.output, &context)
+    run(&Job { kernel: arguments.kernel, ..job }, arguments.output, tpu_flag, &context)
 }
 
 fn command(arguments: arguments::Program, context: &Context) -> Command {
@@ -69,8 +72,13 @@ fn command(arguments: arguments::Program, context: &Context) -> Command {
     }
 }
 
-/// Of several snapshots, the last is reported.
-fn run(job: &Job, output: Output, context: &Context) -> anyhow::Result<ExitCode> {
+/// Of several snapshots, the last is reported. `tpu_flag` is a flag given that needs a TPU's kernels.
+fn run(
+    job: &Job,
+    output: Output,
+    tpu_flag: Option<&str>,
+    context: &Context,
+) -> anyhow::Result<ExitCode> {
     let (progress, mut last) = (Progress::start().sharing_input(), None);
     let is_continuous = matches!(job.work, Work::Record { snapshots: Some(_), .. });
     job.run(&context.settings, &progress, &mut |profile| {
@@ -81,6 +89,9 @@ fn run(job: &Job, output: Output, context: &Context) -> anyhow::Result<ExitCode>
     })?;
     drop(progress);
     let last = last.unwrap_or_default();
+    if let Some(flag) = tpu_flag {
+        flags::check_had_tpu_work(flag, &last)?;
+    }
     let status = super::report::show(&last, None, output, context);
     if let Work::Estimate { target: None, .. } = job.work
         && let Some(note) = change_of_chip(&last, job)

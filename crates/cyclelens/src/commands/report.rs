@@ -8,7 +8,7 @@ use cyclelens_machine::Target;
 use cyclelens_model::KernelReport;
 use cyclelens_workspace::{CycleCounts, Profile};
 
-use super::{Context, print, print_json, warn_of};
+use super::{Context, flags, print, print_json, warn_of};
 use crate::arguments::{Format, Output, Report};
 use crate::progress::complain;
 use crate::render::{html, text};
@@ -19,8 +19,17 @@ pub(crate) fn run(arguments: &Report) -> anyhow::Result<ExitCode> {
         arguments.baseline.is_none() || arguments.output.format == Format::Html,
         "`--baseline` goes with `--format html`. For other formats, use `cyclelens diff`"
     );
+    flags::check_output(arguments.output)?;
     context.settings.dump_target = arguments.target.and_then(Target::tpu);
     let profile = context.load(arguments.profile.as_deref(), &arguments.part)?;
+    let baseline = arguments
+        .baseline
+        .as_deref()
+        .map(|path| context.load(Some(path), &arguments.part))
+        .transpose()?;
+    let both = Vec::from_iter([&profile].into_iter().chain(&baseline));
+    flags::check_target(arguments.target, &both)?;
+    flags::check_device(arguments.part.device.as_deref(), &both)?;
     if let Some(name) = &arguments.counters {
         let listed = text::counters(&profile.report, name);
         ensure!(
@@ -28,13 +37,9 @@ pub(crate) fn run(arguments: &Report) -> anyhow::Result<ExitCode> {
             "the profile has no hardware counter of such a name. Record some with `cyclelens capture --counters`"
         );
         print(&listed)?;
+        warn_of(&profile);
         return Ok(ExitCode::SUCCESS);
     }
-    let baseline = arguments
-        .baseline
-        .as_deref()
-        .map(|path| context.load(Some(path), &arguments.part))
-        .transpose()?;
     show(&profile, baseline.as_ref(), arguments.output, &context)
 }
 

@@ -22,6 +22,7 @@ use cyclelens_workspace::Profile;
 use comparison::Change;
 use others::Others;
 use section::Section;
+use text::Message;
 
 /// The most kernels that get a section, and the most that each list of kernels shows.
 const MOST_KERNELS: usize = 50;
@@ -74,6 +75,7 @@ pub(crate) fn render(
     let page = Page {
         title: first.map_or("profile", |kernel| &kernel.identity.name),
         made_with: made_with(report),
+        warnings: warnings(profile, baseline),
         comparison,
         side_by_side: words::side_by_side(&report.programs),
         sections,
@@ -87,10 +89,21 @@ pub(crate) fn render(
 struct Page<'a> {
     title: &'a str,
     made_with: Vec<String>,
+    warnings: Vec<Message>,
     comparison: Option<Vec<Change>>,
     side_by_side: Vec<[String; 5]>,
     sections: Vec<Section>,
     others: Others,
+}
+
+/// A page is read far from the terminal that made it, so it must hold all that was said there.
+fn warnings(profile: &Profile, baseline: Option<&Profile>) -> Vec<Message> {
+    let mut all = profile.report.warnings.clone();
+    if let Some(baseline) = baseline {
+        all.extend(baseline.report.warnings.iter().map(|it| format!("In the baseline: {it}")));
+        all.extend(profile.doubts_since(baseline));
+    }
+    all.iter().map(|warning| Message::new(warning)).collect()
 }
 
 /// When the profile was recorded, to the minute, and the version of each tool.

@@ -28,7 +28,7 @@ fn profile_with(text: &str, cycles: u64) -> Profile {
         "counters": { "values": { text: 1.0 } },
     });
     let op = json!({ "id": "op", "name": text, "detail": "op", "launch": [place] });
-    let report = json!({ "schema": 1, "versions": { text: text }, "kernels": [kernel, op] });
+    let report = json!({ "schema": 1, "versions": { text: text }, "warnings": [text], "kernels": [kernel, op] });
     let mut profile = Profile::default();
     profile.report = Report::read(report).unwrap();
     profile.texts.insert(file, cyclelens_source::Text::new(text).into());
@@ -45,6 +45,8 @@ fn markup_stays_text_in_every_part_of_the_page() {
     let plain = page_with("PLAIN");
     for part in [
         "<title>PLAIN",
+        "<b class=warning>warning</b> PLAIN",
+        "<b class=warning>warning</b> In the baseline: PLAIN",
         "<td>PLAIN.py:1<td><code>PLAIN</code>",
         "<h2>PLAIN <small>PLAIN</small>",
         "<h3>PLAIN.py <small>",
