@@ -26,6 +26,8 @@ pub(crate) struct Data {
     pub(crate) profilers_copies: BTreeSet<String>,
     /// The text of single lines, by their files' paths in the data and their numbers.
     pub(crate) quoted_lines: BTreeMap<String, BTreeMap<u32, String>>,
+    /// Some of its kernels or programs cannot be read, and are left out.
+    pub(crate) has_unread_kernels: bool,
     /// The driver has repaired its locations.
     pub(crate) is_repaired: bool,
     pub(crate) capture: Option<Capture>,
@@ -60,6 +62,7 @@ impl Data {
                 .next()
                 .unwrap_or(LoadError::Unrecognized(path.to_owned())));
         }
+        data.has_unread_kernels = !errors.is_empty();
         data.report.warnings.extend(errors.iter().map(|error| format!("{error}.")));
         Ok(data)
     }

@@ -88,6 +88,7 @@ pub(crate) fn finish(
         expected_files: matched.expected,
         only_quoted_files: matched.only_quoted,
         absent_files: matched.absent,
+        has_unread_kernels: data.has_unread_kernels,
         capture: data.capture,
         kernels,
         programs,

@@ -60,6 +60,11 @@ impl Gate<'_> {
                 Uncertainty::EndedEarly.way_out()
             ));
         }
+        if profile.has_unread_kernels {
+            let message =
+                "Some of the profile cannot be read, so it was not checked. The warnings say why.";
+            judgement.miss(message.to_owned());
+        }
         if let Some(baseline) = self.baseline {
             self.compare(profile, baseline, &mut judgement);
         }

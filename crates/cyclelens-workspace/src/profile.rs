@@ -27,6 +27,8 @@ pub struct Profile {
     pub(crate) only_quoted_files: BTreeSet<String>,
     /// The user's own files come before those of installed packages.
     pub absent_files: Vec<Absent>,
+    /// Some of its kernels or programs cannot be read, and are left out. Its warnings say why.
+    pub has_unread_kernels: bool,
     pub capture: Option<Capture>,
     /// The instructions behind each of the report's kernels. Empty for a JSON report.
     pub kernels: Vec<Kernel>,
@@ -106,6 +108,7 @@ impl Profile {
     pub fn absorb(&mut self, mut other: Profile) {
         self.report.created = other.report.created;
         self.report.has_ended_early |= other.report.has_ended_early;
+        self.has_unread_kernels |= other.has_unread_kernels;
         self.report.versions.append(&mut other.report.versions);
         self.report.warnings.append(&mut other.report.warnings);
         self.report.kernels.append(&mut other.report.kernels);

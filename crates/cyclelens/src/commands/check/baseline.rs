@@ -59,6 +59,8 @@ impl BaselineFile {
         let missing = pairs.into_iter().find(|pair| pair.1.is_none()).and_then(|pair| pair.0);
         let why = if let Some(failed) = report.kernels.iter().find(|it| it.failed_to_compile()) {
             format!("`{}` does not compile", failed.identity.name)
+        } else if profile.has_unread_kernels {
+            "some of the run cannot be read".to_owned()
         } else if report.kernels.is_empty() {
             "the run has no kernel".to_owned()
         } else if report.has_ended_early && !may_end_early {

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cyclelens_model::{KernelReport, OUTSIDE, Report};
-use cyclelens_text::with_slashes;
+use cyclelens_text::{installed_name, with_slashes};
 use cyclelens_workspace::settings::repository_of;
 use serde_json::Value;
 
@@ -46,13 +46,10 @@ impl Namer<'_> {
     /// Returns nothing for a path that is relative already.
     fn name(&self, file: &str) -> Option<String> {
         let path = Some(Path::new(file)).filter(|path| path.is_absolute())?;
-        let mut folders = path.ancestors();
-        let packages =
-            folders.find(|it| it.ends_with("site-packages") || it.ends_with("dist-packages"));
         let top = repository_of(self.root).unwrap_or(self.root);
         let mut near = self.root.ancestors().take_while(|it| it.starts_with(top)).enumerate();
-        let name = if let Some(packages) = packages {
-            Path::new("site-packages").join(path.strip_prefix(packages).ok()?)
+        let name = if let Some(rest) = installed_name(file) {
+            Path::new("site-packages").join(rest)
         } else if let Some((ups, rest)) =
             near.find_map(|(ups, folder)| Some((ups, path.strip_prefix(folder).ok()?)))
         {

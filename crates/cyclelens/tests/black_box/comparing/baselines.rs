@@ -56,6 +56,15 @@ fn nothing_is_written_of_a_run_that_is_not_whole() {
 }
 
 #[test]
+fn a_kernel_that_cannot_be_read_fails_a_check_and_makes_no_baseline() {
+    let workspace = Workspace::with_captures(&["shapes-v6e"]);
+    fs::remove_dir_all(workspace.path(".cyclelens/captures/0-shapes-v6e/kernels/1")).unwrap();
+    assert_has(failed_check(&workspace, "@0 --max-time 1s"), "cannot be read");
+    workspace.try_run(&WRITE).with_status(1);
+    assert!(!workspace.path("base.json").exists());
+}
+
+#[test]
 fn only_a_baseline_is_replaced_and_it_keeps_its_link_and_its_mode() {
     let workspace = Workspace::with_captures(&["fast-v6e"]);
     let source = read(&workspace.path("k.py"));
