@@ -15,7 +15,7 @@ use cyclelens_workspace::settings::{apply_inner_budgets, overlooked_project};
 use cyclelens_workspace::{Gate, Judgement, Profile, canonical, load};
 
 use self::baseline::BaselineFile;
-use super::{Context, print, warn_of};
+use super::{Context, flags, print};
 use crate::arguments::{Check, CheckFormat};
 use crate::progress::complain;
 use crate::render::gate;
@@ -86,6 +86,9 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
         .map(|path| load(Some(path), &context.root, &context.settings))
         .transpose()?;
     know_targets(&named_targets, given.as_ref())?;
+    if let Some(profile) = &given {
+        flags::check_target(arguments.tools.target, &[profile])?;
+    }
     let baseline_can_move =
         baseline_name.zip(baseline.as_ref()).is_some_and(|(name, it)| is_by_place(&name, it));
     if baseline_can_move && arguments.baseline.is_none() {
@@ -118,7 +121,12 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
         baseline: baseline.as_ref(),
         max_regression: arguments.max_regression.unwrap_or(context.settings.max_regression.0),
     };
-    let outcome = gate.judge(&profile);
+    let mut outcome = gate.judge(&profile);
+    // The result holds the profile's warnings, except those of sources that are not on this machine.
+    // No verdict depends on those.
+    let (of_sources, of_figures): (Vec<_>, Vec<_>) = (profile.report.warnings.iter().cloned())
+        .partition(|warning| profile.absent_files.iter().any(|it| warning.contains(&it.recorded)));
+    outcome.warnings.splice(0..0, of_figures);
     if let Some(file) = file {
         let may_end_early = budgets.iter().any(|it| it.accept.contains(&Uncertainty::EndedEarly));
         match file.require_whole(&profile, may_end_early) {
@@ -140,8 +148,7 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
         printed => printed?,
     }
-    warn_of(&profile);
-    outcome.warnings.iter().for_each(|warning| complain("warning", warning));
+    of_sources.iter().chain(&outcome.warnings).for_each(|warning| complain("warning", warning));
     Ok(if outcome.failures.is_empty() {
         ExitCode::SUCCESS
     } else {

@@ -188,8 +188,8 @@ pub(crate) fn text(kernels: &[KernelChange], folder: &Path) -> String {
     text + &rest(kernels)
 }
 
-pub(crate) fn markdown(kernels: &[KernelChange], warning: Option<&str>, root: &Path) -> String {
-    let mut text = warning.map_or(String::new(), |warning| format!("> {}\n\n", escape(warning)));
+pub(crate) fn markdown(kernels: &[KernelChange], warnings: &[String], root: &Path) -> String {
+    let mut text = String::from_iter(warnings.iter().map(|it| format!("> {}\n\n", message(it))));
     // A table splits its rows at a bar even inside a code span.
     let quoted =
         |text: &str| if text.is_empty() { String::new() } else { code(text).replace('|', "\\|") };

@@ -111,9 +111,7 @@ pub(crate) fn sarif(outcome: &Judgement, root: &Path) -> Value {
         let settings = PROJECT_FILES.iter().map(|name| root.join(name)).find(|path| path.is_file());
         let place =
             place.or(settings.map(|path| Place { file: path.to_string_lossy().into(), line: 1 }));
-        // In SARIF's plain text, brackets make links and braces make placeholders.
-        let text =
-            message.replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}");
+        let text = sarif_text(&message);
         json!({ "ruleId": code.name(), "level": "error", "message": { "text": text }, "locations": Vec::from_iter(place.map(location)) })
     };
     let rules = [
@@ -123,11 +121,24 @@ pub(crate) fn sarif(outcome: &Judgement, root: &Path) -> Value {
     let rules = rules.map(|(id, text)| json!({ "id": id, "shortDescription": { "text": text } }));
     let driver =
         json!({ "name": "cyclelens", "version": env!("CARGO_PKG_VERSION"), "rules": rules });
+    let notice = |warning: &String| json!({ "level": "warning", "message": { "text": sarif_text(warning) } });
+    let notices = Vec::from_iter(outcome.warnings.iter().map(notice));
+    let results = Vec::from_iter(annotations(outcome).into_iter().map(result));
+    let mut run = json!({ "tool": { "driver": driver }, "results": results });
+    if !notices.is_empty() {
+        run["invocations"] =
+            json!([{ "executionSuccessful": true, "toolExecutionNotifications": notices }]);
+    }
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
-        "runs": [{ "tool": { "driver": driver }, "results": annotations(outcome).into_iter().map(result).collect::<Vec<_>>() }],
+        "runs": [run],
     })
+}
+
+/// In SARIF's plain text, brackets make links and braces make placeholders.
+fn sarif_text(text: &str) -> String {
+    text.replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}")
 }
 
 pub(crate) fn github(outcome: &Judgement, root: &Path) -> String {

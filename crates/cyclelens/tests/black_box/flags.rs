@@ -52,6 +52,7 @@ fn a_flag_that_the_profile_rules_out_is_refused() {
         ("report @0 --target sm_90", "the profile is of v6e"),
         ("report .cyclelens/captures/0-fast-v6e/kernels/0 --target v5e", "the profile is of v6e"),
         ("report ncu.csv --target v5e", "only a TPU's dump can be given a chip"),
+        ("check @0 --max-cycles 99999 --target v5e", "the profile is of v6e"),
         ("report @0 --device TPU:0", "`--device` chooses among"),
         ("report ncu.csv --device GPU:1", "`--device` chooses among"),
         ("report saved.json --device TPU:0", "`--device` chooses among"),

@@ -5,8 +5,8 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Json, Workspace, assert_has, assert_lacks, assert_near, fixture, only, read, repository,
-    text_of,
+    Json, Workspace, assert_has, assert_lacks, assert_near, fixture, only, read, read_json,
+    repository, text_of,
 };
 
 const CAPTURE: &str = "captures/format-1";
@@ -204,4 +204,28 @@ fn the_next_step_is_the_finding_with_most_at_stake() {
     let kernel = serde_json::json!({ "id": "k", "name": "k", "cycles": 9, "findings": findings });
     workspace.write("r.json", serde_json::json!({ "schema": 1, "kernels": [kernel] }).to_string());
     assert_has(workspace.run(&["report", "r.json"]).stdout, "next: warning[spill]");
+}
+
+#[test]
+fn every_format_that_is_passed_on_holds_the_warnings() {
+    const WARNING: &str = "The program stopped early";
+    let workspace = Workspace::with_captures(&["fast-v6e", "fast-v6e"]);
+    let name = ".cyclelens/captures/1-fast-v6e/manifest.json";
+    let mut manifest = read_json(&workspace.path(name));
+    manifest["warnings"] = json!([WARNING]);
+    workspace.write(name, manifest.to_string());
+    let earlier = format!("In the earlier profile: {WARNING}");
+    for (command, formats, warning) in [
+        ("report @0", &["html", "json"][..], WARNING),
+        ("report @1 --baseline @0", &["html"], &earlier),
+        ("diff @1 @0", &["markdown", "json"], WARNING),
+        ("diff @0 @1", &["markdown", "json"], &earlier),
+        ("check @0 --max-cycles 99999", &["json", "sarif", "github"], WARNING),
+    ] {
+        for format in formats {
+            let output =
+                workspace.run(&Vec::from_iter(command.split(' ').chain(["--format", format])));
+            assert_has(output.stdout, warning);
+        }
+    }
 }

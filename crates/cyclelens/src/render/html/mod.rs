@@ -75,7 +75,7 @@ pub(crate) fn render(
     let page = Page {
         title: first.map_or("profile", |kernel| &kernel.identity.name),
         made_with: made_with(report),
-        warnings: warnings(profile, baseline),
+        warnings: super::warnings(profile, baseline).iter().map(|it| Message::new(it)).collect(),
         comparison,
         side_by_side: words::side_by_side(&report.programs),
         sections,
@@ -94,16 +94,6 @@ struct Page<'a> {
     side_by_side: Vec<[String; 5]>,
     sections: Vec<Section>,
     others: Others,
-}
-
-/// A page is read far from the terminal that made it, so it must hold all that was said there.
-fn warnings(profile: &Profile, baseline: Option<&Profile>) -> Vec<Message> {
-    let mut all = profile.report.warnings.clone();
-    if let Some(baseline) = baseline {
-        all.extend(baseline.report.warnings.iter().map(|it| format!("In the baseline: {it}")));
-        all.extend(profile.doubts_since(baseline));
-    }
-    all.iter().map(|warning| Message::new(warning)).collect()
 }
 
 /// When the profile was recorded, to the minute, and the version of each tool.

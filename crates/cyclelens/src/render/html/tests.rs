@@ -46,7 +46,6 @@ fn markup_stays_text_in_every_part_of_the_page() {
     for part in [
         "<title>PLAIN",
         "<b class=warning>warning</b> PLAIN",
-        "<b class=warning>warning</b> In the baseline: PLAIN",
         "<td>PLAIN.py:1<td><code>PLAIN</code>",
         "<h2>PLAIN <small>PLAIN</small>",
         "<h3>PLAIN.py <small>",
