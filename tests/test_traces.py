@@ -84,8 +84,8 @@ def test_the_editor_shows_a_trace_and_its_bundles(workspace, data, connect):
 
 @pytest.mark.parametrize("trace", [FOUR, PALLAS])
 def test_op_times_equal_xprofs(workspace, data, trace):
-    totals = {}
-    for kernel in workspace.report(data / trace).kernels:
+    totals, report = {}, workspace.report(data / trace)
+    for kernel in report.kernels:
         for device in kernel["devices"]:
             runs, time = totals.get(kernel["name"], (0, 0))
             launches = device["launches"]
@@ -102,6 +102,8 @@ def test_op_times_equal_xprofs(workspace, data, trace):
         )
     theirs.pop("IDLE", None)
     assert totals == {name: approx(both, rel=1e-9) for name, both in theirs.items()}
+    in_all = report.overview["time_us"] * len(report.overview["devices"])
+    assert in_all == approx(sum(time for _, time in theirs.values()), rel=1e-9)
 
 
 def test_several_devices_give_the_mean_the_spread_and_a_choice(workspace, data):

@@ -38,6 +38,7 @@ struct Event {
 #[serde(default)]
 struct Arguments {
     name: Value,
+    device_offset_ps: Value,
     device_duration_ps: Value,
     hlo_op: Option<String>,
     hlo_module: Option<String>,
@@ -166,7 +167,7 @@ impl Process<'_> {
                 let said = &self.ops[&run.op].1;
                 let named = said.hlo_module.as_deref().map(|name| (name, 0));
                 let op = (run.op, named.or_else(|| self.program_around(&run)).unwrap_or_default());
-                summer.add(Run { op, start: run.start, end: run.end, time: run.time });
+                summer.add(run.of(op));
                 match self.family {
                     Family::Gpu if said.hlo_op.is_some() => calls.add(op, kernel, launch),
                     Family::Cpu => run_ids.extend(named.zip(launch)),
@@ -195,7 +196,7 @@ impl Process<'_> {
     }
 
     fn program_around(&self, op: &Run<u64>) -> Option<(&str, u64)> {
-        let middle = op.start.midpoint(op.end);
+        let middle = op.middle;
         let begun = &self.programs[..self.programs.partition_point(|run| run.start <= middle)];
         program_of(&begun.last().filter(|run| middle <= run.end)?.op)
     }
@@ -226,15 +227,13 @@ impl Sums {
         let (start, end) = (picoseconds(ts), picoseconds(ts) + picoseconds(dur));
         if !is_op {
             if thread == PROGRAMS_LINE {
-                let run = Run { op: name, start, end, time: end - start };
-                self.programs.entry(line.0).or_default().push(run);
+                self.programs.entry(line.0).or_default().push(Run::new(name, start, end));
             } else if thread == STEPS_LINE || !args.step_num.is_null() {
                 self.steps.entry(line).or_default().push((start, end));
             }
             return;
         }
         let number = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
-        let time = number(&args.device_duration_ps).unwrap_or(end - start).max(0);
         let kernel = FxBuildHasher.hash_one(&name).cast_signed();
         let is_gpu = self.processes[&line.0].contains("/device:GPU");
         let launch = number(if is_gpu { &args.correlation_id } else { &args.run_id });
@@ -247,7 +246,8 @@ impl Sums {
             &args.source_stack,
             &args.tf_op,
         ));
-        let run = Run { op: id, start, end, time };
+        let run = Run::new(id, start, end)
+            .on_device(number(&args.device_offset_ps), number(&args.device_duration_ps));
         self.lines.entry(line).or_default().push(OpEvent { run, kernel, launch });
         self.ops.entry(id).or_insert((name, args));
     }

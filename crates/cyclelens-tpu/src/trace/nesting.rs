@@ -12,6 +12,9 @@ const DEEPEST: usize = 1024;
 /// Times may have been rounded to nanoseconds, so an op can seem to outlast the one around it.
 const ROUNDING: i64 = 2_000;
 
+/// No sum of two times up to this can overflow.
+const LATEST: i64 = 1 << 60;
+
 /// Times are in picoseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Runs {
@@ -22,7 +25,7 @@ pub(super) struct Runs {
     /// The time of its runs that are inside no other op. Over all ops, this adds up to the same as
     /// `own_time`, and it is summed apart so that the two can be checked against each other.
     pub(super) outer_time: i128,
-    /// The part of `time` that was over before the first marked step began.
+    /// The part of `time` that came before the first marked step began.
     pub(super) before_steps: i128,
 }
 
@@ -30,10 +33,12 @@ pub(super) struct Runs {
 #[derive(Clone, Copy)]
 pub(super) struct Run<K> {
     pub(super) op: K,
+    /// By the device's own clock, where the trace has that.
     pub(super) start: i64,
     pub(super) end: i64,
-    /// What counts. It differs from the span where a device has a clock of its own.
     pub(super) time: i64,
+    /// Its middle by the trace's clock, which the other lines go by.
+    pub(super) middle: i64,
 }
 
 /// A run on one of a CPU's threads.
@@ -63,6 +68,23 @@ impl Runs {
 }
 
 impl<K> Run<K> {
+    pub(super) fn new(op: K, start: i64, end: i64) -> Run<K> {
+        Run { op, start, end, time: end - start, middle: start.midpoint(end) }
+    }
+
+    /// Takes a TPU's own times. The trace's clock can jump, and make two ops seem to run at once.
+    pub(super) fn on_device(self, start: Option<i64>, time: Option<i64>) -> Run<K> {
+        let [start, time] = [start, time].map(|it| it.filter(|it| (0..LATEST).contains(it)));
+        match (start, time) {
+            (Some(start), Some(time)) => Run { start, end: start + time, time, ..self },
+            (_, time) => Run { time: time.unwrap_or(self.time), ..self },
+        }
+    }
+
+    pub(super) fn of<L>(&self, op: L) -> Run<L> {
+        Run { op, start: self.start, end: self.end, time: self.time, middle: self.middle }
+    }
+
     /// Sorts runs by their starts, each before those that are inside it.
     pub(super) fn order(&self) -> (i64, i64) {
         (self.start, -self.end)
@@ -76,7 +98,7 @@ impl<K> Run<K> {
 }
 
 impl<K: Copy + Eq + Hash> Summer<K> {
-    /// `first_step` is when the first marked step began, by the clock of the runs.
+    /// `first_step` is when the first marked step began, by the trace's clock.
     pub(super) fn new(first_step: Option<i64>) -> Self {
         Summer { runs: Vec::new(), index: FxHashMap::default(), open: Vec::new(), first_step }
     }
@@ -86,7 +108,8 @@ impl<K: Copy + Eq + Hash> Summer<K> {
         self.open.clear();
     }
 
-    /// A line's runs come in their [`Run::order`].
+    /// A line's runs come in their [`Run::order`], except that a jump of the trace's clock can put
+    /// one after the op that follows it.
     #[inline]
     pub(super) fn add(&mut self, run: Run<K>) {
         let next = self.runs.len();
@@ -94,23 +117,24 @@ impl<K: Copy + Eq + Hash> Summer<K> {
         if at == next {
             self.runs.push((run.op, Runs::default()));
         }
-        while self.open.last().is_some_and(|outer| !outer.holds(&run)) {
+        while self.open.last().is_some_and(|last| last.start <= run.start && !last.holds(&run)) {
             self.open.pop();
         }
         let time = i128::from(run.time);
-        if let Some(outer) = self.open.last() {
-            self.runs[outer.op].1.own_time -= time;
+        let outer = self.open.iter().rposition(|outer| outer.holds(&run));
+        if let Some(outer) = outer {
+            self.runs[self.open[outer].op].1.own_time -= time;
         }
-        let is_early = self.first_step.is_some_and(|first| run.end <= first);
+        let is_early = self.first_step.is_some_and(|first| run.middle < first);
         self.runs[at].1.add(&Runs {
             count: 1,
             time,
             own_time: time,
-            outer_time: if self.open.is_empty() { time } else { 0 },
+            outer_time: if outer.is_none() { time } else { 0 },
             before_steps: if is_early { time } else { 0 },
         });
-        if self.open.len() < DEEPEST {
-            self.open.push(Run { op: at, start: run.start, end: run.end, time: run.time });
+        if self.open.len() < DEEPEST && outer == self.open.len().checked_sub(1) {
+            self.open.push(run.of(at));
         }
     }
 
@@ -166,7 +190,7 @@ mod tests {
     fn own_times(runs: &[(&'static str, i64, i64)]) -> Vec<(u64, i128)> {
         let mut summer = Summer::new(None);
         for &(op, start, end) in runs {
-            summer.add(Run { op, start, end, time: end - start });
+            summer.add(Run::new(op, start, end));
         }
         summer.runs.iter().map(|(_, runs)| (runs.count, runs.own_time)).collect()
     }
@@ -175,6 +199,12 @@ mod tests {
     fn an_op_inside_a_loop_is_not_counted_twice() {
         let runs = [("while", 0, 100), ("body", 10, 40), ("body", 40, 90), ("next", 100, 105)];
         assert_eq!(own_times(&runs), [(1, 20), (2, 80), (1, 5)]);
+    }
+
+    #[test]
+    fn an_op_that_is_listed_late_does_not_end_the_loop_that_follows_it() {
+        let runs = [("while", 10, 100), ("earlier", 0, 10), ("body", 20, 90)];
+        assert_eq!(own_times(&runs), [(1, 20), (1, 10), (1, 70)]);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::counters::Counted;
 use super::inside::{Inside, Mark};
 use super::launches::{Marked, SYNC_LINE};
 use super::nesting::{OnThread, Run, Runs, Summer};
-use super::plane::{Event, METADATA, Plane, Stat};
+use super::plane::{METADATA, Plane, Stat};
 use super::programs::Programs;
 use super::samples::{Register, Samples};
 use super::skeleton::Skeleton;
@@ -179,7 +179,7 @@ impl Host<'_> {
         let modules = self.note_programs(plane, index)?;
         // A TPU's clock is too far from the host's to tell which ops came before the host's steps.
         let mut summer = Summer::new(self.note_steps(plane)?.map(|steps| steps.start));
-        let on_device = plane.id_of("device_duration_ps");
+        let on_device = ["device_offset_ps", "device_duration_ps"].map(|name| plane.id_of(name));
         for line in plane.lines.iter().filter(|line| line.name == ops_line) {
             summer.start_line();
             let mut cursor = line.cursor(self.path)?;
@@ -189,8 +189,8 @@ impl Host<'_> {
                 if Some(event.kind) == dropped {
                     continue;
                 }
-                let time = event.stat(on_device).and_then(Stat::integer).unwrap_or(event.duration);
-                summer.add(run_of(event.kind, &event, time.max(0)));
+                let [start, time] = on_device.map(|id| event.stat(id).and_then(Stat::integer));
+                summer.add(Run::new(event.kind, event.start, event.end()).on_device(start, time));
                 if has_detail {
                     let before = pending.replace((event.kind, event.start, event.end()));
                     before
@@ -352,7 +352,7 @@ impl Host<'_> {
                 if op == next {
                     modules.extend(plane.text(get(hlo_module)).map(|name| (program, name)));
                 }
-                let run = run_of(op, &event, event.duration);
+                let run = Run::new(op, event.start, event.end());
                 if !is_gpu {
                     on_threads.push(OnThread { run, thread, run_id: number(run_id) });
                     continue;
@@ -438,10 +438,6 @@ impl Host<'_> {
         op.add_runs(device, runs);
         Ok(op)
     }
-}
-
-fn run_of<K>(op: K, event: &Event, time: i64) -> Run<K> {
-    Run { op, start: event.start, end: event.end(), time }
 }
 
 /// A device has a line for its steps. On a host, they are among the other events of a thread.
