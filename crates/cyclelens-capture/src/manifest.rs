@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_machine::Target;
+use cyclelens_machine::{PStates, Target};
 use cyclelens_text::{file_name, with_slashes};
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,9 @@ pub struct Manifest {
     /// What a profiler was asked for. Its files are in `profile`. None for an estimate.
     #[serde(default)]
     pub recording: Option<Recording>,
+    /// The p-states that a recorded program asked for. Its trace does not tell its clock rate.
+    #[serde(default)]
+    pub p_states: PStates,
     /// Where the workspace was when the program ran. Compilers and profilers name files under it.
     #[serde(default)]
     pub recorded_root: Option<String>,
@@ -210,6 +213,7 @@ impl Manifest {
             sources: BTreeMap::new(),
             kernels: Vec::new(),
             recording: None,
+            p_states: PStates::default(),
             recorded_root: None,
             has_computed: false,
             asked: None,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cyclelens_capture::{Capture, Store};
 use cyclelens_gpu::Format;
+use cyclelens_machine::PStates;
 use cyclelens_model::Kernel;
 use cyclelens_tpu::Dump;
 
@@ -93,13 +94,13 @@ fn of_path(
             && !Store::of(folder).list().is_empty()
     };
     let mut data = match (is_folder, path.ancestors().take(3).find(is_store)) {
-        (false, _) => of_files(&[path.to_owned()], root, settings, false)?,
+        (false, _) => of_files(&[path.to_owned()], root, settings, &Known::default())?,
         (true, store) => match (dumps::of_folder(path, settings)?, store) {
             (Some(data), _) => data,
             (_, Some(root)) => return Ok(newest(root, settings)?.0),
             _ => match recordings_in(path) {
                 none if none.is_empty() => of_nested_dump(path, settings)?,
-                recordings => of_recordings(path, &recordings, root, settings, false)?,
+                recordings => of_recordings(path, &recordings, root, settings, &Known::default())?,
             },
         },
     };
@@ -137,7 +138,8 @@ pub(crate) fn of_capture(
     let mut data = match manifest.recording {
         Some(_) => {
             let folder = capture.profile_folder();
-            of_recordings(&folder, &recordings_in(&folder), root, settings, is_repaired)?
+            let known = &Known { is_repaired, p_states: manifest.p_states.clone() };
+            of_recordings(&folder, &recordings_in(&folder), root, settings, known)?
         }
         None => of_estimate(&capture)?,
     };
@@ -233,17 +235,25 @@ fn other_runs<'a>(
     })
 }
 
+/// What a capture tells of the run behind a profiler's files. Of anyone else's, nothing is known.
+#[derive(Default)]
+struct Known {
+    /// The driver has repaired its source locations.
+    is_repaired: bool,
+    p_states: PStates,
+}
+
 /// Reads the first of the `recordings` in `folder` that is not empty.
 fn of_recordings(
     folder: &Path,
     recordings: &[Vec<PathBuf>],
     root: &Path,
     settings: &Settings,
-    is_repaired: bool,
+    known: &Known,
 ) -> Result<Data, LoadError> {
     let mut passed_over: Vec<LoadError> = Vec::new();
     for files in recordings {
-        match of_files(files, root, settings, is_repaired) {
+        match of_files(files, root, settings, known) {
             Ok(mut data) => {
                 let name = files[0].strip_prefix(folder).unwrap_or(&files[0]).display();
                 let warnings =
@@ -268,12 +278,12 @@ fn of_files(
     files: &[PathBuf],
     root: &Path,
     settings: &Settings,
-    is_repaired: bool,
+    known: &Known,
 ) -> Result<Data, LoadError> {
     let first = Input::open(&files[0])?;
     match first.kind {
         Kind::XSpace | Kind::TraceJson => {
-            traces::read(first, &files[1..], settings.device.as_deref())
+            traces::read(first, &files[1..], settings.device.as_deref(), &known.p_states)
         }
         Kind::CycleCounts => of_cycle_counts(&first, root, settings),
         Kind::Json => from_report::read(&first),
@@ -286,7 +296,7 @@ fn of_files(
         Kind::Gpu(Format::Kineto) if files.len() > 1 => {
             // Each is of another rank, or of another window of steps. Their names end in their time.
             let last = &files[files.len() - 1..];
-            let mut data = of_files(last, root, settings, is_repaired)?;
+            let mut data = of_files(last, root, settings, known)?;
             let name = last[0].file_name().unwrap_or_default().to_string_lossy();
             data.report.warnings.push(format!(
                 "The folder has {} traces, and this is {name}. To see another, name its file.",
@@ -294,7 +304,7 @@ fn of_files(
             ));
             Ok(data)
         }
-        Kind::Gpu(_) => of_gpu_profiles(first, &files[1..], root, is_repaired),
+        Kind::Gpu(_) => of_gpu_profiles(first, &files[1..], root, known.is_repaired),
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use cyclelens_machine::PStates;
 use cyclelens_tpu::{Trace, TracedKernel};
 
 use crate::data::{Data, PallasCall};
@@ -15,6 +16,7 @@ pub(crate) fn read(
     first: Input,
     others: &[PathBuf],
     device: Option<&str>,
+    p_states: &PStates,
 ) -> Result<Data, LoadError> {
     let path = first.original.clone();
     let (next, first) = (AtomicUsize::new(0), Mutex::new(Some(first)));
@@ -53,7 +55,7 @@ pub(crate) fn read(
     let trace =
         trace.ok_or_else(|| errors.pop().unwrap_or(LoadError::Unrecognized(path.clone())))?;
     let found = trace
-        .into_kernels(device, &cyclelens_machine::PStates::default())
+        .into_kernels(device, p_states)
         .map_err(|error| LoadError::Bad { path, problem: error.into() })?;
     let mut data = Data { overview: Some(found.overview), ..Data::default() };
     for TracedKernel { kernel, signature } in found.kernels {

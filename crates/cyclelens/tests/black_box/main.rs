@@ -7,6 +7,7 @@
 #![cfg(unix)]
 
 mod certainty;
+mod clocks;
 mod command_line;
 mod comparing;
 mod editor;
