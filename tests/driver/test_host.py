@@ -89,10 +89,10 @@ def test_only_the_users_frames_are_kept_with_portable_names(tmp_path):
         paths.__file__,
         pytest.__file__,
         "<frozen>",
-        "/far/k.py",
+        "/far/ml-packages/k.py",
     ]
     kept = paths.own_places((str(file), 3) for file in files)
-    assert kept == (Frame("a/k.py", 3), Frame("/far/k.py", 3))
+    assert kept == (Frame("a/k.py", 3), Frame("/far/ml-packages/k.py", 3))
 
 
 def test_a_timed_statement_keeps_its_line_and_columns():

@@ -170,20 +170,18 @@ impl Profile {
         before: &Profile,
         old: Option<&KernelReport>,
     ) -> Option<KernelChange> {
-        let mut files: Vec<&str> = new
-            .into_iter()
-            .flat_map(KernelReport::places)
-            .map(|place| place.file.as_str())
-            .collect();
-        files.sort_unstable();
-        files.dedup();
+        let [old_files, new_files] = [old, new].map(|kernel| {
+            let places = kernel.into_iter().flat_map(KernelReport::places);
+            Vec::from_iter(BTreeSet::from_iter(places.map(|place| place.file.as_str())))
+        });
         let mut maps: BTreeMap<&str, (&str, Option<LineMap>)> = BTreeMap::new();
-        for place in old.into_iter().flat_map(KernelReport::places) {
-            if let ([file], false) =
-                (&best_matches(&place.file, &files)[..], maps.contains_key(place.file.as_str()))
+        for &was in &old_files {
+            // A file that has lost its lines must not pass them to a namesake that has its own.
+            if let [file] = best_matches(was, &new_files)[..]
+                && best_matches(file, &old_files) == [was]
             {
-                let texts = before.texts.get(&place.file).zip(self.texts.get(*file));
-                maps.insert(&place.file, (file, texts.map(|(old, new)| LineMap::new(old, new))));
+                let texts = before.texts.get(was).zip(self.texts.get(file));
+                maps.insert(was, (file, texts.map(|(old, new)| LineMap::new(old, new))));
             }
         }
         KernelChange::of(old, new, &|place| {

@@ -262,3 +262,22 @@ fn an_exports_stalls_are_read_however_their_columns_are_worded() {
         assert_has(report["warnings"].only().text(), warning);
     }
 }
+
+#[test]
+fn a_diff_does_not_pair_a_line_with_one_of_a_namesake() {
+    let workspace = Workspace::new();
+    for (name, costs) in [("a.json", &[("a", 30), ("b", 50)][..]), ("b.json", &[("b", 70)])] {
+        let line = |(folder, cycles): &(&str, u64)| {
+            let file = format!("/x/{folder}/utils.py");
+            json!({ "file": file, "line": 2, "cycles": cycles, "inclusive_cycles": cycles })
+        };
+        let (lines, total) = (costs.iter().map(line), costs.iter().map(|it| it.1).sum::<u64>());
+        let kernel =
+            json!({ "id": "k", "name": "k", "cycles": total, "lines": Vec::from_iter(lines) });
+        workspace.write(name, json!({ "schema": 1, "kernels": [kernel] }).to_string());
+    }
+    let diff = workspace.run(&["diff", "a.json", "b.json", "--format", "json"]).json();
+    let lines = &diff["kernels"].only()["lines"];
+    assert_eq!(lines.with("file", "/x/b/utils.py")["before"].number(), 50.0);
+    assert_eq!(lines.with("file", "/x/a/utils.py")["before"].number(), 30.0);
+}

@@ -12,6 +12,9 @@ from cyclelens_driver.protocol.frame import Frame, Stack
 
 # The driver's own files start with this.
 DRIVER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_SCRATCH = os.path.dirname(os.path.dirname(DRIVER))
+_FOREIGN = ("<", _SCRATCH, os.path.dirname(os.__file__))
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _root = ""
 
 
@@ -39,11 +42,32 @@ def workspace_modules() -> list[str]:
 
 def workspace_module(file: str) -> str | None:
     """The portable name of a Python file, if it is one of the workspace's own."""
-    foreign = (os.path.dirname(os.__file__), DRIVER)
-    if not file.endswith(".py") or "-packages" in file or file.startswith(foreign):
+    if not file.endswith(".py") or not is_own(file):
         return None
     name = portable(file)
     return None if os.path.isabs(name) else name
+
+
+def unresolved(path: str) -> str:
+    """Like `portable`, for an absolute path whose symbolic links are to stay in it."""
+    plain = os.path.normpath(path)
+    # After a link, `..` does not lead back to where the link is.
+    is_same = os.path.realpath(plain) == os.path.realpath(path)
+    return (plain if is_same else path).removeprefix(_root)
+
+
+def is_installed(file: str) -> bool:
+    """Whether the path is that of a file in an installed package."""
+    return not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+
+
+def is_own(file: str) -> bool:
+    """Whether the file is the user's: not in a package, in Python itself or in this driver."""
+    if file.startswith(_FOREIGN):
+        return False
+    name = portable(file)
+    # A link may lead out of the packages into the workspace, or the other way.
+    return not is_installed(name) and not (is_installed(file) and os.path.isabs(name))
 
 
 def caller(frames: Iterable[tuple[FrameType, int]]) -> Stack:
@@ -64,10 +88,4 @@ def own_frames(frames: Iterable[tuple[FrameType, int]]) -> Stack:
 
 def own_places(named: Iterable[tuple[str, int]]) -> Stack:
     """Like `own_frames`, for pairs of a file and a line."""
-    scratch = os.path.dirname(os.path.dirname(DRIVER))
-    foreign = ("<", scratch, os.path.dirname(os.__file__))
-    return tuple(
-        Frame(portable(file), line)
-        for file, line in named
-        if not file.startswith(foreign) and "-packages" not in file
-    )
+    return tuple(Frame(portable(file), line) for file, line in named if is_own(file))

@@ -20,9 +20,8 @@ from cyclelens_driver.protocol import events
 def follow_imports(reporter: Reporter) -> None:
     @around(SourceFileLoader, "get_code")
     def _(original: Original[object], loader: SourceFileLoader, name: str) -> object:
-        file = paths.workspace_module(loader.path)
-        text = _read(loader.path) if file else None
-        if file is None or text is None:
+        text = _read(loader.path) if paths.is_own(loader.path) else None
+        if text is None:
             return original(loader, name)
         # The text is reported even if it does not parse, for the error to stand on.
         try:
@@ -32,7 +31,8 @@ def follow_imports(reporter: Reporter) -> None:
             text = text if text == _read(loader.path) else None
             return code
         finally:
-            report(reporter, file, text)
+            if file := paths.workspace_module(loader.path):
+                report(reporter, file, text)
 
 
 def note_script(reporter: Reporter, file: str, path: str) -> None:

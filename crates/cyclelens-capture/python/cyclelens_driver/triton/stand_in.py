@@ -6,7 +6,7 @@ import os
 import traceback
 from typing import NoReturn
 
-from cyclelens_driver.host import patch
+from cyclelens_driver.host import patch, paths
 
 # What PyTorch says when a call has got past the disguise, and has reached for a GPU.
 _NO_GPU = (
@@ -53,6 +53,6 @@ def _is_ours(error: BaseException) -> bool:
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     for code in reversed(codes):
         file = code.co_filename
-        if "-packages" in file or not file.startswith((standard, "<frozen")):
+        if paths.is_installed(file) or not file.startswith((standard, "<frozen")):
             return file.startswith(_GPU_HOOKS) and code.co_name not in _RELAYS
     return False

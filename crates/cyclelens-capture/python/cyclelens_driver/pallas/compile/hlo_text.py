@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from cyclelens_driver.host.paths import portable
+from cyclelens_driver.host.paths import is_installed, portable
 from cyclelens_driver.pallas import frames
 from cyclelens_driver.protocol.frame import Frame, Stack
 
@@ -100,4 +100,4 @@ def _users(stack: Stack, function: Frame | None) -> Stack:
             and frame.function.split(".")[-1] == function.function
         ]
         stack = stack[: inside[-1] + 1] if inside else stack
-    return tuple(f for f in stack if "-packages/" not in f.file) or stack
+    return tuple(f for f in stack if not is_installed(f.file)) or stack

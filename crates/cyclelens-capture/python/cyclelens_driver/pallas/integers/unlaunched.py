@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from jax.core import Tracer
 
-from cyclelens_driver.host import log
+from cyclelens_driver.host import log, paths
 from cyclelens_driver.host.patch import Original, around
 from cyclelens_driver.host.paths import DRIVER
 from cyclelens_driver.pallas import equations, jax_internals
@@ -151,7 +151,7 @@ class Unlaunched:
         setattr(traced, _ARGUMENTS, _Arguments(values, origins))
         # Inside another trace, the kernel has yet to be transformed into its last form.
         if has_kernel and not is_nested:
-            is_internal = file.startswith(_JAX) or "-packages" in file
+            is_internal = file.startswith(_JAX) or paths.is_installed(file)
             x64 = bool(jax.config.jax_enable_x64)
             self._traces[id(traced)] = Trace(traced, is_internal, x64)
 
