@@ -240,6 +240,16 @@ def test_pruning_spares_the_baseline_and_each_targets_newest(seam, workspace):
     assert not surplus.exists()
 
 
+def test_pruning_spares_a_baseline_that_a_flag_has_named(seam, workspace):
+    workspace.write("cyclelens.toml", "captures.keep = 1\ncheck.scripts = ['k.py']")
+    workspace.write("k.py", MENDED + "run()\n")
+    workspace.estimate("k.py")
+    (baseline,) = workspace.captures()
+    workspace.run("check", "--baseline", baseline.name, "--python", seam.python)
+    workspace.estimate("k.py")
+    assert workspace.captures()[:-1] == [baseline]
+
+
 def test_a_gpu_kernel_is_not_supported_yet(seam, workspace):
     launch = """\
 from jax.experimental.pallas import triton

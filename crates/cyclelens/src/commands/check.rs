@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use cyclelens_capture::Store;
 use cyclelens_machine::{Cycles, Target};
 use cyclelens_model::{Budget, Uncertainty};
 use cyclelens_workspace::settings::{apply_inner_budgets, overlooked_project};
@@ -68,6 +69,12 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
     let mut baseline = (baseline_name.as_deref())
         .map(|path| load(Some(path), &context.root, &context.settings))
         .transpose()?;
+    if let Some(baseline) = &baseline
+        && let Err(error) = Store::of(&context.root).note_baseline(&baseline.path)
+    {
+        // No run can prune a store that cannot be written either.
+        tracing::info!("the baseline is not marked as in use: {error}");
+    }
     baseline.iter_mut().for_each(|profile| {
         profile.report.kernels.retain(|kernel| is_wanted(kernel.identity.target.as_deref()))
     });
