@@ -2,22 +2,26 @@
 
 They tell the variants of a kernel apart, in this run and in later ones. So a value is
 kept only if it can be written the same way in every run, which rules out `repr`.
+
+Only what the kernel reads is kept. Where that cannot be told, the value is left out, and a
+digest of the kernel's code tells the variants apart.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import dis
 import enum
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType
-from typing import Any
+from collections.abc import Callable, Container, Iterator
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
+from cyclelens_driver.host import field_use
+from cyclelens_driver.host.field_use import WHOLE, Use
 from cyclelens_driver.pallas import frames
 
 # Names with their values, each written as Python would write it.
@@ -29,11 +33,19 @@ _DEEPEST = 3
 _MOST_ITEMS = 32
 
 
+class _Binding(NamedTuple):
+    name: str
+    value: object
+    use: Use
+    # The attributes and strings in the code that may get the value.
+    mentions: Container[str]
+
+
 def of_kernel(kernel: Callable[..., object]) -> Parameters:
-    """Lists its `partial` arguments, its defaults and the outer variables it reads."""
+    """Lists what it reads of its `partial` arguments, its defaults and outer variables."""
     found: dict[str, str] = {}
-    for name, value in _bindings(kernel, _DEEPEST):
-        for path, text in _flattened(name, value, _DEEPEST):
+    for binding in _bindings(kernel, _DEEPEST):
+        for path, text in _read(binding, _DEEPEST):
             found.setdefault(path, text)
     return tuple(found.items())
 
@@ -51,7 +63,7 @@ def of_options(options: object) -> Parameters:
     )
 
 
-def _bindings(kernel: Any, depth: int) -> list[tuple[str, object]]:
+def _bindings(kernel: Any, depth: int) -> list[_Binding]:
     positional: tuple[object, ...] = ()
     bound: dict[str, object] = {}
     kernel = inspect.unwrap(kernel)
@@ -63,26 +75,37 @@ def _bindings(kernel: Any, depth: int) -> list[tuple[str, object]]:
     elif not isinstance(kernel, FunctionType):
         positional, kernel = (kernel, *positional), type(kernel).__call__
     if not _is_users_function(kernel):
-        return list(bound.items())
+        return [_Binding(name, it, WHOLE, ()) for name, it in bound.items()]
 
     code = kernel.__code__
     names = code.co_varnames[: code.co_argcount]
     given = {**dict(zip(names, positional, strict=False)), **bound}
     defaults = dict(zip(names[::-1], (kernel.__defaults__ or ())[::-1], strict=False))
-    cells = dict(_cells(kernel))
-    outer = {
-        n: kernel.__globals__[n] for n in _globals(code) if n in kernel.__globals__
-    }
-    values = {**outer, **cells, **defaults, **(kernel.__kwdefaults__ or {}), **given}
+    outer = field_use.outer_variables(kernel)
+    values = {**outer, **defaults, **(kernel.__kwdefaults__ or {}), **given}
+    uses, mentions = (
+        field_use.uses(code),
+        field_use.mentions(kernel, values.values(), frames.is_user_file),
+    )
     if hasattr(values.get("self"), "__dict__"):
         values["self"] = vars(values["self"])
+    declared = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    collector = inspect.getargs(code).varkw
+    if collector in uses:
+        rest = {name: it for name, it in bound.items() if name not in declared}
+        collected = field_use.fields_read(rest, uses[collector], mentions)
+        uses = {**{name: use for name, _, use in collected}, **uses}
     # The order in which keywords were passed means nothing.
-    found = sorted(values.items(), key=lambda item: item[0])
+    found = [
+        _Binding(it, values[it], uses[it], mentions)
+        for it in sorted(values)
+        if it in uses
+    ]
     # A kernel may be a thin wrapper around the function that has the parameters.
-    for _, inner in tuple(found) if depth > 0 else ():
+    for _, inner, *_ in tuple(found) if depth > 0 else ():
         is_closure = isinstance(inner, FunctionType) and inner.__closure__
         if is_closure or isinstance(inner, functools.partial):
-            found += [b for b in _bindings(inner, depth - 1) if b[0] not in values]
+            found += [it for it in _bindings(inner, depth - 1) if it.name not in values]
     return found
 
 
@@ -92,29 +115,32 @@ def _is_users_function(value: object) -> bool:
     )
 
 
-def _cells(function: FunctionType) -> Iterator[tuple[str, object]]:
-    cells = function.__closure__ or ()
-    for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:
-            # The variable has not been assigned yet.
-            continue
-
-
-@functools.cache
-def _globals(code: CodeType) -> frozenset[str]:
-    """Names the globals that this code reads. One that it also assigns is a counter."""
-    instructions = list(dis.get_instructions(code))
-    read = {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"}
-    read.update(*(_globals(c) for c in code.co_consts if isinstance(c, CodeType)))
-    assigned = {i.argval for i in instructions if i.opname == "STORE_GLOBAL"}
-    return frozenset(read - assigned)
+def _read(binding: _Binding, depth: int) -> Iterator[tuple[str, str]]:
+    """Yields a value, or else those of its fields that the kernel reads."""
+    name, value, use, mentions = binding
+    fields = field_use.fields(value)
+    if fields is None:
+        # Of a list that has text in it, only the items that are taken are safe to keep.
+        if (
+            isinstance(value, tuple | list)
+            and not use.is_whole
+            and field_use.texts(value)
+        ):
+            for at in use.parts:
+                if isinstance(at, int) and -len(value) <= at < len(value):
+                    yield from _flattened(f"{name}[{at}]", value[at], 0)
+        else:
+            yield from _flattened(name, value, depth)
+        return
+    for key, item, inner in (
+        field_use.fields_read(fields, use, mentions) if depth > 0 else ()
+    ):
+        yield from _read(_Binding(f"{name}.{key}", item, inner, mentions), depth - 1)
 
 
 def _flattened(name: str, value: object, depth: int) -> Iterator[tuple[str, str]]:
     """Yields a value, or else each of its fields, as in `sizes.block_q`."""
-    fields = _fields(value)
+    fields = field_use.fields(value)
     if fields is None:
         text = _written(value, depth)
         # A helper that is called by its own name is no setting.
@@ -123,16 +149,6 @@ def _flattened(name: str, value: object, depth: int) -> Iterator[tuple[str, str]
     elif depth > 0 and len(fields) <= _MOST_ITEMS:
         for key, item in sorted(fields.items()):
             yield from _flattened(f"{name}.{key}", item, depth - 1)
-
-
-def _fields(value: object) -> dict[str, object] | None:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return dict(zip(value._fields, value, strict=True))
-    if isinstance(value, Mapping):
-        return {key: item for key, item in value.items() if isinstance(key, str)}
-    return None
 
 
 def _written(value: object, depth: int) -> str | None:

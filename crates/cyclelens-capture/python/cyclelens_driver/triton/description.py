@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 from typing import Any
 
-from cyclelens_driver.host import log, paths
+from cyclelens_driver.host import field_use, log, paths
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Frame
 from cyclelens_driver.triton import triton_internals
@@ -31,7 +32,7 @@ def describe(
     fn = source.fn
     values = _constants(source) if arguments is None else arguments
     words = [
-        f"{parameter.name}={values[parameter.name]}"
+        f"{parameter.name}={_written(fn, parameter.name, values[parameter.name])}"
         for parameter in fn.params
         if parameter.is_constexpr and parameter.name in values
     ]
@@ -85,6 +86,27 @@ def failure(
     return events.Failed(number, reason, (place(fn, line or 1),))
 
 
+def _written(fn: triton_internals.JITFunction, name: str, constant: object) -> str:
+    """Of a configuration object, only the fields that the kernel reads are written."""
+
+    def write(value: Any, use: field_use.Use) -> str:
+        if type(value).__name__ == "constexpr":
+            return f"constexpr[{write(value.value, use)}]"
+        kind, named = type(value), field_use.fields(value)
+        if named is None and not (callable(value) or isinstance(value, enum.Enum)):
+            named = getattr(value, "__dict__", None)
+        if named is None or kind.__module__.partition(".")[0] == "triton":
+            return str(value)
+        mentions = field_use.mentions(
+            fn.fn, [value], lambda file: "/triton/" not in file
+        )
+        read = field_use.fields_read(named, use, mentions)
+        words = (f"{key}={write(item, inner)}" for key, item, inner in read)
+        return f"{kind.__name__}({','.join(words)})"
+
+    return write(constant, field_use.uses(fn.fn.__code__).get(name, field_use.Use()))
+
+
 def _constants(source: triton_internals.ASTSource) -> dict[str, object]:
     names = source.fn.arg_names
     return {names[at[0]]: it for at, it in source.constants.items() if len(at) == 1}
@@ -98,7 +120,7 @@ def _specialization(source: triton_internals.ASTSource) -> list[tuple[str, str]]
         attributes = dict(source.attrs.get((index,), []))
         is_aligned = "tt.divisibility" in attributes
         if name in constants:
-            word = str(constants[name])
+            word = _written(source.fn, name, constants[name])
         elif not isinstance(kind, str):
             word = str(kind)
         elif kind.startswith("*"):
