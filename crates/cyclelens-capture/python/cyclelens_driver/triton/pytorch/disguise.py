@@ -13,7 +13,7 @@ from cyclelens_driver.host.patch import Original, T, around
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.protocol.request import Estimate, Request
 from cyclelens_driver.triton import uncomputed
-from cyclelens_driver.triton.pytorch import cuda, torch_internals
+from cyclelens_driver.triton.pytorch import autocast, cuda, torch_internals
 
 GPU = torch.device("cuda", 0)
 
@@ -26,7 +26,7 @@ def install(
     for name, answer in (("is_cuda", True), ("device", GPU)):
         setattr(torch.Tensor, name, _on_the_gpu(getattr(torch.Tensor, name), answer))
     torch_internals.init_device_context.around(_with_the_cpu)
-    around(torch.autocast, "__init__")(_with_the_cpu)
+    autocast.install()
     torch.Generator = _Generator
     # PyTorch leaves our mode while it runs a call, which may call the program back.
     torch_internals.run_backward.around(_in_our_mode)

@@ -25,6 +25,15 @@ generator = _part("torch._C:Generator")
 start_cuda = _part("torch.cuda:_lazy_init")
 exchange_device = _part("torch.cuda:_exchange_device")
 maybe_exchange_device = _part("torch.cuda:_maybe_exchange_device")
+tree_map = _part("torch.utils._pytree:tree_map")
+tree_leaves = _part("torch.utils._pytree:tree_leaves")
+lacks_gpu_for_autocast = _part("torch.cuda.amp.common:amp_definitely_not_available")
+cast_for_autocast = _part("torch.amp.autocast_mode:_cast")
+ops_with_kernel = _part("torch._C:_dispatch_get_registrations_for_dispatch_key")
+_exclude_keys = _part("torch._C:_ExcludeDispatchKeyGuard")
+_key_set = _part("torch._C:DispatchKeySet")
+_cpu_autocast = _part("torch._C:DispatchKey.AutocastCPU")
+register_autocast = _part("torch._library.custom_ops:CustomOpDef.register_autocast")
 
 _part = FOR_INDUCTOR.add
 compile_graph = _part("torch._inductor.compile_fx:_compile_fx_inner")
@@ -45,8 +54,6 @@ tracing_context = _part("torch._guards:TracingContext.get")
 detect_fake_mode = _part("torch._guards:detect_fake_mode")
 fake_tensor = _part("torch._subclasses.fake_tensor:FakeTensor")
 inside_kernel = _part("torch._subclasses.fake_tensor:in_kernel_invocation_manager")
-tree_map = _part("torch.utils._pytree:tree_map")
-tree_leaves = _part("torch.utils._pytree:tree_leaves")
 # A PyTorch that was built for the CPU lacks this.
 current_stream = _part("torch._C:_cuda_getCurrentRawStream", is_optional=True)
 
@@ -66,13 +73,18 @@ TRIALS = {
 }
 # Inductor's hooks are installed once the program has imported this.
 INDUCTOR = "torch._inductor.compile_fx"
-# The parts of PyTorch that generate kernels for the GPU, and so must see it.
+# The parts of PyTorch that choose types or generate kernels for the GPU, and so must see it.
 SEE_THE_GPU = (
+    "torch.amp.autocast_mode",
     "torch._inductor",
     "torch._dynamo.device_interface",
     "torch._dynamo.variables",
     "torch.utils._triton",
 )
+
+
+def without_cpu_autocast() -> Any:
+    return _exclude_keys(_key_set(_cpu_autocast.get()))
 
 
 def place_in_graph(node: Node) -> Any:
