@@ -30,17 +30,22 @@ _DERIVES = (
 
 
 def mark_outputs(
-    source: triton_internals.ASTSource, ir: str, args: Sequence[object]
+    source: triton_internals.ASTSource, ir: str | None, args: Sequence[object]
 ) -> None:
     """Notes that the tensors which the kernel may write have not been computed."""
     tensors = [_tensor_of(value) for _, value in _passed(source, args)]
     tensors = [tensor for tensor in tensors if tensor is not None]
-    is_written = _written_pointers(ir)
+    is_written = _written_pointers(ir) if ir else []
     # A pointer that is no tensor would shift the rest, so then all count as written.
     if len(is_written) != len(tensors):
         is_written = [True] * len(tensors)
     for tensor in itertools.compress(tensors, is_written):
         uncomputed.mark(tensor)
+
+
+def has_uncomputed(source: triton_internals.ASTSource, args: Sequence[object]) -> bool:
+    tensors = (_tensor_of(value) for _, value in _passed(source, args))
+    return any(tensor is not None and uncomputed.holds(tensor) for tensor in tensors)
 
 
 def describe(

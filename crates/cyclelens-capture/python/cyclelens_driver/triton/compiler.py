@@ -1,4 +1,4 @@
-"""Compiles each Triton kernel that the program launches, and runs none."""
+"""Compiles each Triton kernel that the program launches. Only `--compute` runs one."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from cyclelens_driver.triton import (
     arguments,
     description,
     disguise,
+    interpreting,
     lines,
     listings,
     triton_internals,
@@ -145,7 +146,8 @@ class _Session:
         warmup: bool,
         **kwargs: object,
     ) -> triton_internals.CompiledKernel | None:
-        if not warmup and not self._is_wanted(fn):
+        # Its results may steer the kernel that is wanted.
+        if not warmup and not self._is_wanted(fn) and not self._estimate.must_compute:
             return None
         named = {**dict(zip(fn.arg_names, args, strict=False)), **kwargs}
         self._call = _Call(named, warmup)
@@ -197,7 +199,10 @@ class _Session:
     ) -> None:
         record = self._by_source.get(id(source))
         # Triton launches nothing for an empty grid.
-        if record is None or 0 in grid:
+        if 0 in grid:
+            return
+        if record is None:
+            self._run(source, None, grid, args)
             return
         trial = self._trial
         if (
@@ -211,6 +216,7 @@ class _Session:
             record.launches += 1
             self._note_trial(record, trial)
         self._note_launch(record, grid, args)
+        self._run(source, record.ir, grid, args)
         self._launches += 1
         if self._call is None:
             self._stop_if_done()
@@ -377,7 +383,6 @@ class _Session:
     ) -> None:
         """Keeps the first launch, and whether a later one had other sizes."""
         source, first = record.source, record.first_launch
-        arguments.mark_outputs(source, record.ir, args)
         if "sizes_vary" in first:
             return
         sizes = arguments.sizes([grid, args])
@@ -395,6 +400,28 @@ class _Session:
             return
         path = self._request.kernel_folder(record.number) / "launch.json"
         path.write_text(json.dumps(first), encoding="utf-8")
+
+    def _run(
+        self,
+        source: triton_internals.ASTSource,
+        ir: str | None,
+        grid: Sequence[int],
+        args: Sequence[object],
+    ) -> None:
+        """Computes the launch's results if that is asked for, or else marks them as unknown."""
+        if self._estimate.must_compute:
+            # An autotuner launches the winner again, and only that launch's results count.
+            if self._trial is not None:
+                return
+            has_true_inputs = not arguments.has_uncomputed(source, args)
+            try:
+                interpreting.run(source, grid, args)
+                if has_true_inputs:
+                    return
+            except Exception as error:
+                self._reporter.warn(interpreting.excuse(source, error))
+        if ir is not None or self._estimate.must_compute:
+            arguments.mark_outputs(source, ir, args)
 
     def _refuse(
         self,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from triton.runtime.errors import OutOfResources as OutOfResources
     from triton.runtime.jit import JITFunction as JITFunction
 
-FOR_ESTIMATES, FOR_RECORDINGS = Parts(), Parts()
+FOR_ESTIMATES, FOR_COMPUTING, FOR_RECORDINGS = Parts(), Parts(), Parts()
 
 _part = FOR_ESTIMATES.add
 compile_kernel = _part("triton.compiler.compiler:compile")
@@ -37,6 +37,14 @@ driver = _part("triton.runtime.driver:driver")
 make_ptx = _part(
     "triton.backends.nvidia.compiler:CUDABackend.make_ptx", is_optional=True
 )
+
+_part = FOR_COMPUTING.add
+jit_function = _part("triton.runtime.jit:JITFunction")
+interpreted_function = _part("triton.runtime.interpreter:InterpretedFunction")
+interpreted_value = _part("triton.runtime.interpreter:TensorHandle")
+interpreter_builder = _part("triton.runtime.interpreter:InterpreterBuilder")
+reduce_or_scan = _part("triton.runtime.interpreter:ReduceScanOpInterface.apply")
+rewrite_language = _part("triton.runtime.interpreter:_patch_lang")
 
 _part = FOR_RECORDINGS.add
 load_kernel = _part("triton.compiler.compiler:CompiledKernel._init_handles")
