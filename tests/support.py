@@ -325,6 +325,8 @@ def is_alive(pid):
 LINGERING = """\
 import os, pathlib, subprocess, time
 child = subprocess.Popen(["sleep", "600"], start_new_session=DETACHED)
+# An estimate holds back what is written anywhere else.
+os.chdir(globals().get("FOLDER", ".cyclelens/generated"))
 pathlib.Path("pids.tmp").write_text(f"{os.getpid()} {child.pid}")
 os.rename("pids.tmp", "pids")
 time.sleep(600)
@@ -332,5 +334,5 @@ time.sleep(600)
 
 
 def lingering_pids(workspace):
-    wait_for((workspace.root / "pids").exists)
-    return [int(pid) for pid in (workspace.root / "pids").read_text().split()]
+    wait_for((path := workspace.root / ".cyclelens/generated/pids").exists)
+    return [int(pid) for pid in path.read_text().split()]

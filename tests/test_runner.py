@@ -114,9 +114,8 @@ def test_a_runner_estimates_and_captures_elsewhere(seam, workspace, ssh):
 
 def test_cancelling_ends_the_program_on_the_other_machine(workspace, ssh, tmp_path):
     set_runner(workspace, ssh)
-    move = f"import os\nos.chdir({str(tmp_path)!r})\nDETACHED = False\n"
-    workspace.write("k.py", move + LINGERING)
-    command = [BINARY, "estimate", "k.py"]
+    workspace.write("k.py", f"FOLDER, DETACHED = {str(tmp_path)!r}, False\n{LINGERING}")
+    command = [BINARY, "estimate", "k.py", "--allow-write", tmp_path]
     process = subprocess.Popen(command, cwd=workspace.root, env=workspace.env)
     wait_for((tmp_path / "pids").exists)
     process.send_signal(signal.SIGINT)
@@ -194,6 +193,13 @@ def test_a_failed_capture_brings_back_its_files_and_an_estimate_none(
     }
     assert (own.read_text(), (tmp_path / "library.py").read_text()) == ("mine", "")
     assert not list(there.iterdir())
+
+
+def test_an_estimate_brings_back_only_what_it_is_allowed_to_write(workspace):
+    set_runner(workspace, ["env"])
+    workspace.write("k.py", "for name in ('a', 'out/b'): open(name, 'w').write('new')")
+    workspace.refuse("estimate", "k.py", "--allow-write", "out")
+    assert fetched(workspace) == {"out/b": "new"}
 
 
 def test_the_users_libtpu_flags_override_the_runners_own(workspace):

@@ -16,7 +16,9 @@ def elements_read(cases):
 
 def tallies(workspace):
     """Reads what a program has counted in the machine code of each case."""
-    lines = (workspace.root / "tallies.txt").read_text().splitlines()
+    lines = (
+        (workspace.root / ".cyclelens/generated/tallies.txt").read_text().splitlines()
+    )
     return {case: int(count) for case, count in map(str.split, lines)}
 
 
@@ -45,7 +47,7 @@ import torch, triton, triton.language as tl
 def tally(case, kernel, *, nvidia="MMA"):
     code = kernel.asm
     count = code["amdgcn"].count("v_mfma") if torch.version.hip else code["sass"].count(nvidia)
-    with open("tallies.txt", "a") as file:
+    with open(".cyclelens/generated/tallies.txt", "a") as file:
         print(case, count, file=file)
 """
 

@@ -37,6 +37,7 @@ class Finder(importlib.abc.MetaPathFinder):
 
         def exec_module(seam):
             execute(seam)
+            let_us_write()
             double = Double(seam)
             seam.is_installed = lambda: True
             seam.version = version
@@ -44,6 +45,14 @@ class Finder(importlib.abc.MetaPathFinder):
 
         spec.loader.exec_module = exec_module
         return spec
+
+
+def let_us_write():
+    """An estimate would hold back what this module leaves for the test."""
+    from cyclelens_driver.writes import places
+
+    usual = places.writable
+    places.writable = lambda *args: [*usual(*args), str(HOME.resolve())]
 
 
 def version():

@@ -63,8 +63,10 @@ class Job:
     files: dict[str, str]
 
     @property
-    def is_capture(self) -> bool:
-        return "recording" in self.request["task"]
+    def may_write(self) -> bool:
+        """An estimate holds back the program's writes, except in folders that the user names."""
+        task = self.request["task"]
+        return "recording" in task or bool(task["estimate"]["writable"])
 
 
 def read_job() -> Job:
@@ -107,7 +109,7 @@ def main() -> None:
     try:
         is_delivered = serve(job, home)
     finally:
-        is_needed = job.is_capture and not is_delivered
+        is_needed = job.may_write and not is_delivered
         is_needed = is_needed and bool(written(job, home) or files_in(home / "output"))
         shutil.rmtree(home / "driver" if is_needed else home, ignore_errors=True)
 
@@ -118,7 +120,7 @@ def serve(job: Job, home: Path) -> bool:
     unpack(job, root, output, driver)
     log = driver / "events.jsonl"
     python = find_python(job.python)
-    if job.is_capture:
+    if job.may_write:
         send("folder", str(home))
     code = follow(start(python, driver, job.libtpu_flags), log, job.patience)
     if shutil.disk_usage(home).free < LEAST_FREE:
@@ -132,7 +134,7 @@ def serve(job: Job, home: Path) -> bool:
     for name in sorted(named - job.files.keys()):
         if (root / name).is_file():
             send_file("source", name, root / name)
-    is_all_sent = not job.is_capture or send_written(job, home)
+    is_all_sent = not job.may_write or send_written(job, home)
     send("ended", {"code": code, "sent": _sent[0]})
     with contextlib.suppress(queue.Empty):
         return _answers.get(timeout=job.patience) == b"#received" and is_all_sent

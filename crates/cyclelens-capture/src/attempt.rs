@@ -40,9 +40,13 @@ impl<'a> Attempt<'a> {
     pub(crate) fn note(self, store: &Store, result: Result<&Manifest, &Error>) {
         let kernel = match result {
             Ok(_)
-            | Err(Error::Raised(_) | Error::Died { .. } | Error::NoKernel | Error::NoProgram) => {
-                None
-            }
+            | Err(
+                Error::Raised(_)
+                | Error::WriteRefused(_)
+                | Error::Died { .. }
+                | Error::NoKernel
+                | Error::NoProgram,
+            ) => None,
             Err(Error::NoSuchKernel { wanted, .. }) => Some(wanted.clone()),
             Err(_) => return,
         };

@@ -7,7 +7,7 @@ use crate::outcome::Outcome;
 use crate::process::Ended;
 use crate::{
     Backend, Error, Failure, KernelRecord, Manifest, Options, Programs, Request, Targets, Task,
-    Unsupported, platform,
+    Unsupported, held_back, platform,
 };
 
 /// How the versions of JAX that the driver is tested with begin.
@@ -56,6 +56,7 @@ pub(crate) fn conclude(
     if has_pallas || !manifest.programs.is_empty() {
         manifest.warnings.extend(run.untested_jax());
     }
+    manifest.warnings.extend(held_back::warning(&run.outcome.held_back));
     let mut outcome = run.outcome;
     manifest.warnings.append(&mut outcome.warnings);
     manifest.versions.append(&mut outcome.versions);
@@ -169,6 +170,9 @@ impl Run<'_> {
                 failure: raised.clone(),
                 versions: self.outcome.versions.clone(),
             },
+            (Some(raised), _) if launched.is_empty() && held_back::is_refusal(&raised.message) => {
+                Error::WriteRefused(raised.clone())
+            }
             (Some(raised), _) if launched.is_empty() => Error::Raised(raised.clone()),
             (_, Some(wanted)) if !launched.is_empty() => {
                 Error::NoSuchKernel { wanted: wanted.clone(), launched }
@@ -239,14 +243,19 @@ impl Run<'_> {
                     " That is a fault in cyclelens's stand-in for a GPU, and not in the program. \
                      Please report it."
                 }
+                Task::Estimate { .. } if held_back::is_refusal(&raised.message) => {
+                    held_back::WHY_REFUSED
+                }
                 Task::Estimate { options: Options { must_compute: false, .. }, .. }
                     if has_pallas =>
                 {
                     " A kernel returns zeros, so checks of its results fail; `--compute` computes \
                      them."
                 }
-                Task::Estimate { .. } if !has_pallas && !has_programs => {
-                    " If a check of results has failed, that is because no kernel runs without a GPU."
+                Task::Estimate { options: Options { must_compute: false, .. }, .. }
+                    if !has_programs =>
+                {
+                    " No kernel has run, so checks of its results fail; `--compute` computes them."
                 }
                 _ => "",
             };

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cyclelens_text::notebook::NotANotebook;
 
+use crate::held_back::WHY_REFUSED;
 use crate::{CounterError, FORMAT, Failure, Unsupported};
 
 /// A `detail`, a `line` or a `cause` is what another program said, in its own words.
@@ -58,6 +59,14 @@ pub enum Error {
         .0.summary()
     )]
     Raised(Failure),
+    #[error(
+        "{}. The program stopped before it launched a kernel.{}",
+        .0.summary(),
+        WHY_REFUSED.trim_end_matches('.')
+    )]
+    WriteRefused(Failure),
+    #[error("`--allow-write` and `allowWrite` take a folder, and {0} is a file. Name its folder")]
+    WritableFile(String),
     #[error(
         "cyclelens's stand-in for a GPU failed before the program launched a kernel: {}. That is \
          our fault, and not the program's. Please report it, with these versions: {}",

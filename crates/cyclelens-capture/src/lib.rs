@@ -19,6 +19,7 @@ mod counters;
 mod driver;
 mod error;
 mod frame;
+mod held_back;
 mod interpreter;
 mod linux_paths;
 mod manifest;

@@ -43,6 +43,8 @@ pub(crate) struct Outcome {
     pub(crate) is_interrupted: bool,
     /// What the program has read is gone, so it cannot be run again.
     pub(crate) has_read_input: bool,
+    /// The files whose changes an estimate has not kept.
+    pub(crate) held_back: BTreeSet<String>,
     pub(crate) missed_window: Option<String>,
     /// A profiler's name and its exit status.
     pub(crate) failed_tool: Option<(String, i32)>,
@@ -92,6 +94,7 @@ impl Outcome {
             Event::MissedWindow { detail } => self.missed_window = Some(detail),
             Event::ToolFailed { tool, status } => self.failed_tool = Some((tool, status)),
             Event::ReadsInput => self.has_read_input = true,
+            Event::HeldBack { files } => self.held_back.extend(files),
             Event::Progress { message } => observer.progress(&message),
             Event::Warning { message } if self.warnings.contains(&message) => {}
             Event::Warning { message } => self.warnings.push(message),

@@ -32,6 +32,7 @@ pub fn probe(host: Host, target: &Target, observer: &dyn Observer) -> Result<Pro
         targets: Targets::choose(Some(target), None),
         options: crate::Options::default(),
     };
-    let draft = run(&Request { root, command, kernel: None, task, host }, observer)?;
+    let draft =
+        run(&Request { root, command, kernel: None, task, writable: Vec::new(), host }, observer)?;
     Ok(Probe { capture: draft.publish()?, _workspace: workspace })
 }

@@ -11,6 +11,8 @@ pub struct Request {
     /// The name or id of the only kernel that is wanted. An estimate stops the program there.
     pub kernel: Option<String>,
     pub task: Task,
+    /// The folders that an estimated program may really change, absolute or from the workspace.
+    pub writable: Vec<String>,
     pub host: Host,
 }
 

@@ -24,6 +24,7 @@ use crate::{
 pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {
     let started = jiff::Timestamp::now();
     check_devices(&request.task)?;
+    check_writable(request)?;
     setup::remove_unfinished();
     let store = Store::of(&request.root);
     let mut driver_request = DriverRequest::new(request)?;
@@ -57,6 +58,11 @@ fn check_devices(task: &Task) -> Result<(), Error> {
         return Err(Error::Devices { devices, target: tpu.name.clone(), most: tpu.most_devices() });
     }
     Ok(())
+}
+
+fn check_writable(request: &Request) -> Result<(), Error> {
+    let file = request.writable.iter().find(|folder| request.root.join(folder).is_file());
+    file.map_or(Ok(()), |name| Err(Error::WritableFile(name.clone())))
 }
 
 /// How the last attempt ended, with what all attempts in its interpreter reported.

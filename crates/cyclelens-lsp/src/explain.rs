@@ -38,7 +38,9 @@ pub(crate) fn failure(
             let cure = "Here, that is the code action \"Estimate whole programs\". If another program launches this file's kernels, name it in the `scripts` setting, or estimate that one first";
             message = format!("{}: {error}. {cure}", job.command.label());
         }
-        LoadError::Capture(Error::Raised(failure)) if editor.abilities().cures => {
+        LoadError::Capture(Error::Raised(failure) | Error::WriteRefused(failure))
+            if editor.abilities().cures =>
+        {
             let is_import = failure.message.starts_with("ModuleNotFoundError");
             let own = exceptions::all(snapshot).into_iter().find(|it| it.command == job.command);
             if let Some(place) = own.map(|exception| exception.place) {

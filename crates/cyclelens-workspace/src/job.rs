@@ -112,6 +112,7 @@ impl Job {
             command: self.command.clone(),
             kernel: self.kernel.clone(),
             task,
+            writable: settings.writable.0.clone(),
             host,
         };
         let mut draft = run(&request, observer)?;

@@ -73,9 +73,12 @@ pub(crate) struct Estimate {
     /// Compile only this kernel (its name or id), and stop the program there
     #[arg(long, value_name = "NAME")]
     pub(crate) kernel: Option<String>,
-    /// Compute Pallas kernels' results with the interpreter, instead of leaving zeros
+    /// Compute kernels' results with Pallas's or Triton's interpreter, instead of leaving stand-ins
     #[arg(long)]
     pub(crate) compute: bool,
+    /// Let the program really change files in this folder. Its other writes are held back
+    #[arg(long, value_name = "FOLDER")]
+    pub(crate) allow_write: Vec<PathBuf>,
     /// Estimate each jitted program whole, with XLA's own ops, and not only its kernels
     #[arg(long)]
     pub(crate) programs: bool,

@@ -21,6 +21,7 @@ from cyclelens_driver.protocol.request import SCRATCH, Estimate, Recording, Requ
 from cyclelens_driver.record.window import Window
 from cyclelens_driver.triton import stand_in
 from cyclelens_driver.triton.pytorch import torch_internals
+from cyclelens_driver.writes import guard
 
 
 def main(is_wrapped: bool) -> None:
@@ -34,6 +35,8 @@ def main(is_wrapped: bool) -> None:
         # In a session of its own, the program can read from the terminal without being stopped.
         with contextlib.suppress(PermissionError):
             os.setsid()
+        if isinstance(task, Estimate):
+            guard.begin(request, task, reporter)
         processes.end_with_parent()
         reporter.emit(events.Started(_versions(), os.path.realpath(request.root)))
         if isinstance(task, Recording) and task.profiler in ("ncu", "rocprofv3"):
@@ -68,7 +71,10 @@ def work() -> None:
     """Prepares a Python that the program has started, before that runs its own code."""
     request = Request.read()
     paths.set_root(request.root)
-    _Hooks(request, Reporter(request.attempt, is_main=False))
+    reporter = Reporter(request.attempt, is_main=False)
+    if isinstance(request.task, Estimate):
+        guard.follow(request, reporter)
+    _Hooks(request, reporter)
 
 
 class _Hooks:

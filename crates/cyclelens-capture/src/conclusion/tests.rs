@@ -32,7 +32,14 @@ fn play(task: Task, events: Value, last_line: &str) -> Result<Manifest, Error> {
     let command = Command::of(Program::Script("run.py".to_owned()));
     let mut manifest = Manifest::new(command.clone());
     let host = Host::There(Runner::default());
-    let request = Request { root: "/project".into(), command, kernel: None, task, host };
+    let request = Request {
+        root: "/project".into(),
+        command,
+        kernel: None,
+        task,
+        writable: Vec::new(),
+        host,
+    };
     let mut outcome = Outcome::default();
     for event in serde_json::from_value::<Vec<_>>(events).unwrap() {
         outcome.hear(event, request.task.tpu_name(), &Silent);

@@ -72,6 +72,10 @@ pub(crate) enum Event {
     },
     /// The program has begun to read its standard input.
     ReadsInput,
+    /// An estimated program believes that it has written or removed these.
+    HeldBack {
+        files: Vec<String>,
+    },
     Progress {
         message: String,
     },

@@ -68,6 +68,8 @@ pub(crate) struct Estimate {
     compiles_triton: bool,
     libtpu_flags: Vec<String>,
     must_compute: bool,
+    /// The folders in which the user lets the program really change files.
+    writable: Vec<String>,
     wants_programs: bool,
     wants_eager_ops: bool,
     /// The numbers of those that were dealt with by an attempt in which the compiler crashed.
@@ -149,7 +151,7 @@ impl DriverRequest {
         };
         let task = match &request.task {
             Task::Estimate { targets, options } => {
-                DriverTask::Estimate(Box::new(Estimate::new(targets, options)))
+                DriverTask::Estimate(Box::new(Estimate::new(targets, options, &request.writable)))
             }
             Task::Record(recording) => {
                 DriverTask::Recording(Box::new(DriverRecording::new(recording)?))
@@ -178,7 +180,7 @@ impl<'a> Placed<'a> {
 }
 
 impl Estimate {
-    fn new(targets: &Targets, options: &Options) -> Estimate {
+    fn new(targets: &Targets, options: &Options, writable: &[String]) -> Estimate {
         let tpu = targets.tpu.as_deref().or(Target::for_kind(None, false).tpu());
         let gpu = targets.gpu.as_ref().or(Target::for_kind(None, true).gpu());
         Estimate {
@@ -194,6 +196,7 @@ impl Estimate {
                 format!("--xla_jf_dump_llo_pass_label_regex={PASS_LABELS}"),
             ],
             must_compute: options.must_compute,
+            writable: writable.to_vec(),
             wants_programs: options.programs != Programs::None,
             wants_eager_ops: options.programs == Programs::All,
             done_kernels: BTreeSet::new(),

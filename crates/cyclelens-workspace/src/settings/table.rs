@@ -75,8 +75,10 @@ settings! {
     Plugin "editorPython" => editor_python: Option<String> = None,
     /// The chip to estimate for. Without a TPU here, Pallas kernels get v6e; without a GPU, Triton's get sm_90.
     Project "target" => target: Preferred = Preferred(None),
-    /// In an estimate, compute Pallas kernels' results with the interpreter instead of leaving zeros. This is slow.
+    /// In an estimate, compute kernels' results with Pallas's or Triton's interpreter, instead of leaving stand-ins. This is slow.
     Project "compute" => must_compute: bool = false,
+    /// Folders in which an estimated program may really change files. Its other writes are held back.
+    Project "allowWrite" => writable: List<String> = List(Vec::new()),
     /// Estimate each jitted program whole, with XLA's own ops, and not only its kernels.
     Project "programs" => programs: bool = false,
     /// Also estimate the small programs that JAX makes for eager ops, such as `jnp.ones`.

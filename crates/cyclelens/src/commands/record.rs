@@ -14,6 +14,10 @@ use crate::render::printable;
 pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
     let mut context = Context::here()?;
     let tpu_flag = flags::check_estimate(&arguments)?;
+    for folder in &arguments.allow_write {
+        let folder = portable(&context.directory.join(folder), &context.root);
+        context.settings.writable.0.push(folder);
+    }
     let usual = context.settings.estimating();
     let options = Options {
         must_compute: arguments.compute || usual.must_compute,

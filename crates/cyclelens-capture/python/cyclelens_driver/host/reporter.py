@@ -7,7 +7,7 @@ import itertools
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from cyclelens_driver.host.paths import workspace_modules
@@ -29,6 +29,7 @@ class Reporter:
         self.is_main = is_main
         self._worker: int | None = 0 if is_main else None
         self._numbers: dict[str, Iterator[int]] = {}
+        self._at_end: list[Callable[[], None]] = []
         os.register_at_fork(after_in_child=self._become_worker)
 
     @property
@@ -67,7 +68,13 @@ class Reporter:
         self.report_end()
         self.leave()
 
+    def at_end(self, function: Callable[[], None]) -> None:
+        """Has it called when the whole run ends, and not when a worker does."""
+        self._at_end.append(function)
+
     def report_end(self) -> None:
+        for function in self._at_end:
+            function()
         self.emit(events.Finished(workspace_modules()))
 
     def leave(self) -> NoReturn:

@@ -272,6 +272,11 @@ class ReadsInput(Event):
 
 
 @dataclass(frozen=True)
+class HeldBack(Event):
+    files: list[str]
+
+
+@dataclass(frozen=True)
 class Progress(Event):
     message: str
 

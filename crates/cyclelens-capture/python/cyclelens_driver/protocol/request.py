@@ -13,6 +13,10 @@ from typing import Any, Literal
 
 # The private folder that the driver was unpacked into. Its path has no white space.
 SCRATCH = Path(__file__).resolve().parents[2]
+# The driver's code in there. The rest is the program's, which may generate code too.
+OWN_CODE = tuple(
+    str(SCRATCH / it) for it in ("cyclelens_driver", "start.py", "workers")
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,8 @@ class Estimate:
     compiles_triton: bool
     libtpu_flags: list[str]
     must_compute: bool
+    # The folders in which the user lets the program really change files.
+    writable: list[str]
     # Whether all of each jitted program is wanted, and whether eager ops count as such.
     wants_programs: bool
     wants_eager_ops: bool

@@ -28,7 +28,7 @@ from cyclelens_driver.pallas.analysis import matmuls
 from cyclelens_driver.pallas.analysis.matmuls import Matmuls
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Frame, Stack
-from cyclelens_driver.protocol.request import SCRATCH
+from cyclelens_driver.protocol.request import OWN_CODE
 
 if TYPE_CHECKING:
     from jax.extend.core import Primitive
@@ -112,8 +112,9 @@ _stand_ins: dict[int, _StandIn] = {}
 
 def install(everywhere: bool = False) -> None:
     """With `everywhere`, the repairs also apply outside `watch_lowering`."""
-    source_info_util.register_exclusion(str(SCRATCH))
-    jax_internals.hide_from_tracebacks(str(SCRATCH))
+    for path in OWN_CODE:
+        source_info_util.register_exclusion(path)
+        jax_internals.hide_from_tracebacks(path)
     _disable_lowering_cache()
     _keep_real_tracebacks()
     _join_nested_stacks(everywhere)

@@ -25,7 +25,7 @@ from cyclelens_driver.pallas.hooks import interpreting
 from cyclelens_driver.pallas.program import CompilerOptions
 from cyclelens_driver.pallas.records import ProgramRecord
 from cyclelens_driver.protocol.frame import Frame, Stack
-from cyclelens_driver.protocol.request import SCRATCH
+from cyclelens_driver.protocol.request import OWN_CODE
 
 if TYPE_CHECKING:
     from jax.extend.core import DebugInfo, Jaxpr
@@ -164,7 +164,7 @@ def of(computation: jax_internals.MeshComputation) -> ProgramRecord | None:
 
 def is_drivers(jaxpr: Jaxpr) -> bool:
     """Whether this driver has made the program for itself."""
-    return (_debug_info(jaxpr).func_filename or "").startswith(str(SCRATCH))
+    return (_debug_info(jaxpr).func_filename or "").startswith(OWN_CODE)
 
 
 def _module_name(name: str) -> str:
