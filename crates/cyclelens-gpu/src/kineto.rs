@@ -9,11 +9,10 @@ use std::fmt;
 use std::fs::File;
 use std::io::BufReader;
 
-use cyclelens_machine::{
-    Block, Bytes, Gpu, Microseconds, Nanoseconds, Picoseconds, Target, Vendor,
-};
+use cyclelens_machine::{Block, Bytes, Gpu, Microseconds, Nanoseconds, Target, Vendor};
 use cyclelens_model::{
-    Amount, Basis, Detail, Fact, Fit, FrontEnd, Hardware, Instruction, Kernel, Place, Span, format,
+    Amount, Basis, Detail, Fact, Fit, FrontEnd, Hardware, Instruction, Kernel, Place, Span, Steps,
+    format,
 };
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
@@ -79,6 +78,8 @@ struct Events {
     /// By `External id`, an op's name and the file of the Triton kernel that it is.
     ops: FxHashMap<i64, (String, Option<String>)>,
     threads: FxHashMap<(Value, Value), Thread>,
+    /// The start of each step that the program has told the profiler of.
+    steps: Vec<f64>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -109,6 +110,7 @@ pub(crate) fn read(file: File) -> Result<Profile, Error> {
     let text = BufReader::with_capacity(1 << 16, cyclelens_text::decode_stream(file));
     let Trace { device_properties: devices, trace_events: events } =
         serde_json::from_reader(text).map_err(damaged)?;
+    let steps = Steps { marked: events.count_steps(), programs: Vec::new() };
     let stacks: FxHashMap<i64, Vec<Place>> =
         events.threads.into_values().flat_map(Thread::stacks).collect();
     let mut groups: BTreeMap<_, Vec<f64>> = BTreeMap::new();
@@ -138,12 +140,14 @@ pub(crate) fn read(file: File) -> Result<Profile, Error> {
     if profile.kernels.is_empty() {
         return Err(Error::KinetoSawNoKernel);
     }
-    profile.overview = Some(overview(&profile.kernels));
+    let total = events.kernels.values().flatten().map(|run| run.time).sum();
+    profile.overview = Some(overview(&profile.kernels, Microseconds(total)));
+    profile.steps = Some(steps);
     Ok(profile)
 }
 
 /// Puts all the kernels together, on the functions that launch them.
-fn overview(kernels: &[Kernel]) -> Kernel {
+fn overview(kernels: &[Kernel], total: Microseconds) -> Kernel {
     let mut all = new_kernel("all kernels", Basis::Measured, Vendor::Nvidia);
     (all.identity.id, all.identity.front_end) = ("ops".to_owned(), FrontEnd::Xla);
     all.identity.target.clone_from(&kernels[0].identity.target);
@@ -166,7 +170,7 @@ fn overview(kernels: &[Kernel]) -> Kernel {
     }
     let launches = kernels.iter().filter_map(|kernel| kernel.runs.launches).sum();
     all.identity.variant.label = format::counted(launches, "launch", "launches");
-    all.set_time(Picoseconds(all.code.instructions.iter().map(|it| it.work).sum()));
+    all.set_time(Nanoseconds::from(total).into());
     let lines = match all.sources.files.is_empty() {
         true => "To see which functions launch them, profile with `with_stack=True`.",
         false => {
@@ -239,10 +243,21 @@ impl Device {
 }
 
 impl Events {
+    /// The profiler can stop in a step that has launched nothing yet, which does not count.
+    fn count_steps(&self) -> Option<u64> {
+        let launches = self.threads.values().flat_map(|thread| &thread.launches);
+        let last = launches.map(|&(time, _)| time).reduce(f64::max).unwrap_or(f64::INFINITY);
+        let count = self.steps.iter().filter(|&&start| start <= last).count();
+        (count > 0).then_some(count as u64)
+    }
+
     fn add(&mut self, Event { cat, name, pid, tid, ts, dur, args }: Event) {
         let Some(time) = dur.filter(|time| (0.0..1e13).contains(time)) else { return };
         // Older versions capitalize the categories, and have shorter names for some.
         match cat.to_lowercase().as_str() {
+            "user_annotation" | "cpu_op" | "operator" if name.starts_with("ProfilerStep#") => {
+                self.steps.push(ts);
+            }
             "kernel" | "gpu_memcpy" | "gpu_memset" | "memcpy" | "memset" => {
                 let [grid, block] =
                     [args.grid, args.block].map(|sizes| serde_json::from_value(sizes).ok());

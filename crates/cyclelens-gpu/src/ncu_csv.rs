@@ -289,7 +289,7 @@ impl Launch<'_> {
             true => "The export has no source lines. Export with `--print-source cuda,sass`, or open the `.ncu-rep`.".to_owned(),
             false => format!("The export has samples and no time; the `.ncu-rep` has both. {blame}"),
         });
-        let samples: f64 = ops.iter().map(share::recorded_on).sum();
+        let samples: f64 = ops.iter().map(|op| op.total).sum();
         kernel.total = (samples > 0.0).then(|| Amount::Samples(samples / launches as f64));
         kernel.runs.launches = (launches > 1).then_some(launches);
         share::fill(&mut kernel, &ops, None);

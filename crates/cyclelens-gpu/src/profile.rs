@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use cyclelens_machine::Vendor;
-use cyclelens_model::{Basis, FrontEnd, Hardware, Identity, Kernel, Origin};
+use cyclelens_model::{Basis, FrontEnd, Hardware, Identity, Kernel, Origin, Steps};
 
 #[derive(Debug, Default)]
 pub struct Profile {
     pub kernels: Vec<Kernel>,
     /// All of its kernels together, on the lines that launch them.
     pub overview: Option<Kernel>,
+    /// A trace has this.
+    pub steps: Option<Steps>,
     pub warnings: Vec<String>,
     /// The source files that are stored in it, by path.
     pub sources: BTreeMap<String, Vec<u8>>,

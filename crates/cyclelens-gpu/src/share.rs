@@ -16,8 +16,11 @@ const NOTABLE_IN_LIBRARY: f64 = 0.005;
 
 /// Gives `kernel` its instructions. If it has no total yet, its samples become the total.
 /// `tensor` is the share of the time in which the tensor cores worked.
+///
+/// The scale comes from the profiler's totals alone, and each instruction's cost from its stalls too.
+/// So if an instruction has more stalls than its total, the kernel does not add up, and that shows.
 pub(crate) fn fill(kernel: &mut Kernel, ops: &[Op], tensor: Option<f64>) {
-    let recorded: f64 = ops.iter().map(recorded_on).sum();
+    let recorded: f64 = ops.iter().map(|op| op.total).sum();
     if recorded == 0.0 || ops.iter().all(|op| op.stack.is_none()) {
         kernel.origin.detail = Detail::Op;
     }
@@ -31,11 +34,6 @@ pub(crate) fn fill(kernel: &mut Kernel, ops: &[Op], tensor: Option<f64>) {
         add_tensor_time(kernel, ops, tensor);
     }
     note_library_code(kernel, ops, recorded);
-}
-
-/// A profiler's total for an instruction can fall short of the stalls that it lists for it.
-pub(crate) fn recorded_on(op: &Op) -> f64 {
-    op.total.max(op.stalls.values().sum())
 }
 
 /// `scale` turns the profiler's unit into the kernel's.
@@ -56,7 +54,7 @@ fn instruction(kernel: &Kernel, ops: &[Op], index: usize, scale: f64) -> Instruc
         stack: op.stack,
         unit: op.class.unit(),
         executions: op.executions / kernel.runs.launches.unwrap_or(1).max(1) as f64,
-        work: (recorded_on(op) - op.stalls.values().sum::<f64>()) * scale,
+        work: (op.total - op.stalls.values().sum::<f64>()).max(0.0) * scale,
         is_spill: op.class.is_spill(),
         stalls,
         particulars: Particulars::Gpu(OnGpu {
@@ -103,7 +101,7 @@ fn note_library_code(kernel: &mut Kernel, ops: &[Op], recorded: f64) {
         let frames = op.stack.map(|id| sources.stack(id));
         frames.is_some_and(|all| all.iter().all(|span| is_triton_library(sources.path(span.file))))
     };
-    let in_library: f64 = ops.iter().filter(has_no_caller).map(recorded_on).sum();
+    let in_library: f64 = ops.iter().filter(has_no_caller).map(|op| op.total).sum();
     if in_library > NOTABLE_IN_LIBRARY * recorded {
         kernel.origin.facts.push(Fact::Remark(format!(
             "{} was recorded in Triton's own library, with no chain of calls. What no load is \

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cyclelens_capture::{FailedRun, Manifest, Program};
-use cyclelens_model::pair_kernels;
+use cyclelens_model::{pair_kernels, unnumbered};
 use cyclelens_workspace::KeptSources;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -348,12 +348,18 @@ fn is_alternative(other: &Entry, entry: &Entry) -> bool {
 
 /// Of the candidates that have figures for `entry`'s kernel, the one that `diff` would pair it with.
 fn closest(entry: &Entry, candidates: impl Iterator<Item = Entry>) -> Option<Entry> {
+    // Two traces are compared as wholes, so any of the kernel's ops can stand for the earlier one.
+    let are_traces = |other: &Entry| [entry, other].iter().all(|it| it.loaded.profile.is_trace());
     let is_candidate = |other: &Entry| {
+        let [ours, theirs] = [entry, other].map(|it| it.kernel().identity.portable_id());
         other.has_figures()
             && other.loaded.root == entry.loaded.root
-            && other.kernel().identity.portable_id() == entry.kernel().identity.portable_id()
+            && (ours == theirs || (are_traces(other) && unnumbered(ours) == unnumbered(theirs)))
     };
     let candidates: Vec<Entry> = candidates.filter(is_candidate).collect();
+    if let Some(first) = candidates.first().filter(|first| are_traces(first)) {
+        return Some(first.clone());
+    }
     let before = Vec::from_iter(candidates.iter().map(Entry::kernel));
     let after = Vec::from_iter(&entry.loaded.profile.report.kernels);
     let partner = pair_kernels(&before, &after).get(entry.index)?.0?;

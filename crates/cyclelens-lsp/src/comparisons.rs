@@ -39,11 +39,12 @@ impl Comparisons {
         {
             return known.change.clone();
         }
-        let change = entry
-            .loaded
-            .profile
-            .change_of(Some(entry.kernel()), &baseline.loaded.profile, Some(baseline.kernel()))
-            .map(Arc::new);
+        let (now, before) = (&entry.loaded.profile, &baseline.loaded.profile);
+        let change = match now.is_trace() && before.is_trace() {
+            true => now.traced_change_of(entry.kernel(), before),
+            false => now.change_of(Some(entry.kernel()), before, Some(baseline.kernel())),
+        };
+        let change = change.map(Arc::new);
         let comparison = Comparison {
             baseline: EntryKey::of(baseline),
             profiles: [entry, baseline].map(|entry| Arc::downgrade(&entry.loaded)),

@@ -77,9 +77,9 @@ impl Loaded {
     pub(crate) fn new(mut profile: Profile, root: &Path, opened: Option<Timestamp>) -> Loaded {
         (profile.kernels, profile.programs) = Default::default();
         // A trace's ops that have no lines of their own are summed in its overview. So they are
-        // dropped here, and the overview is treated as one more kernel. So is each program.
+        // set aside here, and the overview is treated as one more kernel. So is each program.
+        profile.set_ops_aside();
         let report = &mut profile.report;
-        report.kernels.retain(KernelReport::is_annotated);
         report.kernels.append(&mut report.programs);
         report.kernels.extend(report.overview.take());
         let files = |kernel: &KernelReport| {

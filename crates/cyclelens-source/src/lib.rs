@@ -22,7 +22,7 @@ use std::sync::{Arc, OnceLock};
 
 use cyclelens_text::notebook;
 pub use dependencies::Dependencies;
-pub use line_map::{Fate, LineMap};
+pub use line_map::{DiffStep, Fate, LineMap, diff};
 pub use paths::{best_matches, path_parts, shared_ending};
 pub use quotes::Quotes;
 pub use syntax::{BlockSpec, Function, Launch, Loop, Syntax};

@@ -76,7 +76,7 @@ struct Mapper<'a> {
 }
 
 /// One step through two sequences, by their indices.
-enum Step {
+pub enum DiffStep {
     Same(usize, usize),
     Replaced(Range<usize>, Range<usize>),
 }
@@ -89,7 +89,7 @@ impl Mapper<'_> {
         let (before, after) = (hashes(&pair.old), hashes(&pair.new));
         let mut places = FxHashMap::<u64, [Vec<usize>; 2]>::default();
         for step in diff(&before, &after) {
-            let Step::Replaced(gone, added) = step else { continue };
+            let DiffStep::Replaced(gone, added) = step else { continue };
             gone.for_each(|at| places.entry(before[at]).or_default()[0].push(at));
             added.for_each(|at| places.entry(after[at]).or_default()[1].push(at));
         }
@@ -112,8 +112,8 @@ impl Mapper<'_> {
             [old, new].map(|lines| lines.iter().map(|line| line.hash).collect::<Vec<_>>());
         for step in diff(&before, &after) {
             match step {
-                Step::Same(a, b) => self.match_tokens(old[a], new[b]),
-                Step::Replaced(a, b) => self.match_text(&numbers(&old[a]), &numbers(&new[b])),
+                DiffStep::Same(a, b) => self.match_tokens(old[a], new[b]),
+                DiffStep::Replaced(a, b) => self.match_text(&numbers(&old[a]), &numbers(&new[b])),
             }
         }
         if *is_renamed {
@@ -146,8 +146,8 @@ impl Mapper<'_> {
         });
         for step in diff(&before, &after) {
             match step {
-                Step::Same(a, b) => self.set(old[a], Fate::Kept(new[b])),
-                Step::Replaced(a, b) => {
+                DiffStep::Same(a, b) => self.set(old[a], Fate::Kept(new[b])),
+                DiffStep::Replaced(a, b) => {
                     let partners = rewritten(&before[a.clone()], &after, b);
                     for (&line, partner) in old[a].iter().zip(partners) {
                         self.set(line, partner.map_or(Fate::Removed, |b| Fate::Changed(new[b])));
@@ -180,8 +180,9 @@ fn numbers(lines: &[&LogicalLine]) -> Vec<u32> {
     numbers
 }
 
-fn diff<T: Copy + Default + Eq + Hash>(old: &[T], new: &[T]) -> Vec<Step> {
-    let same = |a: Range<usize>, b: usize| a.zip(b..).map(|(a, b)| Step::Same(a, b));
+/// Lists what two sequences share and where they differ, from their starts to their ends.
+pub fn diff<T: Copy + Default + Eq + Hash>(old: &[T], new: &[T]) -> Vec<DiffStep> {
+    let same = |a: Range<usize>, b: usize| a.zip(b..).map(|(a, b)| DiffStep::Same(a, b));
     if old == new {
         return same(0..old.len(), 0).collect();
     }
@@ -195,7 +196,7 @@ fn diff<T: Copy + Default + Eq + Hash>(old: &[T], new: &[T]) -> Vec<Step> {
         let [before, after] = [hunk.before, hunk.after].map(|r| r.start as usize..r.end as usize);
         steps.extend(same(next.0..before.start, next.1));
         next = (before.end, after.end);
-        steps.push(Step::Replaced(before, after));
+        steps.push(DiffStep::Replaced(before, after));
     }
     steps.extend(same(next.0..old.len(), next.1));
     steps

@@ -93,6 +93,7 @@ pub(crate) fn finish(
         kernels,
         programs,
         local_paths: matched.local,
+        ops_set_aside: Vec::new(),
     })
 }
 

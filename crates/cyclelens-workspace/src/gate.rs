@@ -1,9 +1,11 @@
 //! Judges a profile by its budgets and its baseline. Whatever cannot be checked fails.
 
-use cyclelens_model::format::{change, percent};
+use std::collections::{BTreeMap, BTreeSet};
+
+use cyclelens_model::format::{change, file_name, percent};
 use cyclelens_model::{
-    Budget, Certainty, Code, Finding, Identity, KernelChange, KernelReport, Related, Severity,
-    Uncertainty, Yardstick, pair_kernels,
+    Budget, Certainty, Code, Compared, Finding, Identity, KernelChange, KernelReport, Related,
+    Severity, TraceChange, Uncertainty, WithoutSteps, Yardstick, pair_kernels,
 };
 
 use crate::Profile;
@@ -19,9 +21,12 @@ pub struct Gate<'a> {
 pub struct Judgement<'a> {
     pub kernels: &'a [KernelReport],
     pub failures: Vec<Failure>,
-    /// With a baseline, there is one for each of `kernels`, and then one for each that is gone.
+    /// With a baseline, there is one for each of `kernels`, and then one for each that is gone. The
+    /// ops of a trace have that of their group, and its total comes last.
     pub changes: Vec<KernelChange>,
     pub warnings: Vec<String>,
+    /// The ops of the groups that fail. Each group has one failure, which names the first of them.
+    in_failed_groups: BTreeSet<usize>,
 }
 
 pub struct Failure {
@@ -34,8 +39,13 @@ pub struct Failure {
 impl Gate<'_> {
     pub fn judge<'a>(&self, profile: &'a Profile) -> Judgement<'a> {
         let kernels = &profile.report.kernels;
-        let mut judgement =
-            Judgement { kernels, failures: Vec::new(), changes: Vec::new(), warnings: Vec::new() };
+        let mut judgement = Judgement {
+            kernels,
+            failures: Vec::new(),
+            changes: Vec::new(),
+            warnings: Vec::new(),
+            in_failed_groups: BTreeSet::new(),
+        };
         for (index, kernel) in kernels.iter().enumerate() {
             for finding in kernel.findings.iter().filter(|found| found.severity == Severity::Error)
             {
@@ -77,6 +87,9 @@ impl Gate<'_> {
             judgement
                 .miss("The baseline has no kernel for this target. Write it again.".to_owned());
         }
+        if let Some(trace) = profile.trace_change_since(baseline, WithoutSteps::OneLaunch) {
+            return self.compare_traces(trace, judgement);
+        }
         let [old, new] = [baseline, profile].map(|side| Vec::from_iter(&side.report.kernels));
         let label = |kernel: &KernelReport| {
             let Identity { id, name, variant, .. } = &kernel.identity;
@@ -91,15 +104,8 @@ impl Gate<'_> {
             let Some(difference) = profile.change_of(new, baseline, old) else { continue };
             match (old, new) {
                 (None, None) => {}
-                (Some(old), None) => judgement.miss(format!(
-                    "{} is in the baseline, and was not launched. If it is gone, write the \
-                     baseline again.",
-                    label(old)
-                )),
-                (None, Some(new)) => judgement.warnings.push(format!(
-                    "{} is not in the baseline. Write the baseline again to cover it.",
-                    label(new)
-                )),
+                (Some(old), None) => judgement.miss_kernel(&label(old)),
+                (None, Some(new)) => judgement.note_new_kernel(&label(new)),
                 // Its compile error is a failure already.
                 (_, Some(new)) if new.failed_to_compile() => {}
                 // An autotuner passes over such a configuration, as it did before.
@@ -113,6 +119,41 @@ impl Gate<'_> {
             }
             judgement.changes.push(difference);
         }
+    }
+
+    fn compare_traces(&self, trace: TraceChange, judgement: &mut Judgement) {
+        // Without steps, the total depends on how long each trace is.
+        let total = trace.pace.steps.and(Some(trace.total));
+        if let Some(Compared { change, before: Some(old), after: Some(new) }) = &total {
+            let failure = |finding| Failure { kernel: None, finding };
+            judgement.failures.extend(self.regression([old, new], change).map(failure));
+        }
+        let (mut changes, mut gone) = (BTreeMap::new(), Vec::new());
+        for group in trace.ops {
+            let (Compared { change, before, after }, [_, ops]) = (&group.compared, &group.ops);
+            let place = group.compared.place();
+            let place = place.map(|it| format!(" ({}:{})", file_name(&it.file), it.line));
+            let label = format!("`{}`{}", change.name, place.unwrap_or_default());
+            match (before, after) {
+                (_, None) => {
+                    judgement.miss_kernel(&label);
+                    gone.push(change.clone());
+                }
+                (None, _) => judgement.note_new_kernel(&label),
+                (Some(old), Some(new)) => {
+                    if let Some(finding) = self.regression([old, new], change) {
+                        judgement
+                            .failures
+                            .push(Failure { kernel: ops.iter().copied().min(), finding });
+                        judgement.in_failed_groups.extend(ops);
+                    }
+                }
+            }
+            changes.extend(ops.iter().map(|&op| (op, change.clone())));
+        }
+        judgement
+            .changes
+            .extend(changes.into_values().chain(gone).chain(total.map(|it| it.change)));
     }
 
     /// `sides` are the kernel in the baseline, and now.
@@ -228,7 +269,19 @@ fn cannot_launch(kernel: &KernelReport) -> bool {
 
 impl Judgement<'_> {
     pub fn has_passed(&self, kernel: usize) -> bool {
-        self.failures.iter().all(|failure| failure.kernel != Some(kernel))
+        !self.in_failed_groups.contains(&kernel)
+            && self.failures.iter().all(|failure| failure.kernel != Some(kernel))
+    }
+
+    fn miss_kernel(&mut self, label: &str) {
+        self.miss(format!(
+            "{label} is in the baseline, and was not launched. If it is gone, write the baseline again."
+        ));
+    }
+
+    fn note_new_kernel(&mut self, label: &str) {
+        self.warnings
+            .push(format!("{label} is not in the baseline. Write the baseline again to cover it."));
     }
 
     /// Fails for something that should have been checked, and is not there.

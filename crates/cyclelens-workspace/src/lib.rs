@@ -31,6 +31,7 @@ pub mod settings;
 mod siblings;
 mod sources;
 mod structure;
+mod trace_diff;
 mod traces;
 mod triton;
 mod upkeep;

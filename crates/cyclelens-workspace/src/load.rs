@@ -314,7 +314,7 @@ fn of_cycle_counts(input: &Input, root: &Path, settings: &Settings) -> Result<Da
         Some(path) => read(&path, root, settings)?,
         None => newest(root, settings)?.0,
     };
-    data.report.created = None;
+    (data.report.created, data.report.steps) = (None, None);
     Ok(Data { overview: None, counts: Some(counts), ..data })
 }
 
@@ -335,12 +335,12 @@ fn of_gpu_profiles(
     };
     let path = first.original.clone();
     let (mut warnings, mut stored_sources, mut kernels) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut overview, mut quoted_lines) = (None, BTreeMap::new());
+    let (mut overview, mut steps, mut quoted_lines) = (None, None, BTreeMap::new());
     for input in [Ok(first)].into_iter().chain(others.iter().map(|path| Input::open(path))) {
         match input.and_then(read) {
             Ok(profile) => {
                 warnings.extend(profile.warnings);
-                overview = profile.overview;
+                (overview, steps) = (profile.overview, profile.steps);
                 quoted_lines.extend(profile.quoted_lines);
                 stored_sources
                     .extend(profile.sources.into_iter().map(|(path, text)| (path, Some(text))));
@@ -353,5 +353,6 @@ fn of_gpu_profiles(
     data.report.warnings.append(&mut warnings);
     data.stored_sources.extend(stored_sources);
     let profilers_copies = data.stored_sources.keys().cloned().collect();
+    data.report.steps = steps;
     Ok(Data { overview, profilers_copies, quoted_lines, ..data })
 }

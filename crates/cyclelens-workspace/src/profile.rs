@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use cyclelens_capture::Capture;
 use cyclelens_model::{
     Identity, Kernel, KernelChange, KernelReport, Place, Report, pair_kernels, pairing_doubts,
+    unnumbered,
 };
 use cyclelens_source::{LineMap, Texts, best_matches};
 use cyclelens_text::is_installed;
@@ -36,6 +37,8 @@ pub struct Profile {
     pub programs: Vec<Kernel>,
     /// The path on this machine of each file, by its path in the data.
     pub(crate) local_paths: BTreeMap<String, String>,
+    /// What is kept of a trace's ops that have been taken out of its report.
+    pub(crate) ops_set_aside: Vec<KernelReport>,
 }
 
 /// The sources of a profile that stores none of its own, as they were when it was first read.
@@ -68,8 +71,10 @@ impl Profile {
 
     /// Keeps only the kernels and programs with this name or id.
     pub fn keep_only(&mut self, name: &str) -> Result<(), NotInProfile> {
-        let known =
-            self.keep(|identity| identity.is_called(name), |identity| identity.name.clone());
+        let known = self.keep(
+            |identity| identity.is_called(name),
+            |identity| unnumbered(&identity.name).to_owned(),
+        );
         known.map_err(|known| NotInProfile::Kernel { name: name.to_owned(), known })
     }
 
@@ -94,7 +99,9 @@ impl Profile {
             self.report.kernels.iter().chain(&self.report.programs).map(|kernel| &kernel.identity)
         };
         if !identities().any(&is_wanted) {
-            return Err(identities().map(label).take(LISTED).collect());
+            let mut seen = BTreeSet::new();
+            let labels = identities().map(label).filter(|label| seen.insert(label.clone()));
+            return Err(labels.take(LISTED).collect());
         }
         self.kernels.retain(|kernel| is_wanted(&kernel.identity));
         self.report.kernels.retain(|kernel| is_wanted(&kernel.identity));
@@ -116,11 +123,17 @@ impl Profile {
         self.texts.append(&mut other.texts);
     }
 
+    pub fn is_trace(&self) -> bool {
+        self.report.steps.is_some()
+    }
+
     /// Returns a warning if a comparison with `before` may mislead.
     pub fn doubts_since(&self, before: &Profile) -> Option<String> {
         let [old, new] = [before, self].map(|profile| Vec::from_iter(&profile.report.kernels));
         let mut doubts = Vec::from_iter(self.other_versions_than(before));
-        doubts.extend(pairing_doubts(&old, &new).iter().map(ToString::to_string));
+        if !(self.is_trace() && before.is_trace()) {
+            doubts.extend(pairing_doubts(&old, &new).iter().map(ToString::to_string));
+        }
         (!doubts.is_empty()).then(|| doubts.join(" "))
     }
 
@@ -170,8 +183,18 @@ impl Profile {
         before: &Profile,
         old: Option<&KernelReport>,
     ) -> Option<KernelChange> {
-        let [old_files, new_files] = [old, new].map(|kernel| {
-            let places = kernel.into_iter().flat_map(KernelReport::places);
+        KernelChange::of(old, new, &self.line_moves(new.as_slice(), before, old.as_slice()))
+    }
+
+    /// Returns a function that says where a line of the `old` kernels is among those of the `new`.
+    pub(crate) fn line_moves<'a>(
+        &self,
+        new: &[&'a KernelReport],
+        before: &Profile,
+        old: &[&'a KernelReport],
+    ) -> impl Fn(&Place) -> Option<Place> + use<'a> {
+        let [old_files, new_files] = [old, new].map(|kernels| {
+            let places = kernels.iter().flat_map(|kernel| kernel.places());
             Vec::from_iter(BTreeSet::from_iter(places.map(|place| place.file.as_str())))
         });
         let mut maps: BTreeMap<&str, (&str, Option<LineMap>)> = BTreeMap::new();
@@ -184,13 +207,13 @@ impl Profile {
                 maps.insert(was, (file, texts.map(|(old, new)| LineMap::new(old, new))));
             }
         }
-        KernelChange::of(old, new, &|place| {
+        move |place| {
             let (file, map) = maps.get(place.file.as_str())?;
             Some(Place {
                 file: (*file).to_owned(),
                 line: map.as_ref().map_or(Some(place.line), |map| map.fate(place.line).line())?,
             })
-        })
+        }
     }
 }
 

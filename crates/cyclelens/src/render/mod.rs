@@ -4,6 +4,7 @@ pub(crate) mod changes;
 pub(crate) mod gate;
 pub(crate) mod html;
 pub(crate) mod text;
+pub(crate) mod trace_changes;
 
 use std::path::Path;
 

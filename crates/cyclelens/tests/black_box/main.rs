@@ -27,4 +27,6 @@ mod protocol;
 mod readers;
 mod report;
 mod support;
+mod trace_diffs;
+mod trace_time;
 mod triton;

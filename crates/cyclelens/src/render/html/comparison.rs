@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use cyclelens_model::KernelChange;
+use cyclelens_model::{KernelChange, TraceChange};
 
-use crate::render::changes;
+use crate::render::{changes, trace_changes};
 
 pub(super) struct Change {
     pub(super) name: String,
@@ -23,20 +23,42 @@ pub(super) struct ChangedLine {
     pub(super) source: String,
 }
 
+impl ChangedLine {
+    fn new([before, after, difference, place, source]: [String; 5]) -> ChangedLine {
+        ChangedLine { before, after, difference, place, source }
+    }
+}
+
 impl Change {
-    pub(super) fn new(kernel: &KernelChange, root: &Path) -> Change {
-        let line = |[before, after, difference, place, source]: [String; 5]| ChangedLine {
-            before,
-            after,
-            difference,
-            place,
-            source,
+    /// Lists the total with its ops, then its lines, then one launch of each kernel that has lines.
+    pub(super) fn of_traces(trace: &TraceChange, root: &Path) -> impl Iterator<Item = Change> {
+        let (ops, others) = trace_changes::ops(trace, root);
+        let op = |[before, after, difference, name, place]: [String; 5]| {
+            ChangedLine::new([before, after, difference, place, name])
         };
+        let by_line = Change::new(&trace.total.change, root);
+        let total = Change {
+            name: by_line.name.clone(),
+            headline: trace_changes::headline(trace),
+            variants: trace_changes::steps(trace).replace('`', ""),
+            lines: ops.into_iter().map(op).collect(),
+            findings: Vec::from_iter(others.map(|text| text.replace('`', ""))),
+        };
+        let by_line =
+            (!by_line.lines.is_empty()).then(|| Change { name: "By line".to_owned(), ..by_line });
+        let kernels = trace_changes::kernels(trace).into_iter().map(move |kernel| {
+            let change = Change::new(&kernel, root);
+            Change { name: format!("One launch of {}", change.name), ..change }
+        });
+        [total].into_iter().chain(by_line).chain(kernels)
+    }
+
+    pub(super) fn new(kernel: &KernelChange, root: &Path) -> Change {
         Change {
             name: kernel.name.clone(),
             headline: changes::headline(kernel),
             variants: changes::variants(kernel),
-            lines: changes::rows(kernel, root).into_iter().map(line).collect(),
+            lines: changes::rows(kernel, root).into_iter().map(ChangedLine::new).collect(),
             findings: changes::findings(kernel, root).into_iter().map(|(lead, _)| lead).collect(),
         }
     }

@@ -16,7 +16,7 @@ mod text;
 use std::path::Path;
 
 use askama::Template;
-use cyclelens_model::{KernelReport, Report, configurations, words};
+use cyclelens_model::{KernelReport, Report, WithoutSteps, configurations, words};
 use cyclelens_workspace::Profile;
 
 use comparison::Change;
@@ -68,6 +68,9 @@ pub(crate) fn render(
         sections.push(Section::new(sections.len(), overview, None, &profile.texts, root));
     }
     let comparison = baseline.map(|baseline| {
+        if let Some(trace) = profile.trace_change_since(baseline, WithoutSteps::WholeTrace) {
+            return Change::of_traces(&trace, root).take(MOST_KERNELS).collect();
+        }
         let changes = profile.changes_since(baseline);
         changes.iter().take(MOST_KERNELS).map(|change| Change::new(change, root)).collect()
     });

@@ -33,6 +33,31 @@ impl Trace {
         self.around((0, OPS), name, args, |trace| Trace { now: trace.now + time, ..trace })
     }
 
+    /// Adds an op that holds what `inside` adds, and has `own` time before that.
+    pub(crate) fn container(
+        self,
+        name: &str,
+        line: u32,
+        own: f64,
+        inside: impl FnOnce(Trace) -> Trace,
+    ) -> Trace {
+        let args = json!({ "source": format!("/proj/model.py:{line}") });
+        self.around((0, OPS), name, args, |trace| inside(Trace { now: trace.now + own, ..trace }))
+    }
+
+    /// Adds runs of a program, each of which has what `inside` adds.
+    pub(crate) fn program(self, name: &str, runs: u32, inside: impl Fn(Trace) -> Trace) -> Trace {
+        let name = format!("{name}(1)");
+        (0..runs).fold(self, |trace, _| trace.around((0, PROGRAMS), &name, json!({}), &inside))
+    }
+
+    /// Adds steps that the program has marked on the host.
+    pub(crate) fn steps(self, count: u32, inside: impl Fn(Trace) -> Trace) -> Trace {
+        (0..count).fold(self, |trace, step| {
+            trace.around((HOST, 0), "train", json!({ "step_num": step.to_string() }), &inside)
+        })
+    }
+
     pub(crate) fn finish(self) -> String {
         json!({ "traceEvents": self.events }).to_string()
     }

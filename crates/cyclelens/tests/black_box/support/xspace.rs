@@ -21,6 +21,17 @@ pub(crate) enum Stat {
     Number(u64),
     Text(String),
     Bytes(&'static [u8]),
+    Program(Vec<u8>),
+}
+
+/// An instruction of a program. Its stack has the lines of `/proj/model.py` and their functions,
+/// from the innermost.
+pub(crate) struct Op<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) opcode: &'a str,
+    pub(crate) stack: &'a [(u64, &'a str)],
+    /// The ops that it runs, if it is a loop or a call.
+    pub(crate) body: &'a [Op<'a>],
 }
 
 impl Event {
@@ -44,6 +55,19 @@ impl Plane {
         Plane::new(name)
             .with("device_type_string", Stat::Text(kind.to_owned()))
             .with("device_id", Stat::Number(0))
+    }
+
+    /// Makes the plane that embeds the program with the id 1.
+    pub(crate) fn program(name: &str, ops: &[Op]) -> Plane {
+        let mut module = Module::default();
+        module.computation(ops);
+        let frames = [bytes(1, "/proj/model.py"), module.frames].concat();
+        let hlo = bytes(1, [module.computations, bytes(17, frames)].concat());
+        Plane::new("/host:metadata").describe(
+            &format!("{name}(1)"),
+            "Hlo Proto",
+            Stat::Program(hlo),
+        )
     }
 
     pub(crate) fn with(mut self, name: &str, stat: Stat) -> Plane {
@@ -100,8 +124,46 @@ impl Plane {
             Stat::Number(value) => number(3, value),
             Stat::Text(text) => bytes(5, text),
             Stat::Bytes(data) => bytes(6, data),
+            Stat::Program(data) => bytes(6, data),
         };
         [number(1, id(index)), value].concat()
+    }
+}
+
+/// The fields of an HLO module. Each frame has a position and a function of its own.
+#[derive(Default)]
+struct Module {
+    computations: Vec<u8>,
+    frames: Vec<u8>,
+    frame_count: u64,
+}
+
+impl Module {
+    /// Returns the new computation's id.
+    fn computation(&mut self, ops: &[Op]) -> u64 {
+        let mut fields = Vec::new();
+        for op in ops {
+            let outermost_first = op.stack.iter().rev();
+            let frame = outermost_first.fold(0, |caller, &(line, it)| self.frame(line, it, caller));
+            let mut own =
+                [bytes(1, op.name), bytes(2, op.opcode), bytes(7, number(15, frame))].concat();
+            if !op.body.is_empty() {
+                own.extend(number(38, self.computation(op.body)));
+            }
+            fields.extend(bytes(2, own));
+        }
+        let id = self.computations.len() as u64 + 1;
+        self.computations.extend(bytes(3, [fields, number(5, id)].concat()));
+        id
+    }
+
+    fn frame(&mut self, line: u64, function: &str, caller: u64) -> u64 {
+        self.frame_count += 1;
+        let id = self.frame_count;
+        self.frames.extend(bytes(2, function));
+        self.frames.extend(bytes(3, [number(1, 1), number(2, id), number(3, line)].concat()));
+        self.frames.extend(bytes(4, [number(1, id), number(2, caller)].concat()));
+        id
     }
 }
 
