@@ -230,13 +230,34 @@ impl Manifest {
     }
 
     /// Turns a path that a compiler or a profiler wrote into the form that this manifest uses.
-    pub fn portable<'a>(&self, path: &'a str) -> &'a str {
+    pub fn portable<'a>(&'a self, path: &'a str) -> &'a str {
+        // A module that was imported through `../lib` keeps those steps in the compiler's output.
+        let direct = path.contains("/../").then(|| without_steps_up(path));
+        let copied =
+            direct.and_then(|direct| self.sources.get_key_value(self.within_root(&direct)));
+        copied.map_or(self.within_root(path), |(name, _)| name)
+    }
+
+    fn within_root<'a>(&self, path: &'a str) -> &'a str {
         let inside = self
             .recorded_root
             .as_ref()
             .and_then(|root| path.strip_prefix(root.as_str())?.strip_prefix('/'));
         inside.unwrap_or(path)
     }
+}
+
+/// Resolves each `..` by its spelling, since the path may be of another machine.
+fn without_steps_up(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
 }
 
 impl Asked {
@@ -300,5 +321,20 @@ impl Program {
     pub fn name(&self) -> &str {
         let (Program::Script(name) | Program::Module(name) | Program::Server(name)) = self;
         name
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_with_steps_up_names_the_source_that_was_copied() {
+        let mut manifest = Manifest::new(Command::of(Program::Script("run.py".to_owned())));
+        manifest.recorded_root = Some("/repo/ops".to_owned());
+        manifest.sources = ["/repo/lib/k.py", "k.py"].map(|name| (name.to_owned(), None)).into();
+        assert_eq!(manifest.portable("/repo/ops/../lib/k.py"), "/repo/lib/k.py");
+        assert_eq!(manifest.portable("/repo/ops/tests/../k.py"), "k.py");
+        assert_eq!(manifest.portable("/repo/ops/link/../other.py"), "link/../other.py");
     }
 }

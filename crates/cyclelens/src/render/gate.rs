@@ -7,7 +7,7 @@ use cyclelens_model::format::counted;
 use cyclelens_model::{Code, KernelReport, Place, Quantity, words};
 use cyclelens_text::with_slashes;
 use cyclelens_workspace::settings::{PROJECT_FILES, repository_of};
-use cyclelens_workspace::{Failure, Judgement};
+use cyclelens_workspace::{Failure, Judgement, canonical};
 use serde_json::{Value, json};
 
 use super::{BOLD, changes, printable, relative};
@@ -89,7 +89,8 @@ pub(crate) fn json(outcome: &Judgement) -> cyclelens_json::Check {
 
 /// A code host names a file from the top of the repository, wherever the project's root is.
 fn in_repository(file: &str, root: &Path) -> String {
-    with_slashes(relative(file, repository_of(root).unwrap_or(root)))
+    let file = canonical(&root.join(file));
+    with_slashes(relative(&file.to_string_lossy(), repository_of(root).unwrap_or(root)))
 }
 
 pub(crate) fn sarif(outcome: &Judgement, root: &Path) -> Value {
