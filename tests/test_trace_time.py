@@ -37,7 +37,8 @@ spin(jnp.ones(2048)).block_until_ready()
 update(ws, x).block_until_ready()  # warm-up
 for step in range(int(sys.argv[1])):
     with jax.profiler.StepTraceAnnotation("train", step_num=step):
-        ws = update(ws, x[: 248 if step == 1 else 256]).block_until_ready()  # recompiles
+        batch = x[:248] if step == 1 else x
+        ws = update(ws, batch).block_until_ready()  # recompiles
 """
 
 
@@ -83,7 +84,11 @@ def test_captures_of_different_lengths_are_compared_by_step(workspace):
     diff = json.loads(workspace.run("diff", "@1", "@0", "--format", "json").stdout)
     assert diff["total"]["per"] == "step"
     assert diff["total"]["steps"] == {"before": 3, "after": 5}
-    layer = [op for op in diff["kernels"] if op.get("line") == line_of(SCRIPT, "# layer")]
+    layer = [
+        op for op in diff["kernels"] if op.get("line") == line_of(SCRIPT, "# layer")
+    ]
     assert layer
-    for op in layer:
-        assert op["launches"]["before"] == approx(op["launches"]["after"])
+    before, after = (
+        sum(op["launches"][side] for op in layer) for side in ("before", "after")
+    )
+    assert before == approx(after)

@@ -26,8 +26,9 @@ pub struct TracedOp {
     pub scope: String,
     /// On the mean device. An op that one of four devices ran once has a quarter of a launch.
     pub launches: f64,
-    /// The share of its time that came before the first marked step.
-    pub before_steps: f64,
+    /// The shares of its time and of its launches that came before the first marked step.
+    pub time_before_steps: f64,
+    pub launches_before_steps: f64,
 }
 
 /// What a trace says of its steps.

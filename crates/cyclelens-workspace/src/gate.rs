@@ -25,6 +25,8 @@ pub struct Judgement<'a> {
     /// ops of a trace have that of their group, and its total comes last.
     pub changes: Vec<KernelChange>,
     pub warnings: Vec<String>,
+    /// For two traces, the change of the total and of each group of ops, and whether it has passed.
+    pub groups: Vec<(KernelChange, bool)>,
     /// The ops of the groups that fail. Each group has one failure, which names the first of them.
     in_failed_groups: BTreeSet<usize>,
 }
@@ -44,6 +46,7 @@ impl Gate<'_> {
             failures: Vec::new(),
             changes: Vec::new(),
             warnings: Vec::new(),
+            groups: Vec::new(),
             in_failed_groups: BTreeSet::new(),
         };
         for (index, kernel) in kernels.iter().enumerate() {
@@ -125,8 +128,9 @@ impl Gate<'_> {
         // Without steps, the total depends on how long each trace is.
         let total = trace.pace.steps.and(Some(trace.total));
         if let Some(Compared { change, before: Some(old), after: Some(new) }) = &total {
-            let failure = |finding| Failure { kernel: None, finding };
-            judgement.failures.extend(self.regression([old, new], change).map(failure));
+            let finding = self.regression([old, new], change);
+            judgement.groups.push((change.clone(), finding.is_none()));
+            judgement.failures.extend(finding.map(|finding| Failure { kernel: None, finding }));
         }
         let (mut changes, mut gone) = (BTreeMap::new(), Vec::new());
         for group in trace.ops {
@@ -148,6 +152,10 @@ impl Gate<'_> {
                         judgement.in_failed_groups.extend(ops);
                     }
                 }
+            }
+            if !ops.is_empty() {
+                let has_passed = ops.iter().all(|&op| judgement.has_passed(op));
+                judgement.groups.push((change.clone(), has_passed));
             }
             changes.extend(ops.iter().map(|&op| (op, change.clone())));
         }

@@ -51,9 +51,9 @@ const ROUNDS: [Round; 7] = [
     |key| key.has_source().then(|| Key { kind: "", ..key.loose() }),
     // It is called from elsewhere.
     |key| key.has_source().then(|| key.innermost()),
-    // A scope was renamed, or one side records none.
-    |key| key.has_source().then(|| Key { scope: "", ..key.loose() }),
-    |key| key.has_source().then(|| Key { scope: "", ..key.innermost() }),
+    // A scope was renamed.
+    |key| key.has_source().then(|| key.loose().without_scope()),
+    |key| key.has_source().then(|| key.innermost().without_scope()),
     // Its source has moved where it cannot be followed.
     |key| {
         let is_named = !key.scope.is_empty() || !is_generic(key.kind);
@@ -78,6 +78,10 @@ impl<'a> Key<'a> {
             variant: variant.plain(),
             types: variant.clues.get(&Clue::Types).filter(|_| !is_generic(name)),
         }
+    }
+
+    pub(super) fn without_scope(self) -> Key<'a> {
+        Key { scope: "", ..self }
     }
 
     fn has_source(&self) -> bool {

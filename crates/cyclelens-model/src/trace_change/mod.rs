@@ -73,8 +73,12 @@ impl TraceChange {
     ) -> Option<TraceChange> {
         let pace = Pace::of(sides.map(|side| side.steps));
         let stays = |place: &Place| Some(place.clone());
+        // A report of an earlier release has no scopes.
+        let has_scopes =
+            sides.iter().all(|side| side.ops.iter().any(|op| op.runs.traced.is_some()));
         let keys = [(sides[0], moved), (sides[1], &stays)].map(|(side, moved)| {
-            Vec::from_iter(side.ops.iter().map(|op| Key::of(op, side.class_of(op, &pace), moved)))
+            let keys = side.ops.iter().map(|op| Key::of(op, side.class_of(op, &pace), moved));
+            Vec::from_iter(keys.map(|key| if has_scopes { key } else { key.without_scope() }))
         });
         let is_by_launch = pace.steps.is_none() && without_steps == WithoutSteps::OneLaunch;
         let mut ops: Vec<OpChange> = (groups::pair(&keys).into_iter())
@@ -112,16 +116,16 @@ impl<'a> Traced<'a> {
         let target = &op.identity.target;
         let is_beside = self.overview.is_some_and(|all| all.identity.target != *target);
         Class {
-            is_outside_steps: pace.share_outside(op) == 1.0,
+            is_outside_steps: pace.is_outside_steps(op),
             side_core: target.as_ref().filter(|_| is_beside && op.runs.traced.is_some()),
         }
     }
 
     /// Lists the ops that the overview sums. `share` gets an op's share outside the steps, and says
-    /// what share of its launches counts.
+    /// what share of it counts.
     fn parts(&self, pace: &Pace, share: impl Fn(f64) -> f64) -> Vec<Part<'a>> {
         let summed = self.ops.iter().filter(|op| self.class_of(op, pace).side_core.is_none());
-        summed.map(|&op| (op, launches(op) * share(pace.share_outside(op)))).collect()
+        summed.map(|&op| (op, launches(op) * share(pace.shares_outside(op)[0]))).collect()
     }
 }
 
@@ -138,6 +142,11 @@ impl Compared {
     pub fn place(&self) -> Option<&Place> {
         self.after.as_ref().or(self.before.as_ref())?.launch.first()
     }
+
+    pub fn scope(&self) -> Option<&str> {
+        let traced = self.after.as_ref().or(self.before.as_ref())?.runs.traced.as_ref()?;
+        Some(traced.scope.as_str()).filter(|scope| !scope.is_empty())
+    }
 }
 
 impl OpChange {
@@ -150,15 +159,16 @@ impl OpChange {
     ) -> Option<OpChange> {
         let ops = [0, 1].map(|at| Vec::from_iter(group[at].iter().map(|&op| sides[at].ops[op])));
         let all = || ops.iter().flatten();
-        let is_outside_steps = all().all(|op| pace.share_outside(op) == 1.0);
+        let is_outside_steps = all().all(|op| pace.is_outside_steps(op));
+        let shares = |at: usize, op| match is_outside_steps {
+            true => [1.0; 2],
+            false => pace.shares_outside(op).map(|outside| (1.0 - outside) / pace.divisor(at)),
+        };
         let parts = [0, 1].map(|at| {
-            let share = |op| match is_outside_steps {
-                true => 1.0,
-                false => (1.0 - pace.share_outside(op)) / pace.divisor(at),
-            };
-            Vec::from_iter(ops[at].iter().map(|&op| (op, launches(op) * share(op))))
+            Vec::from_iter(ops[at].iter().map(|&op| (op, launches(op) * shares(at, op)[0])))
         });
-        let launches = parts.each_ref().map(|parts| parts.iter().map(|part| part.1).sum::<f64>());
+        let launches: [f64; 2] =
+            [0, 1].map(|at| ops[at].iter().map(|&op| launches(op) * shares(at, op)[1]).sum());
         // A kernel that has hints of its own shows one launch in them.
         let is_by_launch = is_by_launch || all().all(|op| op.is_annotated());
         let sums = [0, 1].map(|at| {
@@ -204,12 +214,15 @@ fn have_other_operands([before, after]: &[Vec<&KernelReport>; 2]) -> bool {
 pub fn condensed(ops: &[KernelReport]) -> Vec<KernelReport> {
     let mut sets = BTreeMap::<_, Vec<Part>>::new();
     for op in ops {
-        let traced = op.runs.traced.as_ref().map(|it| (&it.program, it.before_steps.to_bits()));
+        let traced = op.runs.traced.as_ref().map(|it| {
+            (&it.program, [it.time_before_steps, it.launches_before_steps].map(f64::to_bits))
+        });
         let key = Key::of(op, Class::default(), &|place| Some(place.clone()));
         sets.entry((key, traced, &op.identity.target)).or_default().push((op, launches(op)));
     }
     let condense = |parts: Vec<Part>| {
         let mut sum = KernelReport { lines: Vec::new(), ..sums::sum(&parts)? };
+        // Its time is now that of all the launches.
         sum.runs.launches = Some(1);
         sum.runs.traced.iter_mut().for_each(|traced| traced.launches = 1.0);
         Some(sum)

@@ -57,13 +57,19 @@ impl Pace {
         self.steps.map_or(1.0, |steps| steps[side] as f64)
     }
 
-    /// Returns the share of an op's time that is no part of any step.
-    pub(super) fn share_outside(&self, op: &KernelReport) -> f64 {
+    /// Returns the shares of an op's time, and of its launches, that are no part of any step.
+    pub(super) fn shares_outside(&self, op: &KernelReport) -> [f64; 2] {
         match &op.runs.traced {
-            Some(op) if self.outside.contains(&op.program) => 1.0,
-            Some(op) if self.steps.is_some() && self.programs.is_none() => op.before_steps,
-            _ => 0.0,
+            Some(op) if self.outside.contains(&op.program) => [1.0; 2],
+            Some(op) if self.steps.is_some() && self.programs.is_none() => {
+                [op.time_before_steps, op.launches_before_steps]
+            }
+            _ => [0.0; 2],
         }
+    }
+
+    pub(super) fn is_outside_steps(&self, op: &KernelReport) -> bool {
+        self.shares_outside(op)[1] == 1.0
     }
 }
 

@@ -13,7 +13,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::Value;
 
 use super::calls::Calls;
-use super::nesting::{Run, Runs, Summer};
+use super::nesting::{Run, Summer};
 use super::steps::{MarkedSteps, PROGRAMS_LINE, STEPS_LINE, program_of};
 use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
 use super::{TraceError, frames};
@@ -190,8 +190,7 @@ impl Process<'_> {
                 device: self.device,
                 ..Op::default()
             });
-            let count = calls.get(&key).copied().unwrap_or(runs.count);
-            op.add_runs(self.device, &Runs { count, ..runs });
+            op.add_runs(self.device, &runs.with_calls(calls.get(&key).copied()));
         }
     }
 

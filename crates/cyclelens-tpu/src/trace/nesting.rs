@@ -25,8 +25,9 @@ pub(super) struct Runs {
     /// The time of its runs that are inside no other op. Over all ops, this adds up to the same as
     /// `own_time`, and it is summed apart so that the two can be checked against each other.
     pub(super) outer_time: i128,
-    /// The part of `time` that came before the first marked step began.
-    pub(super) before_steps: i128,
+    /// The parts of `own_time` and of `count` that came before the first marked step began.
+    pub(super) time_before_steps: i128,
+    pub(super) count_before_steps: u64,
 }
 
 /// One run of an op. Times are in picoseconds.
@@ -63,7 +64,21 @@ impl Runs {
         self.time += other.time;
         self.own_time += other.own_time;
         self.outer_time += other.outer_time;
-        self.before_steps += other.before_steps;
+        self.time_before_steps += other.time_before_steps;
+        self.count_before_steps += other.count_before_steps;
+    }
+
+    /// Takes off the time in which other ops ran inside one of its runs.
+    fn give_up(&mut self, time: i128, is_before_steps: bool) {
+        self.own_time -= time;
+        self.time_before_steps -= if is_before_steps { time } else { 0 };
+    }
+
+    /// Counts a GPU's `calls`, where each of its kernels has been counted so far.
+    pub(super) fn with_calls(self, calls: Option<u64>) -> Runs {
+        let Some(count) = calls else { return self };
+        let early = self.count_before_steps as f64 / self.count as f64;
+        Runs { count, count_before_steps: (early * count as f64).round() as u64, ..self }
     }
 }
 
@@ -88,6 +103,10 @@ impl<K> Run<K> {
     /// Sorts runs by their starts, each before those that are inside it.
     pub(super) fn order(&self) -> (i64, i64) {
         (self.start, -self.end)
+    }
+
+    fn is_before(&self, time: Option<i64>) -> bool {
+        time.is_some_and(|time| self.middle < time)
     }
 
     fn holds<L>(&self, inner: &Run<L>) -> bool {
@@ -123,15 +142,17 @@ impl<K: Copy + Eq + Hash> Summer<K> {
         let time = i128::from(run.time);
         let outer = self.open.iter().rposition(|outer| outer.holds(&run));
         if let Some(outer) = outer {
-            self.runs[self.open[outer].op].1.own_time -= time;
+            let outer = &self.open[outer];
+            self.runs[outer.op].1.give_up(time, outer.is_before(self.first_step));
         }
-        let is_early = self.first_step.is_some_and(|first| run.middle < first);
+        let is_early = run.is_before(self.first_step);
         self.runs[at].1.add(&Runs {
             count: 1,
             time,
             own_time: time,
             outer_time: if outer.is_none() { time } else { 0 },
-            before_steps: if is_early { time } else { 0 },
+            time_before_steps: if is_early { time } else { 0 },
+            count_before_steps: is_early.into(),
         });
         if self.open.len() < DEEPEST && outer == self.open.len().checked_sub(1) {
             self.open.push(run.of(at));
@@ -166,7 +187,7 @@ impl<K: Copy + Eq + Hash> Summer<K> {
             let only_elsewhere =
                 covered(&outer.run, anywhere) - covered(&outer.run, during().filter(is_here));
             let sums = &mut self.runs[self.index[&outer.run.op]].1;
-            sums.own_time -= only_elsewhere;
+            sums.give_up(only_elsewhere, outer.run.is_before(self.first_step));
             sums.outer_time -= only_elsewhere;
         }
     }

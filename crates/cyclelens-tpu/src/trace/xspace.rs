@@ -374,7 +374,7 @@ impl Host<'_> {
         let calls = calls.by_op();
         for (number, runs) in summer.runs {
             let (program, name, source) = &ops[number];
-            let runs = Runs { count: calls.get(&number).copied().unwrap_or(runs.count), ..runs };
+            let runs = runs.with_calls(calls.get(&number).copied());
             let stack = frames::of_stats(None, source.as_deref());
             let op = self.add_op((family, *program, name.clone()), stack, index, &runs)?;
             if op.module.is_empty() {

@@ -42,7 +42,16 @@ fn annotations(outcome: &Judgement) -> Vec<Annotation> {
 
 pub(crate) fn text(outcome: &Judgement, folder: &Path) -> String {
     let mut text = String::new();
-    for (index, kernel) in outcome.kernels.iter().enumerate() {
+    let mut row = |has_passed: bool, said: String| {
+        let state = if has_passed { "ok  " } else { "FAIL" };
+        let _ = writeln!(text, "{BOLD}{state}{BOLD:#} {}", printable(&said));
+    };
+    for (group, has_passed) in &outcome.groups {
+        let (variants, figure) = (changes::variants(group), changes::headline(group));
+        row(*has_passed, format!("{} {variants}: {figure}", group.name));
+    }
+    for (index, kernel) in outcome.kernels.iter().enumerate().filter(|_| outcome.groups.is_empty())
+    {
         let own = || {
             format!(
                 "{} ({})",
@@ -51,12 +60,8 @@ pub(crate) fn text(outcome: &Judgement, folder: &Path) -> String {
             )
         };
         let figure = outcome.changes.get(index).map_or_else(own, changes::headline);
-        let state = if outcome.has_passed(index) { "ok  " } else { "FAIL" };
-        let _ = writeln!(
-            text,
-            "{BOLD}{state}{BOLD:#} {}",
-            printable(&format!("{} {}: {figure}", kernel.identity.name, kernel.identity.variant))
-        );
+        let (name, variant) = (&kernel.identity.name, &kernel.identity.variant);
+        row(outcome.has_passed(index), format!("{name} {variant}: {figure}"));
     }
     let at = |place: &Place| format!("{}:{}: ", relative(&place.file, folder), place.line);
     for Failure { finding, .. } in &outcome.failures {

@@ -24,10 +24,9 @@ pub(crate) fn text(trace: &TraceChange, folder: &Path) -> String {
     );
     let (rows, rest) = ops(trace, folder);
     for [before, after, difference, name, place] in rows.iter().map(printable_cells) {
-        let _ = writeln!(
-            text,
-            "{difference:>12} {DIM}{before:>10} → {after:<10}{DIM:#} {name}  {DIM}{place}{DIM:#}"
-        );
+        let place = if place.is_empty() { place } else { format!("  {DIM}{place}{DIM:#}") };
+        let _ =
+            writeln!(text, "{difference:>12} {DIM}{before:>10} → {after:<10}{DIM:#} {name}{place}");
     }
     text.extend(rest.map(|rest| rest + "\n"));
     let lines = changes::rows(total, folder);
@@ -124,6 +123,13 @@ pub(super) fn ops(trace: &TraceChange, folder: &Path) -> (Vec<[String; 5]>, Opti
         let mut notes = Vec::from_iter(
             place.map(|place| format!("{}:{}", relative(&place.file, folder), place.line)),
         );
+        let is_twin = |other: &&OpChange| {
+            (&other.compared.change.name, other.compared.place())
+                == (&op.compared.change.name, place)
+        };
+        if notable.iter().copied().filter(is_twin).count() > 1 {
+            notes.extend(op.compared.scope().map(str::to_owned));
+        }
         let [old, new] = op.launches.map(format::significant);
         if old != new && op.ops.iter().all(|side| !side.is_empty()) {
             notes.push(format!("{old} → {new} launches"));
@@ -146,7 +152,7 @@ pub(super) fn ops(trace: &TraceChange, folder: &Path) -> (Vec<[String; 5]>, Opti
             }
         }
     });
-    (notable.into_iter().map(row).collect(), rest)
+    (notable.iter().copied().map(row).collect(), rest)
 }
 
 /// Lists the changes of the kernels that have lines or hints of their own.

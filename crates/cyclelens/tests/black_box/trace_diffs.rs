@@ -175,6 +175,38 @@ fn check_pairs_ops_as_diff_does_and_judges_the_total() {
 }
 
 #[test]
+fn a_baseline_with_no_scopes_and_no_steps_still_finds_its_ops() {
+    let trace = || {
+        let ops = Trace::tpu().op_with("reduce.1", 5.0, json!({ "tf_op": "jit(step)/sum:" }));
+        ops.op_with("reduce.2", 7.0, json!({}))
+    };
+    let workspace = workspace(trace(), trace());
+    let mut saved = workspace.report(&["a"]);
+    saved.as_object_mut().unwrap().remove("step_counts");
+    for op in saved["kernels"].as_array_mut().unwrap() {
+        op.as_object_mut().unwrap().remove("traced");
+    }
+    workspace.write("a", saved.to_string());
+    assert_total(&diff(&workspace), [12.0, 12.0], "trace");
+    assert_lacks(workspace.run(&["check", "b", "--baseline", "a"]).stderr, "not in the baseline");
+}
+
+#[test]
+fn check_prints_the_total_and_one_row_for_each_group() {
+    let layers = |time| {
+        Trace::tpu().program("jit_step", 2, |it| it.op("attend.1", 2, 10.0).op("attend.2", 2, time))
+    };
+    let text =
+        workspace(layers(10.0), layers(20.0)).try_run(&["check", "b", "--baseline", "a"]).stdout;
+    let expected = [
+        "FAIL all ops mean of 2 steps: 20.0 µs → 30.0 µs ▲50% (TPU measured)",
+        "FAIL attend jit_step: 20.0 µs → 30.0 µs ▲50% (TPU measured)",
+        "",
+    ];
+    assert_eq!(Vec::from_iter(text.lines().take(3)), expected);
+}
+
+#[test]
 fn without_steps_check_compares_single_launches() {
     let launches =
         |count, time| (0..count).fold(Trace::tpu(), |it, _| it.op("my_kernel.1", 3, time));
