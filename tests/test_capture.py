@@ -149,5 +149,6 @@ def test_counters_are_checked_before_anything_runs(workspace):
         (["--connect", ADDRESS, "--regions"], "LIBTPU_INIT_ARGS"),
         (["--connect", "nonsense"], "HOST:PORT"),
     ]:
-        assert message in workspace.refuse("capture", *flags, *PYTHON)
+        python = () if "--connect" in flags else PYTHON
+        assert message in workspace.refuse("capture", *flags, *python)
     assert not (workspace.root / "ran").exists()

@@ -164,10 +164,16 @@ impl Job {
         } else {
             "replaying the schedule"
         });
+        // Time on a real device is expensive, so a recording is kept even if reading it fails, or
+        // takes all the memory.
+        if is_recording {
+            draft.set_aside()?;
+        }
         let data = load::of_capture(draft.capture.clone(), &self.root, settings);
         let mut profile = match data.and_then(|data| finish(data, &self.root, settings)) {
             Ok(profile) => profile,
             Err(LoadError::Bad { problem: FileProblem::Trace(TraceError::NoOps(_)), .. }) => {
+                draft.discard()?;
                 return Err(if observer.is_cancelled() {
                     Error::Cancelled
                 } else {
@@ -175,10 +181,9 @@ impl Job {
                 }
                 .into());
             }
-            // Time on a real device is expensive, so a recording is kept even if we cannot read it.
             Err(error) if is_recording => {
                 return Err(LoadError::Bad {
-                    path: draft.set_aside()?,
+                    path: draft.capture.folder.clone(),
                     problem: FileProblem::UnreadRecording(error.into()),
                 });
             }

@@ -10,11 +10,12 @@ use super::folder::{Store, TIME, UNREAD};
 use crate::error::io;
 use crate::{Error, Manifest, Scratch};
 
-/// A capture that no reader sees until it is published. Dropping it removes it.
+/// A capture that no reader sees until it is published. Dropping it removes it, unless it has been
+/// set aside.
 pub struct Draft {
     pub capture: Capture,
     store: Store,
-    folder: Scratch,
+    _scratch: Scratch,
 }
 
 impl Draft {
@@ -23,7 +24,7 @@ impl Draft {
         // An empty folder would not be removed if this process were killed.
         fs::create_dir(folder.path().join("sources")).map_err(io("write in", folder.path()))?;
         let capture = Capture { folder: folder.path().to_owned(), manifest };
-        Ok(Draft { capture, store: store.clone(), folder })
+        Ok(Draft { capture, store: store.clone(), _scratch: folder })
     }
 
     /// Keeps a copy of a source file, under the path by which the data names it.
@@ -31,7 +32,7 @@ impl Draft {
         let sources = &mut self.capture.manifest.sources;
         let name = format!("sources/{}-{}", sources.values().flatten().count(), file_name(path));
         if let Some(text) = text {
-            let stored = self.folder.path().join(&name);
+            let stored = self.capture.folder.join(&name);
             fs::write(&stored, text).map_err(io("write", &stored))?;
         }
         sources.insert(path.to_owned(), text.map(|_| name));
@@ -39,15 +40,19 @@ impl Draft {
     }
 
     /// Moves the draft into the store.
-    pub fn publish(self) -> Result<Capture, Error> {
-        let folder = self.store.captures_folder().join(self.name());
-        self.move_to(folder)
+    pub fn publish(mut self) -> Result<Capture, Error> {
+        self.move_to(self.store.captures_folder().join(self.name()))?;
+        Ok(self.capture)
     }
 
-    /// Keeps a recording that cannot be read apart from the captures, and returns its folder.
-    pub fn set_aside(self) -> Result<PathBuf, Error> {
-        let folder = self.store.own_folder(UNREAD)?.join(self.name());
-        Ok(self.move_to(folder)?.folder)
+    /// Moves a recording among those that have not been read. It stays there until it is published
+    /// or discarded, however this process ends.
+    pub fn set_aside(&mut self) -> Result<(), Error> {
+        self.move_to(self.store.own_folder(UNREAD)?.join(self.name()))
+    }
+
+    pub fn discard(self) -> Result<(), Error> {
+        self.store.remove(&self.capture.folder)
     }
 
     fn name(&self) -> String {
@@ -59,11 +64,13 @@ impl Draft {
         format!("{}-{program}-{}", manifest.created.strftime(TIME), plain(&manifest.target))
     }
 
-    fn move_to(self, folder: PathBuf) -> Result<Capture, Error> {
-        let path = self.folder.path().join(MANIFEST);
-        let json = serde_json::to_vec_pretty(&self.capture.manifest).map_err(std::io::Error::from);
-        json.and_then(|json| fs::write(&path, json)).map_err(io("write", &path))?;
-        fs::rename(self.folder.path(), &folder).map_err(io("create", &folder))?;
-        Ok(Capture { folder, ..self.capture })
+    fn move_to(&mut self, folder: PathBuf) -> Result<(), Error> {
+        let json =
+            serde_json::to_string_pretty(&self.capture.manifest).map_err(std::io::Error::from);
+        let json = json.map_err(io("write in", &self.capture.folder))?;
+        self.store.mark(&self.capture.folder, MANIFEST, Some(&json))?;
+        fs::rename(&self.capture.folder, &folder).map_err(io("create", &folder))?;
+        self.capture.folder = folder;
+        Ok(())
     }
 }

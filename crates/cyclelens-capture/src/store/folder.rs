@@ -97,7 +97,7 @@ impl Store {
     }
 
     /// Replaces or removes a small file, and never writes through a link.
-    fn mark(&self, folder: &Path, file: &str, text: Option<&str>) -> Result<(), Error> {
+    pub(super) fn mark(&self, folder: &Path, file: &str, text: Option<&str>) -> Result<(), Error> {
         let (scratch, path) = (self.scratch()?, folder.join(file));
         let written = scratch.path().join(file);
         let result = match text {
@@ -120,7 +120,7 @@ impl Store {
         fs::rename(files, &folder).map_err(io("create", &folder)).map(|()| folder)
     }
 
-    /// Returns where the recordings that could not be read are kept.
+    /// Returns where the recordings that have not been read are kept.
     pub(super) fn unread_folder(&self) -> PathBuf {
         self.folder.join(UNREAD)
     }

@@ -148,11 +148,11 @@ settings! {
     User "runner" => runner: Words = Words::default(),
     /// The Python on that machine.
     User "runnerPython" => runner_python: String = "python3".to_owned(),
-    /// Files and folders of the workspace that the runner uploads, besides its Python files.
+    /// Files and folders of the workspace that the runner uploads, besides the Python files that git does not ignore.
     User "runnerUploads" => runner_uploads: Words = Words::default(),
     /// How long the runner may take to answer, at its start or during a run.
     User "runnerTimeout" => runner_timeout: Duration = Duration::from_secs(60),
-    /// How many captures to keep, besides pinned ones.
+    /// How many estimates to keep, besides pinned ones, baselines and each kernel's newest. Recordings are never pruned.
     Project "captures.keep" => keep: usize = 20,
     /// Look for new captures every two seconds, for network mounts that report no changes.
     Project "captures.poll" => poll: bool = false,

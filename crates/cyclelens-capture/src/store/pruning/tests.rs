@@ -108,11 +108,12 @@ fn a_capture_that_was_copied_in_is_as_old_as_its_manifest_says() {
 }
 
 #[test]
-fn a_recording_that_cannot_be_read_does_not_replace_the_last_such() {
+fn each_recording_that_is_set_aside_outlasts_its_draft() {
     let shelf = Shelf::new();
     let [first, second] = [1, 2].map(|second| {
-        let draft = shelf.draft(|it| it.created = Timestamp::from_second(second).unwrap());
-        draft.set_aside().unwrap()
+        let mut draft = shelf.draft(|it| it.created = Timestamp::from_second(second).unwrap());
+        draft.set_aside().unwrap();
+        draft.capture.folder.clone()
     });
     assert!(first != second && Capture::is_at(&first) && Capture::is_at(&second));
 }
