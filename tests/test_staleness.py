@@ -1,6 +1,6 @@
 """What the editor shows after real runs: of files that change, fail, or mix hardware."""
 
-from support import MENDED, SHAPES, TOOLS, line_of, wait_for
+from support import MENDED, PYTHONS, SHAPES, SMALL_TRITON, TOOLS, line_of, wait_for
 
 PROGRAM = """\
 import os, pathlib
@@ -40,7 +40,7 @@ def test_a_save_during_the_run_a_setting_and_a_failed_run_all_count(
         workspace.write("shapes.py", SHAPES),
     )
     workspace.write("sizes.py", "N = 8\n")
-    (warning,) = workspace.estimate("k.py")["warnings"]
+    (warning,) = workspace.estimate("k.py", "--allow-write", ".")["warnings"]
     assert "sizes.py changed while the program ran" in warning
     client = connect(path)
     assert wait_for(lambda: staleness(client, helper)) == {True}
@@ -97,3 +97,59 @@ def test_an_estimate_for_a_gpu_keeps_the_hints_for_a_tpu(seam, workspace, connec
     assert staleness(client, path) == {False}
     assert "Estimate cycles (v4)" in client.actions(path, pallas)
     assert "Estimate instructions (sm_80)" in client.actions(path, triton)
+
+
+FAR_REACHING = """\
+import os, runpy, sys, tempfile, unittest
+sys.path.append(os.path.join(os.path.dirname(__file__), "../../beside"))
+import linked, neighbour, package.sizes
+try:
+    import tuned
+except ImportError:
+    pass
+options = runpy.run_path("options.py")
+exec(open("executed.py").read())
+with tempfile.NamedTemporaryFile("w", suffix=".py") as generated:
+    runpy.run_path(generated.name)
+def setUpModule():
+    os.environ["ROWS"] = "1"
+class Launch(unittest.TestCase):
+    def test_it(self):
+        import launching
+unittest.main()
+"""
+
+
+def test_every_file_that_ran_counts_wherever_it_lies(workspace, connect):
+    top = workspace.root
+    workspace.root = top / "ml-packages/project"
+    workspace.write("cyclelens.toml", "")
+    workspace.write("k.py", FAR_REACHING)
+    path = workspace.write("launching.py", SMALL_TRITON + "run()\n")
+    secret = "print(len('hunter2'), 1)\n"
+    files = [workspace.write("neighbour.py", "print(1)\n")] + [
+        workspace.write(name, secret)
+        for name in (
+            "options.py",
+            "executed.py",
+            "../../beside/package/sizes.py",
+            "../../elsewhere/real.py",
+        )
+    ]
+    (workspace.root / "linked.py").symlink_to(files[-1])
+    workspace.run("estimate", "k.py", "--python", PYTHONS["triton"])
+    stored = (workspace.root / ".cyclelens").rglob("*")
+    assert not any(b"hunter2" in it.read_bytes() for it in stored if it.is_file())
+
+    client = connect(path)
+    assert wait_for(lambda: staleness(client, path)) == {False}
+    for file in [*files, workspace.root / "k.py"]:
+        text = file.read_text()
+        file.write_text(text + "# A comment.\n")
+        assert staleness(client, path) == {False}, file
+        file.write_text(text.replace("1", "2"))
+        assert staleness(client, path) == {True}, file
+        file.write_text(text)
+    assert staleness(client, path) == {False}
+    workspace.write("tuned.py", "")
+    assert staleness(client, path) == {True}

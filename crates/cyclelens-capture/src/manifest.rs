@@ -10,7 +10,7 @@ use cyclelens_machine::{PStates, Target};
 use cyclelens_text::{file_name, with_slashes};
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Frame, ProgramRecord, Programs, Recording};
+use crate::{Failure, Followed, Frame, ProgramRecord, Programs, Recording};
 
 pub const FORMAT: u32 = 1;
 
@@ -31,6 +31,8 @@ pub struct Manifest {
     pub warnings: Vec<String>,
     /// For each source file, its copy's path inside the capture. None if it could not be kept.
     pub sources: BTreeMap<String, Option<String>>,
+    #[serde(default)]
+    pub followed: Followed,
     pub kernels: Vec<KernelRecord>,
     /// What a profiler was asked for. Its files are in `profile`. None for an estimate.
     #[serde(default)]
@@ -211,6 +213,7 @@ impl Manifest {
             has_failed: false,
             warnings: Vec::new(),
             sources: BTreeMap::new(),
+            followed: Followed::default(),
             kernels: Vec::new(),
             recording: None,
             p_states: PStates::default(),

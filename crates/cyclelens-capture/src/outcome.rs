@@ -9,7 +9,7 @@ use crate::driver::event::{
     Compiled, CompiledProgram, Event, FIRST_OF_WORKERS, Fatal, FatalReason, Level,
 };
 use crate::process::Ended;
-use crate::{Failure, KernelRecord, Observer, ProgramRecord};
+use crate::{Failure, Followed, KernelRecord, Observer, ProgramRecord};
 
 /// After the compiler crashes, the program runs again for the later kernels. This limits how often.
 /// A kernel may crash it twice: in its jitted program, and then alone.
@@ -50,6 +50,7 @@ pub(crate) struct Outcome {
     pub(crate) failed_tool: Option<(String, i32)>,
     /// The text that Python read of each file. It is None if there was more than one.
     pub(crate) texts: BTreeMap<String, Option<Vec<u8>>>,
+    pub(crate) followed: Followed,
     compiling: Option<Compile>,
     pub(crate) crashes: usize,
     /// The files that kernels' instructions name, and the workspace's modules that were imported.
@@ -89,6 +90,11 @@ impl Outcome {
                 let known = self.texts.entry(file).or_insert_with(|| text.clone());
                 known.take_if(|known| Some(&*known) != text.as_ref());
             }
+            // If it has changed during the run, its first digest shows that.
+            Event::Ran { file, digest } => {
+                self.followed.digests.entry(file).or_insert(digest);
+            }
+            Event::NotFound { module } => drop(self.followed.missing_modules.insert(module)),
             Event::Recorded => self.has_recorded = true,
             Event::Stopping => {}
             Event::MissedWindow { detail } => self.missed_window = Some(detail),

@@ -14,7 +14,7 @@ use crate::outcome::Outcome;
 use crate::process::Ended;
 use crate::remote::agent;
 use crate::remote::upload::Files;
-use crate::sources::Sources;
+use crate::sources::{Sources, still_to_follow};
 use crate::stopping::Stopping;
 use crate::{
     Capture, Draft, Error, Host, Manifest, Observer, Request, Store, Task, private_interpreter,
@@ -41,12 +41,14 @@ pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {
     let mut last = drive(request, driver_request, &mut sources.files, output, observer)?;
     let named = last.outcome.files();
     let read = std::mem::take(&mut last.outcome.texts);
+    let followed = std::mem::take(&mut last.outcome.followed);
     let attempt = Attempt::new(request, started, &mut last.outcome, &read);
     let manifest = &mut draft.capture.manifest;
     let concluded = conclude(last.outcome, request, &last.python, &last.ended, manifest);
     attempt.note(&store, concluded.as_ref().map(|()| &*manifest));
     concluded?;
     sources.keep(named, read, request, &mut draft)?;
+    draft.capture.manifest.followed = still_to_follow(followed, request, &draft.capture.manifest);
     Ok(draft)
 }
 

@@ -11,7 +11,7 @@ use cyclelens_text::notebook::{Notebook, is_notebook};
 use crate::error::io;
 use crate::remote::upload::{self, Files, is_inside};
 use crate::store::GENERATED;
-use crate::{Draft, Error, Host, Observer, Program, Request, Store};
+use crate::{Draft, Error, Followed, Host, Manifest, Observer, Program, Request, Store};
 
 pub(crate) struct Sources {
     /// The files whose text at the time of the run is known.
@@ -110,6 +110,30 @@ impl Sources {
         let changed = fs::metadata(path).ok().and_then(|metadata| last_change(&metadata));
         changed.is_some_and(|time| self.started < time && time <= SystemTime::now())
     }
+}
+
+/// Leaves out what `manifest` follows by its copies, and what is not on this machine to stay.
+pub(crate) fn still_to_follow(
+    mut followed: Followed,
+    request: &Request,
+    manifest: &Manifest,
+) -> Followed {
+    // A runner's files outside the workspace are on its own machine.
+    let is_here = |path: &str| {
+        (matches!(request.host, Host::Here(_)) || Path::new(path).is_relative())
+            && !path.starts_with(GENERATED)
+    };
+    // The program may make a module itself, once it has found that missing.
+    let has_run = |module: &str| {
+        let is_of_it = |rest: &str| rest == ".py" || rest.starts_with('/');
+        followed.digests.keys().any(|file| file.strip_prefix(module).is_some_and(is_of_it))
+    };
+    followed.missing_modules.retain(|module| is_here(module) && !has_run(module));
+    followed.digests.retain(|path, _| {
+        let is_copied = Path::new(path).is_relative() && manifest.sources.contains_key(path);
+        is_here(path) && !is_copied && request.root.join(path).is_file()
+    });
+    followed
 }
 
 /// Reads a Python file, or the code of a notebook's cells as one text.

@@ -30,6 +30,8 @@ pub enum OutOfDate {
     Changed(String),
     /// The program ran the file at this path, which is gone.
     Removed(String),
+    /// The program tried to import the file at this path, which did not exist then.
+    Created(String),
     CompileFailed,
     /// The program has run again, and has failed before it reached the kernel.
     RunFailed,
@@ -55,6 +57,7 @@ impl OutOfDate {
         match self {
             OutOfDate::Changed(path) => format!("`{}` has changed", file_name(path)),
             OutOfDate::Removed(path) => format!("`{}` has been removed", file_name(path)),
+            OutOfDate::Created(path) => format!("`{}` has been created", file_name(path)),
             OutOfDate::CompileFailed => "The kernel's last compile failed".to_owned(),
             OutOfDate::RunFailed => "The program's last run ended before this kernel".to_owned(),
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use cyclelens_ide::{File, Hot, OutOfDate, Shown, hottest};
 use cyclelens_model::Place;
-use cyclelens_workspace::age;
+use cyclelens_workspace::{Difference, Watched, age};
 use tower_lsp_server::ls_types::Uri;
 
 use crate::catalog::Catalog;
@@ -174,6 +174,13 @@ impl Snapshot {
         let profile = &loaded.profile;
         if let Some(path) = profile.changed_files.first() {
             return Some(OutOfDate::Changed(path.clone()));
+        }
+        if let Some(difference) = profile.watched.iter().find_map(Watched::difference) {
+            return Some(match difference {
+                Difference::Changed(path) => OutOfDate::Changed(path),
+                Difference::Removed(path) => OutOfDate::Removed(path),
+                Difference::Created(path) => OutOfDate::Created(path),
+            });
         }
         profile.texts.iter().find_map(|(path, old)| {
             let stamp = Stamp::of(path);

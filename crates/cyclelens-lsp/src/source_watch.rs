@@ -1,5 +1,5 @@
-//! Notices when a file that the shown figures depend on is saved or removed outside the editor, and
-//! when one that a profile lacks appears.
+//! Notices when a file that the shown figures depend on is saved, made or removed outside the editor,
+//! and when one that a profile lacks appears.
 //!
 //! The files are few, and can be in any folder, also one that is removed and made again or that is
 //! on a network mount. Looking at them at intervals covers all of that.
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cyclelens_model::format::file_name;
-use cyclelens_workspace::python_files;
+use cyclelens_workspace::{Watched, python_files};
 
 use crate::editor::Editor;
 use crate::entry::Loaded;
@@ -34,8 +34,7 @@ pub(crate) fn start(state: Arc<State>, editor: Arc<Editor>, loader: Arc<Loader>)
             let shown = state.snapshot().catalog().shown();
             let profiles =
                 BTreeMap::from_iter(shown.iter().map(|it| (it.profile_path(), &it.loaded)));
-            let paths = profiles.values().flat_map(|loaded| loaded.profile.texts.keys().cloned());
-            let now = stamps(paths.collect());
+            let now = stamps(profiles.values().flat_map(|loaded| followed_by(loaded)).collect());
             if now != known {
                 known = now;
                 editor.mark_changed();
@@ -57,6 +56,13 @@ pub(crate) fn start(state: Arc<State>, editor: Arc<Editor>, loader: Arc<Loader>)
             next_search = started + started.elapsed() * REST;
         }
     });
+}
+
+/// Lists the paths that can put the profile out of date.
+fn followed_by(loaded: &Loaded) -> impl Iterator<Item = String> {
+    let watched = loaded.profile.watched.iter().flat_map(Watched::paths);
+    let watched = watched.map(|path| path.to_string_lossy().into_owned());
+    loaded.profile.texts.keys().cloned().chain(watched)
 }
 
 /// Lists the files that exist, and that might be one of those which the profile lacks.

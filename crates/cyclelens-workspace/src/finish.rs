@@ -10,7 +10,7 @@ use cyclelens_model::{
 
 use crate::data::Data;
 use crate::sources::Matched;
-use crate::{LoadError, Profile, Settings, estimates, floors, siblings, structure};
+use crate::{LoadError, Profile, Settings, estimates, floors, siblings, structure, watched};
 
 pub(crate) fn finish(
     mut data: Data,
@@ -80,6 +80,7 @@ pub(crate) fn finish(
     report.kernels.iter_mut().for_each(|kernel| apply_budgets(kernel, &settings.budgets.0));
     report.warnings.extend(Vec::from_iter(report.all().filter_map(imbalance)));
     report.warnings.extend(report.kernels.iter().filter_map(violation));
+    let watched = data.capture.as_ref().map(|capture| watched::follow(capture, root, &mut matched));
     Ok(Profile {
         path: data.path,
         report,
@@ -89,6 +90,7 @@ pub(crate) fn finish(
         only_quoted_files: matched.only_quoted,
         absent_files: matched.absent,
         has_unread_kernels: data.has_unread_kernels,
+        watched: watched.unwrap_or_default(),
         capture: data.capture,
         kernels,
         programs,

@@ -36,6 +36,7 @@ mod traces;
 mod triton;
 mod upkeep;
 mod variants;
+mod watched;
 
 pub use cycle_counts::CycleCounts;
 pub use error::{FileProblem, KernelDamage, LoadError, NotInProfile};
@@ -49,3 +50,4 @@ pub use root::{canonical, find_root, is_root, portable};
 pub use settings::Settings;
 pub use sources::Absent;
 pub use upkeep::note_on_room;
+pub use watched::{Difference, Watched};

@@ -12,7 +12,7 @@ use cyclelens_source::{LineMap, Texts, best_matches};
 use cyclelens_text::is_installed;
 use serde::{Deserialize, Serialize};
 
-use crate::{Absent, NotInProfile};
+use crate::{Absent, NotInProfile, Watched};
 
 #[derive(Debug, Default)]
 pub struct Profile {
@@ -30,6 +30,8 @@ pub struct Profile {
     pub absent_files: Vec<Absent>,
     /// Some of its kernels or programs cannot be read, and are left out. Its warnings say why.
     pub has_unread_kernels: bool,
+    /// What else puts it out of date, besides a change to one of `texts`.
+    pub watched: Vec<Watched>,
     pub capture: Option<Capture>,
     /// The instructions behind each of the report's kernels. Empty for a JSON report.
     pub kernels: Vec<Kernel>,

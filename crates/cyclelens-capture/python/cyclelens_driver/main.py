@@ -12,7 +12,15 @@ import platform
 import sys
 from collections.abc import Callable
 
-from cyclelens_driver.host import log, paths, processes, reads, script, standard_input
+from cyclelens_driver.host import (
+    following,
+    log,
+    paths,
+    processes,
+    reads,
+    script,
+    standard_input,
+)
 from cyclelens_driver.host.imports import on_import
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas.compile import libtpu
@@ -84,6 +92,7 @@ class _Hooks:
         self._request, self._reporter = request, reporter
         self.endings = processes.Endings(reporter)
         reads.follow_imports(reporter)
+        following.install(reporter)
         if isinstance(request.task, Estimate):
             _prepare_estimate(self, request.task)
         else:

@@ -28,6 +28,15 @@ pub(crate) enum Event {
         file: String,
         base64: Option<String>,
     },
+    /// The program has run or read one of the user's Python files, which may be anywhere.
+    Ran {
+        file: String,
+        digest: String,
+    },
+    /// An import has looked for a module at this path, which has no `.py`, and has found none.
+    NotFound {
+        module: String,
+    },
     Kernel(Box<KernelRecord>),
     /// The program launched another kernel than the one that was asked for.
     PassedOver {

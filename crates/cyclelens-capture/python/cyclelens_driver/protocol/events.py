@@ -120,6 +120,17 @@ class Read(Event):
 
 
 @dataclass(frozen=True)
+class Ran(Event):
+    file: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class NotFound(Event):
+    module: str
+
+
+@dataclass(frozen=True)
 class Kernel(Event):
     number: int
     name: str

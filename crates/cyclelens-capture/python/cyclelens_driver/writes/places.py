@@ -33,7 +33,12 @@ def is_within(path: str, folders: Iterable[str]) -> bool:
 
 def writable(request: Request, estimate: Estimate) -> list[str]:
     """Lists them with their links resolved, and creates those that are missing."""
-    own = (str(SCRATCH), request.output, request.generated, *map(os.path.expanduser, estimate.writable))
+    own = (
+        str(SCRATCH),
+        request.output,
+        request.generated,
+        *map(os.path.expanduser, estimate.writable),
+    )
     folders = [os.path.realpath(os.path.join(request.root, it)) for it in own]
     # A variable may name any folder as a cache, even one that has the user's work in it.
     precious = (request.root, os.path.expanduser("~"), tempfile.gettempdir())

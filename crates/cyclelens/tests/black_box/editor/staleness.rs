@@ -1,12 +1,15 @@
 //! Figures that no longer hold never look fresh, and those that still hold always do.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{BLOCK_SIZES, DOT, attention};
-use crate::support::{Client, Json, Workspace, assert_has, line_of, read, read_json, uri};
+use crate::support::{
+    Client, Json, Workspace, assert_has, assert_lacks, line_of, read, read_json, uri,
+};
 
 /// The capture of `k.py` is given a module of constants, as if the program had imported that.
 fn with_module(copy: Option<&str>) -> (Workspace, PathBuf) {
@@ -92,6 +95,88 @@ fn a_module_that_is_not_open_counts_when_it_is_saved_or_removed() {
     let removed = "`sizes.py` has been removed";
     change(&|| fs::remove_dir_all(workspace.path("lib")).unwrap(), Some(removed));
     assert_out_of_date(&mut open(&workspace, &path), &path, removed);
+}
+
+/// SHA-256 of `step = 8` and a line end.
+const STEP_8: &str = "29ff8f1fdaf1273222b6206315175037dda0cb8cd1a1f7431f5584d6ff83edd1";
+
+/// The capture of `k.py` is told that the program ran, or looked for, other files.
+fn following(followed: Value) -> (Workspace, PathBuf) {
+    let workspace = Workspace::with_captures(&["fast-v6e"]);
+    let name = ".cyclelens/captures/0-fast-v6e/manifest.json";
+    let mut manifest = read_json(&workspace.path(name));
+    manifest["followed"] = followed;
+    workspace.write(name, manifest.to_string());
+    let path = workspace.path("k.py");
+    (workspace, path)
+}
+
+/// Makes a change on disk, and waits until the server says by itself that the hints have changed.
+fn change_disk(client: &mut Client, change: impl FnOnce()) {
+    client.wait_until(|client| client.refreshes > 0);
+    let refreshes = client.refreshes;
+    change();
+    client.wait_until(|client| client.refreshes > refreshes);
+}
+
+#[test]
+fn a_file_outside_the_workspace_is_followed_by_its_digest() {
+    let (workspace, path) = following(json!({ "digests": { "../beside/sizes.py": STEP_8 } }));
+    let write = |text: &str| drop(workspace.write("../beside/sizes.py", text));
+    write("step = 8\n");
+    let mut client = open(&workspace, &path);
+    let fresh = client.hints(&path);
+    assert!(fresh.values().all(|label| !label.contains("out of date")));
+    write("step = 8  # rows\n");
+    assert_eq!(client.hints(&path), fresh);
+    change_disk(&mut client, || write("step = 4\n"));
+    assert_out_of_date(&mut client, &path, "`sizes.py` has changed");
+
+    let mut later = open(&workspace, &path);
+    assert_out_of_date(&mut later, &path, "`sizes.py` has changed");
+    change_disk(&mut later, || write("step = 8\n"));
+    assert_eq!(later.hints(&path), fresh);
+}
+
+#[test]
+fn a_link_that_comes_to_lead_elsewhere_counts() {
+    let (workspace, path) = following(json!({ "digests": { "sizes.py": STEP_8 } }));
+    let link = workspace.path("sizes.py");
+    symlink(workspace.write("small.py", "step = 8\n"), &link).unwrap();
+    let mut client = open(&workspace, &path);
+    assert_lacks(client.hint(&path, line_of(&path, "# body")), "out of date");
+    fs::remove_file(&link).unwrap();
+    symlink(workspace.write("large.py", "step = 64\n"), &link).unwrap();
+    assert_out_of_date(&mut client, &path, "`sizes.py` has changed");
+}
+
+#[test]
+fn a_module_that_an_import_did_not_find_counts_once_it_is_created() {
+    for (file, reason) in [("tuned.py", "`tuned.py`"), ("tuned/__init__.py", "`__init__.py`")] {
+        let (workspace, path) = following(json!({ "missing_modules": ["tuned"] }));
+        workspace.write("tuned/log.txt", "");
+        let mut client = open(&workspace, &path);
+        assert_lacks(client.hint(&path, line_of(&path, "# body")), "out of date");
+        change_disk(&mut client, || drop(workspace.write(file, "step = 4\n")));
+        assert_out_of_date(&mut client, &path, &format!("{reason} has been created"));
+    }
+}
+
+#[test]
+fn an_unchanged_file_in_another_encoding_is_fresh_however_the_editor_reads_it() {
+    let (workspace, path) = with_module(Some(""));
+    let bytes = b"# coding: latin-1\nprint('caf\xe9')\n";
+    workspace.write(".cyclelens/captures/0-fast-v6e/sources/1-sizes.py", bytes);
+    let module = workspace.write("lib/sizes.py", bytes);
+    let mut client = open(&workspace, &path);
+    for (letter, is_changed) in [('é', false), ('\u{fffd}', false), ('è', true)] {
+        let text = format!("# coding: latin-1\nprint('caf{letter}')\n");
+        let document =
+            json!({ "uri": uri(&module), "languageId": "python", "version": 1, "text": text });
+        client.notify("textDocument/didOpen", json!({ "textDocument": document }));
+        let hint = client.hint(&path, line_of(&path, "# body"));
+        assert_eq!(hint.contains("out of date"), is_changed, "{letter}");
+    }
 }
 
 #[test]
