@@ -152,3 +152,25 @@ def test_counters_are_checked_before_anything_runs(workspace):
         python = () if "--connect" in flags else PYTHON
         assert message in workspace.refuse("capture", *flags, *python)
     assert not (workspace.root / "ran").exists()
+
+
+def test_a_capture_keeps_the_p_states_that_the_program_asks_for(workspace):
+    """The CPU's compiler refuses the option, but only after it has been seen."""
+    flag = "import os\nos.environ['LIBTPU_INIT_ARGS'] = '--xla_tpu_dvfs_p_state=3'\n"
+    option = """
+def hasty(x):
+    return x + 1
+step(x)
+try:
+    jax.jit(hasty, compiler_options={"xla_tpu_dvfs_p_state": 7})(x)
+except jax.errors.JaxRuntimeError:
+    pass
+"""
+    workspace.write("k.py", flag + WORK + option)
+    workspace.env["JAX_PLATFORMS"] = "cpu"
+    workspace.run("capture", "k.py", *PYTHON)
+    (capture,) = workspace.captures()
+    asked = json.loads((capture / "manifest.json").read_text())["p_states"]
+    assert asked["flag"] == "3"
+    assert [asked["options"][it] for it in ("jit_step", "jit_hasty")] == [[None], ["7"]]
+    assert not list(workspace.root.glob(".cyclelens/unread/*"))

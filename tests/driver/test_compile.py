@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from cyclelens_driver.pallas import jax_internals
+from cyclelens_driver.pallas import p_state
 from cyclelens_driver.pallas.compile import compiler, hlo_text, libtpu, reuse
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
 from cyclelens_driver.protocol.frame import Frame
@@ -136,6 +137,20 @@ def test_the_last_vmem_limit_counts_and_an_option_before_a_flag(flags, option, l
     name = "xla_tpu_scoped_vmem_limit_kib"
     options = ((name, option),) if option else ()
     assert compiler.vmem_limit([f"--{name}={it}" for it in flags], options) == limit
+
+
+@pytest.mark.parametrize(
+    ("flags", "option", "found"),
+    [
+        ("--a=1 --no_xla_tpu_dvfs_p_state=7", None, None),
+        ("--xla_tpu_dvfs_p_state=3 --a --xla_tpu_dvfs_p_state=7", None, "7"),
+        ("--xla_tpu_dvfs_p_state 5", None, "5"),
+        ("--xla_tpu_dvfs_p_state=7", 0, "0"),
+    ],
+)
+def test_the_last_p_state_counts_and_an_option_before_a_flag(flags, option, found):
+    options = [] if option is None else [("xla_tpu_dvfs_p_state", option)]
+    assert p_state.asked_for(flags.split(), options) == found
 
 
 def test_a_program_that_is_called_at_the_start_of_a_line_is_reused(tmp_path):

@@ -49,6 +49,7 @@ pub(crate) fn conclude(
             );
             manifest.warnings.extend(run.triton_unhooked().as_ref().map(without_triton));
             manifest.recording = Some(recording.clone());
+            manifest.p_states = std::mem::take(&mut run.outcome.p_states);
         }
     }
     let has_pallas = has_pallas(&manifest.kernels);

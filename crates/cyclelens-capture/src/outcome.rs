@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use cyclelens_machine::PStates;
 
 use crate::driver::event::{
     Compiled, CompiledProgram, Event, FIRST_OF_WORKERS, Fatal, FatalReason, Level,
@@ -38,6 +39,7 @@ pub(crate) struct Outcome {
     pub(crate) triton_unhooked: Option<String>,
     pub(crate) is_loading_libtpu: bool,
     pub(crate) has_recorded: bool,
+    pub(crate) p_states: PStates,
     pub(crate) has_finished: bool,
     /// The user has ended the recording.
     pub(crate) is_interrupted: bool,
@@ -95,6 +97,13 @@ impl Outcome {
                 self.followed.digests.entry(file).or_insert(digest);
             }
             Event::NotFound { module } => drop(self.followed.missing_modules.insert(module)),
+            Event::PState { program: Some(program), p_state } => {
+                self.p_states.options.entry(program).or_default().insert(p_state);
+            }
+            // A worker that only loads data may have other flags, or none.
+            Event::PState { program: None, p_state } => {
+                self.p_states.flag = self.p_states.flag.take().or(p_state);
+            }
             Event::Recorded => self.has_recorded = true,
             Event::Stopping => {}
             Event::MissedWindow { detail } => self.missed_window = Some(detail),
@@ -223,6 +232,7 @@ impl Outcome {
         kernel.lacks_surroundings = compiled.lacks_surroundings;
         kernel.pipelined = compiled.pipelined;
         kernel.vmem_limit = compiled.vmem_limit;
+        kernel.p_state = compiled.p_state;
         kernel.slice = compiled.slice;
         self.end_compile(compiled.number);
     }
@@ -231,6 +241,7 @@ impl Outcome {
         self.files.extend(compiled.files);
         if let Some(program) = self.programs.get_mut(&compiled.number) {
             program.key = Some(compiled.key);
+            program.p_state = compiled.p_state;
             program.slice = compiled.slice;
             program.devices = compiled.devices;
             program.kernels = compiled.kernels;

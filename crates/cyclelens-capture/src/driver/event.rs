@@ -66,6 +66,12 @@ pub(crate) enum Event {
         number: usize,
     },
     Compiled(Compiled),
+    /// What a recorded program asks of the clock rate: in the options of one jitted program, or
+    /// else in libtpu's flags.
+    PState {
+        program: Option<String>,
+        p_state: Option<String>,
+    },
     /// A profiler has written its files.
     Recorded,
     /// The driver has seen the request to end a recording, or another process has ended its window.
@@ -147,6 +153,7 @@ pub(crate) struct Compiled {
     pub(crate) shared_memory: Option<u64>,
     pub(crate) pipelined: Vec<PipelinedRecord>,
     pub(crate) vmem_limit: Option<u64>,
+    pub(crate) p_state: Option<String>,
     pub(crate) lacks_surroundings: bool,
     pub(crate) slice: Vec<u32>,
 }
@@ -162,6 +169,7 @@ pub(crate) struct CompiledProgram {
     pub(crate) slice: Vec<u32>,
     pub(crate) devices: Vec<[u32; 4]>,
     pub(crate) kernels: Vec<usize>,
+    pub(crate) p_state: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

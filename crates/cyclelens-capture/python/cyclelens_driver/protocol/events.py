@@ -190,6 +190,7 @@ class ProgramCompiled(Event):
     slice: list[int]
     devices: list[tuple[int, int, int, int]]
     kernels: list[int]
+    p_state: str | None
 
 
 @dataclass(frozen=True)
@@ -222,6 +223,7 @@ class Compiled(Event):
     matmuls: list[Matmul] = field(default_factory=list)
     pipelined: list[Pipelined] = field(default_factory=list)
     vmem_limit: int | None = None
+    p_state: str | None = None
     lacks_surroundings: bool = False
     slice: list[int] = field(default_factory=list)
     # Only a Triton kernel has this.
@@ -254,6 +256,15 @@ class Tried(Event):
     number: int
     tuning: int
     configured_at: Frame | None
+
+
+@dataclass(frozen=True)
+class PState(Event):
+    """What a recorded program asks of the clock rate, if anything."""
+
+    # The jitted program whose compiler options these are, or None for libtpu's flags.
+    program: str | None
+    p_state: str | None
 
 
 @dataclass(frozen=True)

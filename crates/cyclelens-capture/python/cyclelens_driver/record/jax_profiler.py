@@ -21,6 +21,8 @@ from cyclelens_driver.record.window import Window
 
 if TYPE_CHECKING:
     from jax.extend.core import Jaxpr
+    from jaxlib.mlir import ir
+    from jaxlib.xla_client import CompileOptions
 
 # It is taken before `install` wraps it.
 _Session = jax_internals.profiler_session.get()
@@ -39,6 +41,7 @@ def install(
     @jax_internals.init_backend.around
     def _(original: Original[T], *args: object, **kwargs: object) -> T:
         tpu_options.add_flags(recording, reporter)
+        tpu_options.report_flags(reporter)
         return original(*args, **kwargs)
 
     if request.is_remote:
@@ -47,11 +50,20 @@ def install(
     # The profiler starts no earlier than the first compile. Starting it sets up the
     # devices, and the program must be able to configure them before that.
     @jax_internals.compile_or_get_cached.around
-    def _(original: Original[T], *args: object, **kwargs: object) -> T:
+    def _(
+        original: Original[T],
+        backend: object,
+        computation: ir.Module,
+        devices: object,
+        compile_options: CompileOptions,
+        *args: object,
+        **kwargs: object,
+    ) -> T:
+        tpu_options.report_options(computation, compile_options, reporter)
         # A cached kernel has neither the flags nor the repaired lines.
         jax.config.update("jax_enable_compilation_cache", False)
         recorder.note_compile()
-        return original(*args, **kwargs)
+        return original(backend, computation, devices, compile_options, *args, **kwargs)
 
     # Every way to profile goes through this, and holds the lock if it is for the user.
     @jax_internals.profiler_session.around

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cyclelens_driver.host import log, room
 from cyclelens_driver.host.reporter import Reporter
-from cyclelens_driver.pallas import frames, jax_internals
+from cyclelens_driver.pallas import frames, jax_internals, p_state
 from cyclelens_driver.pallas.compile import hlo_text, libtpu, lowering, reuse
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
 from cyclelens_driver.pallas.compile.hlo_text import KernelOp
@@ -172,6 +172,7 @@ class Compiler:
                 slice=self._slice.shape,
                 devices=[(*d.coords, d.core_on_chip) for d in devices],
                 kernels=[record.number for record in unit.program.all_records()],
+                p_state=p_state.asked_for(self._slice.flags, given.options),
             )
         )
         return [call.record for call in done]
@@ -256,6 +257,7 @@ class Compiler:
                 matmuls=notes.matmuls.describe(),
                 pipelined=notes.pipelined,
                 vmem_limit=vmem_limit(self._slice.flags, given.options),
+                p_state=p_state.asked_for(self._slice.flags, given.options),
                 lacks_surroundings=lacks_surroundings,
                 slice=self._slice.shape,
             )
