@@ -22,6 +22,7 @@ mod read;
 mod samples;
 mod skeleton;
 mod steps;
+mod streams;
 mod totals;
 mod wire;
 mod xspace;

@@ -1,15 +1,18 @@
 //! Counts a trace's marked steps and the runs of its programs, by which two traces are compared.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
 
 use cyclelens_machine::Picoseconds;
 use cyclelens_model::{ProgramRuns, Steps};
 
 use super::mean::Mean;
+use super::plane::Plane;
 use super::totals::{Family, Totals};
 
 /// `jax.profiler.StepTraceAnnotation` gives its event on the host this stat.
-pub(super) const STEP_STAT: &str = "step_num";
+const STEP_STAT: &str = "step_num";
 /// A device's own line of steps.
 pub(super) const STEPS_LINE: &str = "Steps";
 /// A TPU's line of programs, whose events are named `module(program id)`.
@@ -23,6 +26,21 @@ pub(super) struct MarkedSteps {
 }
 
 impl MarkedSteps {
+    /// A device has a line for its steps. On a host, they are among the other events of a thread.
+    pub(super) fn in_plane(plane: &Plane, path: &Path) -> io::Result<Option<MarkedSteps>> {
+        let stat = plane.id_of(STEP_STAT).filter(|_| plane.name.starts_with("/host:"));
+        let mut lines = Vec::new();
+        for line in plane.lines.iter().filter(|line| stat.is_some() || line.name == STEPS_LINE) {
+            let (mut cursor, mut steps) = (line.cursor(path)?, Vec::new());
+            while let Some(event) = cursor.next()? {
+                let is_step = line.name == STEPS_LINE || event.stat(stat).is_some();
+                steps.extend(is_step.then(|| (event.start, event.end())));
+            }
+            lines.push(steps);
+        }
+        Ok(MarkedSteps::of(lines))
+    }
+
     /// Takes the starts and ends of each line's steps. A step inside another is part of that, and
     /// several lines, such as a loader's thread and the main one, mark the same steps.
     pub(super) fn of(lines: impl IntoIterator<Item = Vec<(i64, i64)>>) -> Option<MarkedSteps> {

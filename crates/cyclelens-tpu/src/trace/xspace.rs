@@ -5,18 +5,18 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::calls::Calls;
 use super::counters::Counted;
 use super::inside::{Inside, Mark};
 use super::launches::{Marked, SYNC_LINE};
-use super::nesting::{OnThread, Run, Runs, Summer};
+use super::nesting::{Run, Runs, Summer};
 use super::plane::{METADATA, Plane, Stat};
 use super::programs::Programs;
 use super::samples::{Register, Samples};
 use super::skeleton::Skeleton;
-use super::steps::{MarkedSteps, PROGRAMS_LINE, STEP_STAT, STEPS_LINE, program_of};
+use super::steps::{MarkedSteps, PROGRAMS_LINE, program_of};
+use super::streams::{self, Summed};
 use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
 use super::wire::{Reader, Value};
 use super::{TraceError, frames};
@@ -76,7 +76,7 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
     };
     let (metadata, task) = (named(METADATA)?, named("Task Environment")?);
     let threads = named("/host:CPU")?;
-    let steps = marked_steps(&threads, path)?;
+    let steps = MarkedSteps::in_plane(&threads, path)?;
     totals.steps_on_hosts = steps.map(|steps| steps.count);
     for package in ["jax", "jaxlib"] {
         let version = metadata.text_of(&metadata.stats, &format!("{package}_version"));
@@ -255,7 +255,7 @@ impl Host<'_> {
     }
 
     fn note_steps(&mut self, device: &Plane) -> io::Result<Option<MarkedSteps>> {
-        let steps = marked_steps(device, self.path)?;
+        let steps = MarkedSteps::in_plane(device, self.path)?;
         self.totals.steps_on_devices = self.totals.steps_on_devices.max(steps.map(|it| it.count));
         Ok(steps)
     }
@@ -320,65 +320,14 @@ impl Host<'_> {
         };
         self.note_dropped(plane)?;
         let steps = if is_gpu { self.note_steps(plane)?.or(self.steps) } else { self.steps };
-        let [program_id, hlo_op, tf_op, source, hlo_module, correlation_id, run_id] =
-            ["program_id", "hlo_op", "tf_op", "source", "hlo_module", "correlation_id", "run_id"]
-                .map(|name| (plane.id_of(name), name));
-        // Each op gets a number. It is told by its program, its name and its source.
-        let mut numbers: FxHashMap<(u64, String, Option<String>), usize> = FxHashMap::default();
-        let mut modules: FxHashMap<u64, String> = FxHashMap::default();
-        let mut summer = Summer::new(steps.map(|steps| steps.start));
-        let (mut calls, mut on_threads) = (Calls::new(), Vec::new());
-        let lines = plane.lines.iter().filter(|line| !is_gpu || line.name.starts_with("Stream"));
-        for (thread, line) in lines.enumerate() {
-            summer.start_line();
-            let mut cursor = line.cursor(self.path)?;
-            while let Some(event) = cursor.next()? {
-                let shared = |name| plane.find(&plane.kinds.get(&event.kind)?.stats, name);
-                let get = |(id, name): (Option<i64>, _)| {
-                    id.and_then(|_| event.stat(id).or_else(|| shared(name)))
-                };
-                let number = |stat| get(stat).and_then(Stat::integer);
-                let op =
-                    plane.text(get(hlo_op)).or_else(|| plane.text(get(tf_op).filter(|_| is_gpu)));
-                let is_of_op = op.is_some();
-                let Some(op) =
-                    op.or_else(|| is_gpu.then(|| plane.kind_name(event.kind).to_owned()))
-                else {
-                    continue;
-                };
-                let (program, next) =
-                    (number(program_id).unwrap_or(0).cast_unsigned(), numbers.len());
-                let op = *numbers.entry((program, op, plane.text(get(source)))).or_insert(next);
-                if op == next {
-                    modules.extend(plane.text(get(hlo_module)).map(|name| (program, name)));
-                }
-                let run = Run::new(op, event.start, event.end());
-                if !is_gpu {
-                    on_threads.push(OnThread { run, thread, run_id: number(run_id) });
-                    continue;
-                }
-                summer.add(run);
-                if is_of_op {
-                    calls.add(op, event.kind, number(correlation_id));
-                }
-            }
-            calls.end_stream();
-        }
-        let mut ops = Vec::from_iter(numbers);
-        ops.sort_by_key(|&(_, number)| number);
-        let ops: Vec<_> = ops.into_iter().map(|(op, _)| op).collect();
-        let run_ids: FxHashSet<(u64, i64)> =
-            on_threads.iter().filter_map(|on| Some((ops[on.run.op].0, on.run_id?))).collect();
-        self.sum_threads(on_threads, &ops, &mut summer)?;
-
-        let calls = calls.by_op();
-        for (number, runs) in summer.runs {
-            let (program, name, source) = &ops[number];
-            let runs = runs.with_calls(calls.get(&number).copied());
+        let first_step = steps.map(|steps| steps.start);
+        let Summed { ops, modules, run_ids } =
+            streams::sum(plane, self.path, is_gpu, first_step, &mut self.programs)?;
+        for ((program, name, source), runs) in ops {
             let stack = frames::of_stats(None, source.as_deref());
-            let op = self.add_op((family, *program, name.clone()), stack, index, &runs)?;
+            let op = self.add_op((family, program, name), stack, index, &runs)?;
             if op.module.is_empty() {
-                op.module = modules.get(program).cloned().unwrap_or_default();
+                op.module = modules.get(&program).cloned().unwrap_or_default();
             }
         }
         for (program, _) in run_ids {
@@ -386,27 +335,6 @@ impl Host<'_> {
             let key = (name.unwrap_or_default().to_owned(), program, index);
             *self.totals.program_runs.entry(key).or_default() += 1;
         }
-        Ok(())
-    }
-
-    /// Sums a CPU's runs. Each names its op by its place in `ops`, which have a program and a name.
-    fn sum_threads(
-        &mut self,
-        runs: Vec<OnThread<usize>>,
-        ops: &[(u64, String, Option<String>)],
-        summer: &mut Summer<usize>,
-    ) -> io::Result<()> {
-        let mut described = Vec::new();
-        for (program, name, _) in ops {
-            described.push(self.programs.op(*program, name)?.cloned().unwrap_or_default());
-        }
-        let is_inside = |outer: usize, inner: usize| {
-            let is_listed = described[inner].inside.contains(&ops[outer].1);
-            // Where the program lacks a body, only the times tell what is in it.
-            let may_be = !described[outer].has_known_body && !described[inner].holds_ops;
-            ops[outer].0 == ops[inner].0 && (is_listed || may_be)
-        };
-        summer.add_threads(runs, |op| described[op].holds_ops, is_inside);
         Ok(())
     }
 
@@ -438,21 +366,6 @@ impl Host<'_> {
         op.add_runs(device, runs);
         Ok(op)
     }
-}
-
-/// A device has a line for its steps. On a host, they are among the other events of a thread.
-fn marked_steps(plane: &Plane, path: &Path) -> io::Result<Option<MarkedSteps>> {
-    let stat = plane.id_of(STEP_STAT).filter(|_| plane.name.starts_with("/host:"));
-    let mut lines = Vec::new();
-    for line in plane.lines.iter().filter(|line| stat.is_some() || line.name == STEPS_LINE) {
-        let (mut cursor, mut steps) = (line.cursor(path)?, Vec::new());
-        while let Some(event) = cursor.next()? {
-            let is_step = line.name == STEPS_LINE || event.stat(stat).is_some();
-            steps.extend(is_step.then(|| (event.start, event.end())));
-        }
-        lines.push(steps);
-    }
-    Ok(MarkedSteps::of(lines))
 }
 
 fn kind_of_dropped(plane: &Plane) -> Option<i64> {
