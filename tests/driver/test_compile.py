@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import pytest
-from cyclelens_driver.pallas import jax_internals
-from cyclelens_driver.pallas import p_state
+from cyclelens_driver.pallas import jax_internals, p_state
 from cyclelens_driver.pallas.compile import compiler, hlo_text, libtpu, reuse
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
 from cyclelens_driver.protocol.frame import Frame
