@@ -152,6 +152,10 @@ call = pl.pallas_call(kernel, x)
             "kernels-0",
         ),
         (
+            "first = jax.jit(call).lower(x)\njax.jit(jnp.sin)(x)\nfirst.compile(limit(65536))",
+            "kernels-0",
+        ),
+        (
             "jax.jit(lambda x: call(x) + 1, compiler_options=limit(65536))(x)",
             "programs-0",
         ),
@@ -190,13 +194,14 @@ def test_options_that_come_too_late_are_not_dropped_silently(workspace, refusing
     report = workspace.estimate(
         workspace.write("k.py", SHAPES + OPTIONS + late), status=1
     )
-    assert "without the options of its `compile`" in report["warnings"][0]
+    assert "only its first `compile` is estimated" in report["warnings"][0]
 
 
 @pytest.mark.parametrize(
     "launch",
     [
         "jax.jit(call).lower(x).compile(limit(64))",
+        "first = jax.jit(call).lower(x)\njnp.sin(x)\nfirst.compile(limit(64))",
         "jax.jit(call, compiler_options=limit(64))(x)",
     ],
 )

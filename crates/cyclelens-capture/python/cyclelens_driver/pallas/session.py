@@ -292,7 +292,7 @@ class _Session:
         self, program: ProgramRecord, options: Mapping[str, object]
     ) -> None:
         self._queue.choose_options(program, options)
-        if self._awaits_options:
+        if self._awaits_options and program.all_records():
             self._stop()
 
     def _stop_after_lowering(self) -> None:

@@ -42,10 +42,9 @@ class CompileQueue:
         self._lock = threading.RLock()
         # The kernels that have not been handed to the worker yet.
         self._waiting: list[Record] = []
-        # The program that was lowered last waits for its compiler options, until JAX
-        # compiles it or lowers another. Either it is compiled, or its kernels are, alone.
-        self._held: Unit | None = None
-        self._held_alone: list[Record] = []
+        # A lowered program waits for its compiler options, until JAX compiles it or the run
+        # ends. Either it is compiled, or its kernels are, alone.
+        self._held: dict[ProgramRecord, Unit | list[Record]] = {}
         self._wanted: dict[object, list[ProgramRecord]] = {}
 
     def add_kernel(self, record: Record) -> None:
@@ -57,7 +56,7 @@ class CompileQueue:
     def add_program(self, program: ProgramRecord, lower: programs.LowerForTpu) -> None:
         """Lowers the program for the target, if it or one of its kernels needs that."""
         with self._lock:
-            self._release()
+            self._release(program)
             own = program.all_records()
             records = [record for record in self._waiting if record in own]
             self._waiting = [record for record in self._waiting if record not in own]
@@ -65,12 +64,13 @@ class CompileQueue:
             has_company = program.devices > 1 or (bool(own) and program.has_other_ops)
             is_new = any(record.kernel.program is program for record in own)
             if not is_wanted and not (is_new and has_company):
-                self._held_alone = records
+                if records:
+                    self._held[program] = records
                 return
             unit = Unit(
                 program, self._reporter.next_number("program"), is_wanted, records
             )
-            self._held = unit
+            self._held[program] = unit
             if is_wanted:
                 program.number, program.is_kept = unit.number, True
                 self._reporter.emit(program.describe(unit.number))
@@ -95,30 +95,29 @@ class CompileQueue:
         self, program: ProgramRecord, computation: jax_internals.MeshComputation
     ) -> None:
         with self._lock:
-            if self._held is not None and self._held.program is program:
-                self._held.placement = jax_internals.placement_of(
-                    computation, program.tokens
-                )
+            if isinstance(unit := self._held.get(program), Unit):
+                unit.placement = jax_internals.placement_of(computation, program.tokens)
 
     def choose_options(
         self, program: ProgramRecord, options: Mapping[str, object]
     ) -> None:
         """Takes the options with which the user's program compiles `program`."""
         with self._lock:
-            is_held = self._held is not None and self._held.program is program
-            if is_held or any(it.kernel.program is program for it in self._held_alone):
+            if program in self._held:
                 program.compiler_options += tuple(options.items())
-                self._release()
+                self._release(program)
             elif options and program.is_kept:
                 self._reporter.warn(
-                    f"`{program.function}` was estimated without the options of "
-                    "its `compile`. Give them to `jax.jit`, as `compiler_options`."
+                    f"`{program.function}` is compiled more than once, and only its first "
+                    "`compile` is estimated. To estimate each choice of options, give it "
+                    "to `jax.jit` as `compiler_options`."
                 )
 
     def finish(self) -> None:
         """Waits for all compiles, and reports how often each program ran."""
         with self._lock:
-            self._release()
+            for held in list(self._held):
+                self._release(held)
             # The lowering of their programs has failed.
             for record in self._waiting:
                 self._submit(self._compiler.compile_alone, record)
@@ -145,12 +144,13 @@ class CompileQueue:
         alike.append(program)
         return False
 
-    def _release(self) -> None:
-        if self._held is not None:
-            self._submit(self._compiler.compile_program, self._held)
-        for record in self._held_alone:
-            self._submit(self._compiler.compile_alone, record)
-        self._held, self._held_alone = None, []
+    def _release(self, program: ProgramRecord) -> None:
+        held = self._held.pop(program, [])
+        if isinstance(held, Unit):
+            self._submit(self._compiler.compile_program, held)
+        else:
+            for record in held:
+                self._submit(self._compiler.compile_alone, record)
 
     def _submit(self, function: Callable[[T], None], argument: T) -> None:
         if self._can_compile:
