@@ -23,12 +23,13 @@ def test_cells_run_in_order_with_their_magics(workspace):
     )
     report = workspace.estimate("books/k.ipynb", *TRITON)
     kernel = report.kernel()
-    assert report["warnings"] == []
+    (warning,) = report["warnings"]
+    assert "held back: `books/sizes.py`" in warning
     assert (kernel["launches"], kernel["parameters"]["ROWS"]) == (1, 512)
     hottest = max(kernel["lines"], key=lambda line: line["cost"])
     assert hottest["source"].endswith("# body")
     assert "k.ipynb cell 4:5 " in workspace.run("report").stdout
-    assert (workspace.root / "books/sizes.py").exists()
+    assert not (workspace.root / "books/sizes.py").exists()
 
 
 def test_a_pallas_kernel_costs_in_cells_what_it_costs_in_a_script(seam, workspace):

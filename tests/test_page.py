@@ -44,7 +44,7 @@ def test_users_text_stays_text(seam, workspace, show):
     expect(page.locator("img, script")).to_have_count(0)
     expect(page.locator(".source")).to_contain_text(comment)
     expect(page.locator("h3", has_text=name)).to_be_visible()
-    expect(page.locator(".comparison")).to_contain_text("▲")
+    expect(page.locator(".comparison")).to_contain_text("not comparable")
 
 
 def test_a_tpu_page_has_heat_findings_loops_and_instructions(workspace, show):

@@ -201,7 +201,10 @@ def test_options_that_come_too_late_are_not_dropped_silently(workspace, refusing
     "launch",
     [
         "jax.jit(call).lower(x).compile(limit(64))",
-        "first = jax.jit(call).lower(x)\njnp.sin(x)\nfirst.compile(limit(64))",
+        pytest.param(
+            "first = jax.jit(call).lower(x)\njnp.sin(x)\nfirst.compile(limit(64))",
+            id="after another compile",
+        ),
         "jax.jit(call, compiler_options=limit(64))(x)",
     ],
 )

@@ -1,7 +1,7 @@
 """Nothing that a run leaves behind holds the rest of a kernel's configuration."""
 
 import pytest
-from support import PYTHONS
+from support import PYTHONS, SMALL_TRITON, wait_for
 
 CONFIG = """\
 import dataclasses, os
@@ -57,3 +57,17 @@ def test_so_has_a_triton_kernel_in_its_baseline(workspace):
     workspace.write("cyclelens.toml", 'check.scripts = ["k.py"]')
     workspace.run("check", "--python", PYTHONS["triton"], "--write-baseline", "b.json")
     assert "CONFIG=Config(scale=0.5)" in (workspace.root / "b.json").read_text()
+
+
+def test_a_module_that_git_ignores_is_followed_and_not_copied(workspace, connect):
+    workspace.write(".gitignore", "keys.py")
+    keys = workspace.write("keys.py", f"TOKEN, ROWS = {TOKEN!r}, 64\n")
+    path = workspace.write("k.py", f"{SMALL_TRITON}import keys\nrun(keys.ROWS)\n")
+    workspace.env["PYTHONDONTWRITEBYTECODE"] = "1"
+    workspace.estimate_triton("k.py")
+    keys.write_text("ROWS = 128\n")
+    client = connect(path)
+    hints = wait_for(
+        lambda: client.command("cyclelens.status", uri=path.as_uri())["hints"], 30
+    )
+    assert {hint["stale"] for hint in hints} == {True}

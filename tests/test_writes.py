@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from support import FAST, PYTHONS, REPO, SMALL_TRITON, TOOLS
+from support import FAST, PYTHONS, REPO, SMALL_TRITON, TOOLS, wait_for
 
 WITHOUT = [sys.executable, REPO / "tests/without.py"]
 SYSTEMS = {
@@ -239,7 +239,19 @@ def test_a_kernel_that_the_program_generates_has_its_lines(workspace, system, fo
     )
     report = workspace.estimate_triton("main.py")
     assert report.kernel().at(8)["source"].endswith("# body")
-    assert all("held back" in warning for warning in report["warnings"])
+    assert "changed while the program ran" not in str(report["warnings"])
+
+
+def test_a_generated_module_leaves_the_hints_fresh(workspace, connect):
+    make = "with open('sizes.py', 'w') as file:\n    file.write('ROWS = 64')\n"
+    text = f"{SMALL_TRITON}{make}import sizes\nrun(sizes.ROWS)\n"
+    path = workspace.write("k.py", text)
+    workspace.estimate_triton("k.py")
+    client = connect(path)
+    hints = wait_for(
+        lambda: client.command("cyclelens.status", uri=path.as_uri())["hints"], 30
+    )
+    assert {hint["stale"] for hint in hints} == {False}
 
 
 def test_orbax_is_refused_cloud_storage(workspace, writers):

@@ -63,8 +63,10 @@ pub(crate) fn conclude(
     manifest.versions.append(&mut outcome.versions);
     manifest.created = jiff::Timestamp::now();
     manifest.kernel = request.kernel.clone();
-    manifest.has_failed =
-        outcome.raised.is_some() || !outcome.has_finished || outcome.is_interrupted;
+    manifest.has_failed = outcome.raised.is_some()
+        || outcome.has_lost_kernels
+        || !outcome.has_finished
+        || outcome.is_interrupted;
     manifest.is_complete = request.kernel.is_none() && !manifest.has_failed;
     manifest.recorded_root = outcome.root;
     Ok(())
@@ -121,12 +123,15 @@ impl Run<'_> {
         for kernel in std::mem::take(&mut self.outcome.kernels).into_values() {
             match targets.why_unsupported(&kernel) {
                 // With some of the hooks missing, its figures could be wrong.
-                _ if kernel.backend == Backend::Triton && unhooked.is_some() => {}
+                _ if kernel.backend == Backend::Triton && unhooked.is_some() => {
+                    self.outcome.has_lost_kernels = true
+                }
                 Some(why) if !unsupported.contains(&why) => unsupported.push(why),
                 None if self.outcome.done_kernels.contains(&kernel.number) => {
                     manifest.kernels.push(kernel)
                 }
                 None if kernel.number >= FIRST_OF_WORKERS && self.outcome.has_finished => {
+                    self.outcome.has_lost_kernels = true;
                     lost.push(kernel.name)
                 }
                 _ => {}

@@ -13,6 +13,8 @@ pub struct Followed {
     pub digests: BTreeMap<String, String>,
     /// Where an import looked for a module and found none. Each is a path without `.py`.
     pub missing_modules: BTreeSet<String>,
+    /// The modules that an estimated program wrote and then ran. Only the capture has them.
+    pub generated: BTreeSet<String>,
 }
 
 /// Returns SHA-256 in hexadecimal, as the driver writes it.

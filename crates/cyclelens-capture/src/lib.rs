@@ -21,6 +21,7 @@ mod error;
 mod followed;
 mod frame;
 mod held_back;
+mod ignored;
 mod interpreter;
 mod linux_paths;
 mod manifest;

@@ -25,7 +25,7 @@ pub struct Manifest {
     pub versions: BTreeMap<String, String>,
     /// The program ran to its end, and every kernel that it launched is here.
     pub is_complete: bool,
-    /// The program raised an exception, was interrupted, or died.
+    /// The program raised an exception, was interrupted, died, or lost a kernel that it launched.
     #[serde(default)]
     pub has_failed: bool,
     pub warnings: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Manifest {
     /// Where the workspace was when the program ran. Compilers and profilers name files under it.
     #[serde(default)]
     pub recorded_root: Option<String>,
-    /// Kernels' results were computed by Pallas's interpreter, and not left as zeros.
+    /// Kernels' results were computed by an interpreter, and not left as stand-ins.
     #[serde(default)]
     pub has_computed: bool,
     /// None for a recording, and where it is not known.

@@ -40,6 +40,8 @@ pub(crate) struct Outcome {
     pub(crate) is_loading_libtpu: bool,
     pub(crate) has_recorded: bool,
     pub(crate) p_states: PStates,
+    /// A kernel was launched and is missing, so the run must not pass for a whole one.
+    pub(crate) has_lost_kernels: bool,
     pub(crate) has_finished: bool,
     /// The user has ended the recording.
     pub(crate) is_interrupted: bool,
@@ -55,8 +57,10 @@ pub(crate) struct Outcome {
     pub(crate) followed: Followed,
     compiling: Option<Compile>,
     pub(crate) crashes: usize,
-    /// The files that kernels' instructions name, and the workspace's modules that were imported.
+    /// The files that kernels' instructions name.
     files: BTreeSet<String>,
+    /// The workspace's modules that were imported.
+    pub(crate) modules: BTreeSet<String>,
 }
 
 /// A compile that is in progress.
@@ -67,7 +71,7 @@ struct Compile {
 }
 
 impl Outcome {
-    /// Returns the source files that the capture should keep.
+    /// Returns the source files that can have figures or errors on their lines.
     pub(crate) fn files(&self) -> BTreeSet<String> {
         let frames = self.kernels.values().flat_map(KernelRecord::frames);
         let definitions = self.programs.values().map(|program| &program.definition);
@@ -178,7 +182,7 @@ impl Outcome {
             Event::HookFailed(failure) => (self.raised, self.is_our_fault) = (Some(failure), true),
             Event::Fatal(fatal) => self.fatal = Some(fatal),
             Event::Finished { modules } => {
-                self.files.extend(modules);
+                self.modules.extend(modules);
                 self.has_finished = true;
             }
         }

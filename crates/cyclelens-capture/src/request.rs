@@ -25,7 +25,7 @@ pub enum Task {
 /// How an estimate is made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Options {
-    /// Kernels' results are computed by Pallas's interpreter, and not left as zeros.
+    /// Kernels' results are computed by an interpreter, and not left as stand-ins.
     pub must_compute: bool,
     pub programs: Programs,
     /// How many TPU devices the program sees, if not the usual number.

@@ -1,6 +1,6 @@
 //! Runs a program under the driver, and leaves the draft of a capture.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cyclelens_text::file_name;
@@ -10,6 +10,7 @@ use crate::conclusion::conclude;
 use crate::driver::event::Event;
 use crate::driver::local;
 use crate::driver::request::{DriverRequest, DriverTask};
+use crate::ignored::Ignored;
 use crate::outcome::Outcome;
 use crate::process::Ended;
 use crate::remote::agent;
@@ -39,17 +40,42 @@ pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {
     let mut draft = Draft::new(&store, Manifest::new(request.command.clone()))?;
     let output = &draft.capture.folder;
     let mut last = drive(request, driver_request, &mut sources.files, output, observer)?;
-    let named = last.outcome.files();
-    let read = std::mem::take(&mut last.outcome.texts);
-    let followed = std::mem::take(&mut last.outcome.followed);
+    let (named, read) = to_copy(&mut last.outcome, request);
+    let mut followed = std::mem::take(&mut last.outcome.followed);
+    let is_temporary = |path: &Path| path.is_absolute() && !path.exists();
+    let is_generated =
+        |path: &&String| last.outcome.held_back.contains(*path) || is_temporary(Path::new(path));
+    followed.generated.extend(read.keys().filter(is_generated).cloned());
     let attempt = Attempt::new(request, started, &mut last.outcome, &read);
     let manifest = &mut draft.capture.manifest;
     let concluded = conclude(last.outcome, request, &last.python, &last.ended, manifest);
     attempt.note(&store, concluded.as_ref().map(|()| &*manifest));
     concluded?;
-    sources.keep(named, read, request, &mut draft)?;
+    sources.keep(named, read, &followed.generated, request, &mut draft)?;
     draft.capture.manifest.followed = still_to_follow(followed, request, &draft.capture.manifest);
     Ok(draft)
+}
+
+/// Returns the files that the capture keeps, and the texts that Python read of them.
+///
+/// A module that git ignores may hold a secret. Unless a kernel or the exception has lines in it,
+/// it is followed by its digest and not copied.
+fn to_copy(
+    outcome: &mut Outcome,
+    request: &Request,
+) -> (BTreeSet<String>, BTreeMap<String, Option<Vec<u8>>>) {
+    let mut named = outcome.files();
+    let mut read = std::mem::take(&mut outcome.texts);
+    let raised = outcome.raised.iter().flat_map(|raised| &raised.stack);
+    let shown = BTreeSet::from_iter(named.iter().chain(raised.map(|frame| &frame.file)).cloned());
+    let mut ignored = Ignored::new(&request.root);
+    let mut may_copy = |path: &String| {
+        let is_script = path == request.command.program.name();
+        is_script || shown.contains(path) || !ignored.has(&request.root.join(path))
+    };
+    named.extend(std::mem::take(&mut outcome.modules).into_iter().filter(&mut may_copy));
+    read.retain(|path, _| may_copy(path));
+    (named, read)
 }
 
 fn check_devices(task: &Task) -> Result<(), Error> {

@@ -52,10 +52,12 @@ impl Sources {
     }
 
     /// Copies the script, the files at `paths`, and those that Python has `read` into the draft.
+    /// Those that the program has `generated` are not on disk.
     pub(crate) fn keep(
         mut self,
         mut paths: BTreeSet<String>,
         mut read: BTreeMap<String, Option<Vec<u8>>>,
+        generated: &BTreeSet<String>,
         request: &Request,
         draft: &mut Draft,
     ) -> Result<(), Error> {
@@ -66,11 +68,11 @@ impl Sources {
         for path in paths {
             let known = read.remove(&path).or_else(|| self.files.remove(&path).map(Some));
             let text = match &request.host {
-                Host::Here(_) => {
+                Host::Here(_) if !generated.contains(&path) => {
                     let warnings = &mut draft.capture.manifest.warnings;
                     self.check_against_disk(&request.root, &path, known, warnings)
                 }
-                Host::There(_) => known.flatten(),
+                _ => known.flatten(),
             };
             if let (Host::There(_), Some(text)) = (&request.host, &text) {
                 copy_if_generated(&request.root, &path, text)?;

@@ -72,6 +72,9 @@ pub(crate) fn follow(capture: &Capture, root: &Path, matched: &mut Matched) -> V
         return Vec::new();
     }
     let followed = &capture.manifest.followed;
+    for name in &followed.generated {
+        matched.expected.remove(&*root.join(name).to_string_lossy());
+    }
     let missing = followed.missing_modules.iter().map(|module| root.join(module));
     let mut watched = Vec::from_iter(missing.map(Watched::MissingModule));
     for (name, known) in &followed.digests {

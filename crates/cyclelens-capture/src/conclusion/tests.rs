@@ -75,6 +75,18 @@ fn a_program_that_raises_keeps_its_kernels() {
 }
 
 #[test]
+fn a_run_that_lost_a_workers_kernel_is_not_whole() {
+    let events = json!([
+        { "event": "kernel", "number": 0 },
+        { "event": "compiled", "number": 0 },
+        { "event": "kernel", "number": 1_000_000, "name": "lost" },
+        { "event": "finished", "modules": [] },
+    ]);
+    let manifest = play(estimate("v5e"), events, "").unwrap();
+    assert!(manifest.has_failed && !manifest.is_complete);
+}
+
+#[test]
 fn a_crash_is_blamed_on_the_kernel_that_was_being_compiled() {
     let events = json!([{ "event": "kernel", "number": 0 }, { "event": "compiling", "number": 0 }]);
     let message = |line| {

@@ -8,9 +8,10 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use cyclelens_text::{counted, with_slashes};
-use ignore::{DirEntry, IncrementalIgnore, WalkBuilder};
+use ignore::{DirEntry, WalkBuilder};
 
 use crate::error::io;
+use crate::ignored::{Ignored, as_git_does};
 use crate::{Command, Error, Program, Runner};
 
 const MOST_MEBIBYTES: u64 = 64;
@@ -70,18 +71,11 @@ pub(crate) fn is_inside(path: &str) -> bool {
 
 /// Lists the Python files that git ignores neither where they appear, nor where they really are.
 fn python_files(root: &Path) -> Vec<PathBuf> {
-    let mut rules: BTreeMap<PathBuf, Vec<IncrementalIgnore>> = BTreeMap::new();
-    let mut is_ignored = |real: &Path| {
-        let own = Some(root).filter(|root| real.starts_with(root));
-        let top = own.or(repository_of(real)).or(real.parent()).unwrap_or(real);
-        let inside = real.strip_prefix(top).unwrap_or(real);
-        let rules = rules.entry(top.to_owned());
-        let rules = rules.or_insert_with(|| as_git_does(top).add(top).build_matchers());
-        rules.iter_mut().any(|rules| rules.matched(inside, false).is_ignore())
-    };
+    let mut ignored = Ignored::new(root);
     let mut files = files_under(root, &mut as_git_does(root));
     files.retain(|path| {
-        is_python(path) && path.canonicalize().is_ok_and(|real| real == *path || !is_ignored(&real))
+        is_python(path)
+            && path.canonicalize().is_ok_and(|real| real == *path || !ignored.has(&real))
     });
     files
 }
@@ -97,19 +91,6 @@ fn named_by(command: &Command, root: &Path) -> Vec<PathBuf> {
     let folder = root.join(&command.directory);
     let paths = module.as_deref().into_iter().chain(arguments).map(|name| folder.join(name));
     paths.filter(|path| is_python(path) && path.is_file()).collect()
-}
-
-/// Outside a repository, a `.gitignore` still says what the user means to keep to this machine.
-fn as_git_does(folder: &Path) -> WalkBuilder {
-    let mut walk = WalkBuilder::empty();
-    let repository = repository_of(folder);
-    walk.hidden(false).ignore(false).require_git(repository.is_some());
-    walk.current_dir(repository.unwrap_or(folder));
-    walk
-}
-
-fn repository_of(path: &Path) -> Option<&Path> {
-    path.ancestors().find(|folder| folder.join(".git").exists())
 }
 
 fn files_under(top: &Path, walk: &mut WalkBuilder) -> Vec<PathBuf> {

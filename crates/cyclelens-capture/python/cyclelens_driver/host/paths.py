@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from types import FrameType
 
 from cyclelens_driver.protocol.frame import Frame, Stack
+from cyclelens_driver.protocol.request import OWN_CODE
 
 # The driver's own files start with this.
 DRIVER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_SCRATCH = os.path.dirname(os.path.dirname(DRIVER))
-_FOREIGN = ("<", _SCRATCH, os.path.dirname(os.__file__))
+_FOREIGN = ("<", *OWN_CODE, os.path.dirname(os.__file__))
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _root = ""
 

@@ -15,6 +15,7 @@ from cyclelens_driver.host import paths
 from cyclelens_driver.host.patch import Original, around
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.request import SCRATCH
 
 
 def follow_imports(reporter: Reporter) -> None:
@@ -33,6 +34,9 @@ def follow_imports(reporter: Reporter) -> None:
         finally:
             if file := paths.workspace_module(loader.path):
                 report(reporter, file, text)
+            # The program has generated it in its temporary folder, which will be gone.
+            elif loader.path.startswith(str(SCRATCH)):
+                report(reporter, paths.portable(loader.path), text)
 
 
 def note_script(reporter: Reporter, file: str, path: str) -> None:

@@ -129,7 +129,8 @@ class _Session:
         self, program: ProgramRecord, computation: jax_internals.MeshComputation
     ) -> None:
         self._queue.place(program, computation)
-        if self._must_stop or self._awaits_options:
+        # Other programs may be lowered between the kernel's own lowering and its `compile`.
+        if program.all_records() if self._awaits_options else self._must_stop:
             self._stop_after_lowering()
 
     def lower(

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from cyclelens_driver.host.patch import Original, T, around
+from cyclelens_driver.host.patch import Original, T, around, wrapped
 from cyclelens_driver.triton.pytorch import cuda, torch_internals
 
 # These run in the autocast's own type.
@@ -53,9 +53,14 @@ def install() -> None:
     lacks_gpu.set_alone(cuda.for_the_program(lacks_gpu.get(), False))
 
     # `custom_fwd` casts only the tensors that are on the device that it is given.
-    @torch_internals.cast_for_autocast.around
-    def _(original: Original[object], value: Any, device: str, dtype: object) -> object:
+    def cast(
+        original: Original[object], value: Any, device: str, dtype: object
+    ) -> object:
         return value.to(dtype) if _is_cast(value) else original(value, device, dtype)
+
+    # FlexAttention has it under another name, for rules of its own that name the CPU.
+    usual = torch_internals.cast_for_autocast
+    usual.set_alone(wrapped(usual.get(), cast))
 
     @torch_internals.register_autocast.around
     def _(
