@@ -13,7 +13,7 @@ from cyclelens_driver.protocol.request import OWN_CODE
 
 # The driver's own files start with this.
 DRIVER = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_FOREIGN = ("<", *OWN_CODE, os.path.dirname(os.__file__))
+_FOREIGN = ("<", DRIVER, *OWN_CODE, os.path.dirname(os.__file__))
 _PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _root = ""
 

@@ -35,7 +35,7 @@ def begin(request: Request, estimate: Estimate, reporter: Reporter) -> None:
     os.environ["TMPDIR"] = tempfile.tempdir = places.TEMPORARY
     bytecode = held.Bytecode()
     covered = []
-    if sys.platform == "linux":
+    if os.path.exists("/proc/self/mountinfo"):
         covered = overlay.enter(os.path.realpath(request.root), writable)
     bytecode.start()
     writable += places.of_the_system()

@@ -61,7 +61,9 @@ class Bytecode:
                         self._copy(path)
 
     def _copy(self, path: str) -> None:
-        real = f"/proc/self/fd/{self._top}{path}" if os.path.isdir("/proc") else path
+        real = (
+            f"/proc/self/fd/{self._top}{path}" if os.path.isdir("/proc/self") else path
+        )
         if not os.path.isdir(os.path.dirname(real)):
             os.mkdir(os.path.dirname(real))
         # Another Python may be reading it.
