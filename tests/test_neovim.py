@@ -100,20 +100,20 @@ def test_a_triton_profile_gives_hints_a_stall_and_a_loop(workspace, environment,
     """The profiled source is not at hand. This has its statements on the right lines."""
     lines = {
         1: "import triton",
-        19: "@triton.jit",
-        20: "def _gemm_afp4_wfp4_kernel(a_ptr, b_ptr, steps):",
+        13: "@triton.jit",
+        14: "def _gemm_afp4_wfp4_kernel(a_ptr, b_ptr, steps):",
         89: "    for k in range(steps):",
         97: "        a = tl.load(a_ptr)",
         98: "        b = tl.load(b_ptr)",
         103: "        total += tl.dot(a, b)",
     }
     rows = (
-        lines.get(n, " " * (8 if 89 < n < 115 else 4 * (n > 20)) + "pass")
+        lines.get(n, " " * (8 if 89 < n < 115 else 4 * (n > 14)) + "pass")
         for n in range(1, 200)
     )
     path = workspace.write("gemm_afp4wfp4.py", "\n".join(rows))
     profile = data / "gpu/gfx950-fp4-gemm-att"
-    got = use_built_in_client(workspace, environment, path, 20, 89, profile)
+    got = use_built_in_client(workspace, environment, path, 14, 89, profile)
     assert re.match(r"\d+k cy 55% █", got["hints"]["98"])
     assert ("stall", 97) in [(d["code"], d["lnum"]) for d in got["diagnostics"]]
     assert "memory wait" in got["hover"]
