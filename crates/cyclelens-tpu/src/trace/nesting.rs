@@ -55,6 +55,8 @@ pub(super) struct Summer<K> {
     index: FxHashMap<K, usize>,
     /// The runs around the latest, each with its place in `runs`.
     open: Vec<Run<usize>>,
+    /// When the line's first run started.
+    first_start: Option<i64>,
     first_step: Option<i64>,
 }
 
@@ -119,12 +121,22 @@ impl<K> Run<K> {
 impl<K: Copy + Eq + Hash> Summer<K> {
     /// `first_step` is when the first marked step began, by the trace's clock.
     pub(super) fn new(first_step: Option<i64>) -> Self {
-        Summer { runs: Vec::new(), index: FxHashMap::default(), open: Vec::new(), first_step }
+        let (runs, index, open) = Default::default();
+        Summer { runs, index, open, first_start: None, first_step }
     }
 
     /// Runs on different lines of the trace do not nest by their times alone.
     pub(super) fn start_line(&mut self) {
         self.open.clear();
+        self.first_start = None;
+    }
+
+    /// Whether the device's clock has started over, as where two recordings are joined. A run that
+    /// is only listed late ends where the latest one starts, and this one ends nearer to the first.
+    fn has_started_over(&self, run: &Run<K>) -> bool {
+        let starts = self.first_start.zip(self.open.last());
+        starts
+            .is_some_and(|(first, last)| first < last.start && run.end < first.midpoint(last.start))
     }
 
     /// A line's runs come in their [`Run::order`], except that a jump of the trace's clock can put
@@ -136,6 +148,10 @@ impl<K: Copy + Eq + Hash> Summer<K> {
         if at == next {
             self.runs.push((run.op, Runs::default()));
         }
+        if self.has_started_over(&run) {
+            self.start_line();
+        }
+        self.first_start.get_or_insert(run.start);
         while self.open.last().is_some_and(|last| last.start <= run.start && !last.holds(&run)) {
             self.open.pop();
         }
@@ -226,6 +242,12 @@ mod tests {
     fn an_op_that_is_listed_late_does_not_end_the_loop_that_follows_it() {
         let runs = [("while", 10, 100), ("earlier", 0, 10), ("body", 20, 90)];
         assert_eq!(own_times(&runs), [(1, 20), (1, 10), (1, 70)]);
+    }
+
+    #[test]
+    fn ops_nest_again_after_the_clock_has_started_over() {
+        let runs = [("first", 0, 10), ("while", 10, 100), ("body", 20, 90), ("last", 100, 105)];
+        assert_eq!(own_times(&runs.repeat(3)), [(3, 30), (3, 60), (3, 210), (3, 15)]);
     }
 
     #[test]
