@@ -36,6 +36,7 @@ pub(crate) fn as_git_does(folder: &Path) -> WalkBuilder {
     walk
 }
 
-fn repository_of(path: &Path) -> Option<&Path> {
+/// Returns the top folder of the git repository that holds `path`.
+pub fn repository_of(path: &Path) -> Option<&Path> {
     path.ancestors().find(|folder| folder.join(".git").exists())
 }

@@ -51,6 +51,7 @@ pub use counters::CounterError;
 pub use error::{ConnectError, Error, NoPython, PipFailure, RunnerError, SetUpError};
 pub use followed::{Followed, digest};
 pub use frame::{Failure, Frame};
+pub use ignored::repository_of;
 pub use interpreter::{Interpreter, find_interpreter, private_interpreter};
 pub use manifest::*;
 pub use probe::{Probe, probe};

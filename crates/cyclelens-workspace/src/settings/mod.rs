@@ -13,5 +13,5 @@ pub use self::error::{Problem, ValueError};
 pub(crate) use self::kinds::plain;
 pub use self::kinds::{Fraction, Kind, List, Preferred, Words};
 pub use self::layers::PROJECT_FILES;
-pub use self::nesting::{apply_inner_budgets, overlooked_project, repository_of};
+pub use self::nesting::{apply_inner_budgets, overlooked_project};
 pub use self::table::{Description, Scope, Settings};

@@ -3,15 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use cyclelens_capture::repository_of;
 use cyclelens_model::{Budget, Report};
 
 use super::layers::ProjectFiles;
 use super::{Problem, Settings};
-
-/// Returns the top folder of the git repository that holds `folder`.
-pub fn repository_of(folder: &Path) -> Option<&Path> {
-    folder.ancestors().find(|above| above.join(".git").exists())
-}
 
 /// Finds a folder above `root`, in the same repository, whose budgets or baseline a check in `root`
 /// would leave out. A root that sets its own has replaced them on purpose.

@@ -3,10 +3,11 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use cyclelens_capture::repository_of;
 use cyclelens_model::format::counted;
 use cyclelens_model::{Code, KernelReport, Place, Quantity, words};
 use cyclelens_text::with_slashes;
-use cyclelens_workspace::settings::{PROJECT_FILES, repository_of};
+use cyclelens_workspace::settings::PROJECT_FILES;
 use cyclelens_workspace::{Failure, Judgement, canonical};
 use serde_json::{Value, json};
 

@@ -30,7 +30,7 @@ def describe(
 ) -> events.Kernel:
     """`arguments` are those of the call that caused the compile, if a call did."""
     fn = source.fn
-    values = _constants(source) if arguments is None else arguments
+    values = constants_of(source) if arguments is None else arguments
     words = [
         f"{parameter.name}={_written(fn, parameter.name, values[parameter.name])}"
         for parameter in fn.params
@@ -80,10 +80,15 @@ def failure(
 ) -> events.Failed:
     """Gives the innermost error's message, on the kernel's line that led to it."""
     line = getattr(getattr(error, "node", None), "lineno", None)
-    while error.__cause__ is not None:
-        error = error.__cause__
+    error = first_cause(error)
     reason = getattr(error, "error_message", None) or log.summary(error)
     return events.Failed(number, reason, (place(fn, line or 1),))
+
+
+def first_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
 
 
 def _written(fn: triton_internals.JITFunction, name: str, constant: object) -> str:
@@ -107,14 +112,14 @@ def _written(fn: triton_internals.JITFunction, name: str, constant: object) -> s
     return write(constant, field_use.uses(fn.fn.__code__).get(name, field_use.Use()))
 
 
-def _constants(source: triton_internals.ASTSource) -> dict[str, object]:
+def constants_of(source: triton_internals.ASTSource) -> dict[str, object]:
     names = source.fn.arg_names
     return {names[at[0]]: it for at, it in source.constants.items() if len(at) == 1}
 
 
 def _specialization(source: triton_internals.ASTSource) -> list[tuple[str, str]]:
     """Triton compiles anew for an integer that is 1 or a multiple of 16, and the like."""
-    constants, words = _constants(source), []
+    constants, words = constants_of(source), []
     for index, name in enumerate(source.fn.arg_names):
         kind = source.signature.get(name)
         attributes = dict(source.attrs.get((index,), []))

@@ -13,11 +13,10 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 from cyclelens_driver.host import log
 from cyclelens_driver.host.patch import Original, wrapped
-from cyclelens_driver.triton import narrow_floats, triton_internals
+from cyclelens_driver.triton import description, narrow_floats, triton_internals
 
 # The interpreter has none of the vendors' math functions. PyTorch has these by the same names.
 _MATH = """
@@ -33,11 +32,7 @@ def run(
     _prepare()
     function = source.fn
     # Older versions of Inductor pass no constants.
-    named = {
-        function.arg_names[at[0]]: it
-        for at, it in source.constants.items()
-        if len(at) == 1
-    }
+    named = description.constants_of(source)
     named |= dict(zip(source.signature, args, strict=False))
     numpy = sys.modules["numpy"]
     # A GPU overflows, and divides by zero, without a word.
@@ -49,8 +44,7 @@ def run(
 
 
 def excuse(source: triton_internals.ASTSource, error: BaseException) -> str:
-    while error.__cause__ is not None:
-        error = error.__cause__
+    error = description.first_cause(error)
     return (
         f"Triton's interpreter cannot run `{source.fn.__name__}`, so its results are not "
         f"computed ({log.summary(error).splitlines()[0]})."
@@ -98,8 +92,12 @@ def _language() -> Iterator[None]:
         )
         undo.callback(part.set_alone, part.get())
         part.set_alone(wrapped(part.get(), rewrite))
-        undo.enter_context(mock.patch.object(jit, "__call__", call))
-        undo.enter_context(mock.patch.object(jit, "__get__", bind, create=True))
+        for name, method in (("__call__", call), ("__get__", bind)):
+            if name in vars(jit):
+                undo.callback(setattr, jit, name, vars(jit)[name])
+            else:
+                undo.callback(delattr, jit, name)
+            setattr(jit, name, method)
         for name, module in sys.modules.copy().items():
             if name.startswith("triton.") and name.endswith(".libdevice"):
                 _supply_math(vars(module), undo)

@@ -10,9 +10,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use cyclelens_capture::repository_of;
 use cyclelens_model::{KernelReport, OUTSIDE, Report};
 use cyclelens_text::{installed_name, with_slashes};
-use cyclelens_workspace::settings::repository_of;
 use serde_json::Value;
 
 /// In a message, a path ends at one of these, or at a space.
