@@ -31,6 +31,7 @@ const RULES: &[Rule] = &[
     Rule { name: "cyclelens-model",     does_io: false, may_use: &["text", "machine"] },
     Rule { name: "cyclelens-json",      does_io: false, may_use: &["text", "machine", "model"] },
     Rule { name: "cyclelens-tpu",       does_io: true,  may_use: &["text", "machine", "model"] },
+    Rule { name: "cyclelens-predict",   does_io: false, may_use: &["text", "machine", "model"] },
     Rule { name: "cyclelens-gpu",       does_io: true,  may_use: &["text", "machine", "model"] },
     Rule { name: "cyclelens-capture",   does_io: true,  may_use: &["text", "machine"] },
     Rule { name: "cyclelens-ide",       does_io: false, may_use: &["text", "machine", "model", "source"] },
