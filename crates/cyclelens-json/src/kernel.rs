@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use cyclelens_machine::{Bytes, Gpu, Microseconds};
 use cyclelens_model::{
-    self as model, Assumption, Basis, Bound, Certainty, Detail, Executed, Fact, FrontEnd, Hardware,
-    Identity, KernelReport, Origin, Quantity, Runs, StallReason, TpuDetails, Work,
+    self as model, Assumption, Basis, Bound, Certainty, Detail, EarnedRange, Executed, Fact,
+    FrontEnd, Hardware, Identity, KernelReport, Origin, Quantity, Runs, StallReason, TpuDetails,
+    Work,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
@@ -42,6 +43,7 @@ pub(crate) struct Kernel {
     cores: u32,
     cycles: Option<u64>,
     time_us: Option<Microseconds>,
+    range_us: Option<[Microseconds; 2]>,
     certainty: Option<Certainty>,
     lower_bound: bool,
     estimated_lines: bool,
@@ -124,6 +126,8 @@ impl Kernel {
             cores: hardware.cores(),
             cycles,
             time_us: kernel.time,
+            range_us: (kernel.time.zip(origin.range()))
+                .map(|(time, range)| [time * range.low, time * range.high]),
             certainty: origin.certainty(),
             lower_bound: origin.is_partial || origin.certainty() == Some(Certainty::LowerBound),
             estimated_lines: origin.has_estimated_lines,
@@ -184,6 +188,12 @@ impl Kernel {
                 assumptions: self.assumptions.into_iter().map(Assumption::Worded).collect(),
                 validation: self.validation,
                 model_revision: self.model_revision,
+                earned_range: (self.time_us.filter(|time| time.0 > 0.0).zip(self.range_us)).map(
+                    |(time, [low, high])| EarnedRange {
+                        low: low.0 / time.0,
+                        high: high.0 / time.0,
+                    },
+                ),
                 stated_certainty: self.certainty,
                 is_partial: self.lower_bound && self.stall_cycles.is_none(),
                 lacks_stalls: join(self.stall_cycles, self.stall_cost).is_none(),

@@ -5,8 +5,8 @@ use std::fmt;
 use cyclelens_machine::{Bytes, GigabytesPerSecond, Gigahertz, Microseconds};
 use serde::{Deserialize, Serialize};
 
-use crate::Certainty;
 use crate::format::{count, exact, significant, time};
+use crate::{Certainty, WithoutCompiler};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assumption {
@@ -21,6 +21,7 @@ pub enum Assumption {
     },
     /// The replay disagrees with a second count of the kernel's work. That is our bug.
     DefiesPhysics(Violation),
+    Predicted(WithoutCompiler),
     /// The kernel's launches passed different integer operands.
     FirstLaunchShown,
     /// The integer operands may have been computed from the zeros that an earlier kernel returned.
@@ -89,6 +90,10 @@ pub enum Omission {
     Transfers,
     /// The replay reached its limit.
     AfterSteps(u64),
+    /// A prediction followed the kernel's scalar code for this many ops, which is the limit.
+    AfterScalarOps(u64),
+    /// A stretch of a predicted kernel has more than this many instructions, which is the limit.
+    Unscheduled(u64),
     /// A program's loops have run this many ops, which is the limit.
     AfterOps(u64),
     /// A profiler's buffers were full.
@@ -160,6 +165,7 @@ impl Assumption {
                 Certainty::Guessed
             }
             Assumption::UnknownClock { .. } => Certainty::Guessed,
+            Assumption::Predicted(assumed) => assumed.certainty(),
             Assumption::UncertainKernel(_, certainty) => *certainty,
             _ => Certainty::Modelled,
         }
@@ -189,7 +195,7 @@ impl Guess {
                  measure the kernel with `cyclelens capture`."
             }
             Guess::Unsupported | Guess::UnknownEffect => {
-                "Please report that, with your version of libtpu."
+                "Please report that, with what `cyclelens doctor` prints."
             }
             _ => "`cyclelens capture` measures it on a chip.",
         }
@@ -224,6 +230,7 @@ impl fmt::Display for Assumption {
                 "A lower bound: {violation}. That is a bug in cyclelens: please report it, with \
                  the kernel."
             ),
+            Assumption::Predicted(assumed) => &assumed.to_string(),
             Assumption::FirstLaunchShown => {
                 "Its launches passed different integer operands. The first launch is shown."
             }
@@ -367,6 +374,23 @@ impl fmt::Display for Omission {
                     "the replay stopped after {} ops, before the program ended. Estimate fewer \
                      iterations, or check that every loop ends",
                     count(*ops as f64)
+                );
+            }
+            Omission::AfterScalarOps(ops) => {
+                return write!(
+                    out,
+                    "the prediction stopped at its limit of {} scalar ops, before the kernel \
+                     ended. Estimate a smaller grid, or check that every loop ends",
+                    count(*ops as f64)
+                );
+            }
+            Omission::Unscheduled(instructions) => {
+                return write!(
+                    out,
+                    "code without a branch or a loop has over {} instructions, which is too many \
+                     to schedule, so only its busiest unit counts. Unroll less, or use smaller \
+                     blocks",
+                    count(*instructions as f64)
                 );
             }
             Omission::AfterSteps(steps) => {

@@ -4,7 +4,7 @@
 //! then does nothing to hide the difference, and the user is warned.
 
 use crate::tally::Tallies;
-use crate::{Basis, Kernel, Unit};
+use crate::{Kernel, Unit};
 
 /// Sums of floating-point numbers may differ by this share of the total, plus `SLACK`.
 const TOLERANCE: f64 = 1e-6;
@@ -33,7 +33,7 @@ pub(crate) fn check(kernel: &Kernel, tallies: &Tallies, total: f64) -> Result<()
         }
     }
     // A measured time can be shorter than the schedule says, but an estimate's cannot.
-    if kernel.origin.basis == Basis::Estimated && !kernel.origin.is_partial {
+    if kernel.origin.basis.is_engine() && !kernel.origin.is_partial {
         for unit in Unit::ALL {
             let (capacity, busy) = (kernel.code.capacity[unit], tallies.whole.busy[unit]);
             if capacity > 0.0 && busy > capacity * (total + allowed) {

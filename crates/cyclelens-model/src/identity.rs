@@ -1,6 +1,8 @@
 //! Which kernel a set of figures belongs to, and where those figures come from.
 
-use crate::{Assumption, Basis, Certainty, Detail, Fact, Omission, Variant, unnumbered};
+use crate::{
+    Assumption, Basis, Certainty, Detail, EarnedRange, Fact, Omission, Variant, unnumbered,
+};
 
 /// In a baseline, this stands for the folder of a file that is no part of the repository.
 pub const OUTSIDE: &str = "<outside>";
@@ -39,6 +41,8 @@ pub struct Origin {
     pub validation: Option<String>,
     /// The revision of the chip's model that timed it. Figures of two revisions are not compared.
     pub model_revision: Option<u32>,
+    /// What the model has earned for such a kernel on its chip. Views read [`Origin::range`].
+    pub earned_range: Option<EarnedRange>,
     /// What a saved report says of itself. Its assumptions are only words, which tell no certainty.
     pub stated_certainty: Option<Certainty>,
     /// The total leaves out its waits or its end. Stalls and utilization are then unknown.
@@ -81,12 +85,21 @@ impl Origin {
                         || self.stated_certainty == Some(Certainty::LowerBound);
                 Some(if is_cut_short { Certainty::LowerBound } else { Certainty::Measured })
             }
-            Basis::Estimated => {
+            Basis::Estimated | Basis::Predicted => {
                 let own = if self.is_partial { Certainty::LowerBound } else { Certainty::Modelled };
                 let assumed = self.assumptions.iter().map(Assumption::certainty);
                 Some(assumed.chain(self.stated_certainty).fold(own, Ord::max))
             }
         }
+    }
+
+    pub fn is_predicted(&self) -> bool {
+        self.basis == Basis::Predicted
+    }
+
+    /// A lower bound or a guess has no range, whatever the model has earned on other kernels.
+    pub fn range(&self) -> Option<EarnedRange> {
+        self.earned_range.filter(|_| !self.is_uncertain())
     }
 
     /// Whether its figures are lower bounds or guesses, which get no verdict and keep no budget.

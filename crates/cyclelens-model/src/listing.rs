@@ -40,6 +40,7 @@ impl ListingKind {
             _ if kernel.program.is_some() => &[Llo, Hlo],
             (Detail::Op | Detail::Program, ..) | (_, Hardware::Cpu, _) => &[],
             (_, Hardware::Tpu(_), Basis::Estimated | Basis::Static) => &[Llo, Mlir, Hlo],
+            (_, Hardware::Tpu(_), Basis::Predicted) => &[Mlir],
             (_, Hardware::Tpu(_), _) => &[Llo],
             (_, Hardware::Gpu(gpu), Basis::Static) if gpu.vendor == Some(Vendor::Amd) => {
                 &[Asm, Ttir, Ttgir]

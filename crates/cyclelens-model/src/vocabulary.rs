@@ -11,6 +11,8 @@ pub enum Basis {
     /// The real compiler's schedule, replayed.
     #[default]
     Estimated,
+    /// Our own model of what the compiler makes of a Mosaic module.
+    Predicted,
     /// Timed on a device.
     Measured,
     /// Samples of a GPU's program counter.
@@ -20,9 +22,15 @@ pub enum Basis {
 }
 
 impl Basis {
+    /// Whether it is one of the two engines that time a Pallas kernel without a chip.
+    pub fn is_engine(self) -> bool {
+        matches!(self, Basis::Estimated | Basis::Predicted)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Basis::Estimated => "estimated",
+            Basis::Predicted => "predicted",
             Basis::Measured => "measured",
             Basis::Sampled => "sampled",
             Basis::Static => "static",

@@ -22,6 +22,7 @@ pub(crate) fn add(
     let run = timing.slowest();
     let waits = run.waits.iter().map(|(wait, &cycles)| (wait.instruction, cycles));
     kernel.code.elapsed = Some(Elapsed {
+        holds: Vec::new(),
         bundles: run.bundle_cycles.clone(),
         waits: waits.filter(|&(_, cycles)| cycles > 0.0).collect(),
         pipeline: pipeline(schedule, timing, inputs, launch, kernel),
