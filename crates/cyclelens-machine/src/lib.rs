@@ -15,6 +15,7 @@
 
 mod accuracy;
 mod catalog;
+mod core;
 pub mod counters;
 mod gpu;
 mod machine;
@@ -24,6 +25,7 @@ mod parameter;
 mod target;
 mod units;
 
+pub use self::core::{Core, Intervals, Latencies, Overheads, Slots};
 pub use accuracy::Benchmarked;
 pub use catalog::UnknownTarget;
 pub use gpu::{Attributes, Gpu, Peaks, Precision, Vendor};

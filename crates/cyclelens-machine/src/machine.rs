@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Benchmarked, Bytes, Evidence, GigabytesPerSecond, Gigahertz, Nanoseconds, Parameter};
+use crate::{
+    Benchmarked, Bytes, Core, Evidence, GigabytesPerSecond, Gigahertz, Nanoseconds, Parameter,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +36,7 @@ pub struct Machine {
     pub code_capacity: Parameter<usize>,
     /// How longer code is fetched, where that is known.
     pub overlays: Option<Parameter<Overlays>>,
+    pub core: Core,
     pub mxu: Mxu,
     pub vmem: Vmem,
     pub hbm: Hbm,
