@@ -14,6 +14,7 @@
 //! ```
 
 mod accuracy;
+mod arithmetic;
 mod catalog;
 mod core;
 pub mod counters;
@@ -27,6 +28,7 @@ mod units;
 
 pub use self::core::{Core, Intervals, Latencies, Overheads, Slots};
 pub use accuracy::Benchmarked;
+pub use arithmetic::Arithmetic;
 pub use catalog::UnknownTarget;
 pub use gpu::{Attributes, Gpu, Peaks, Precision, Vendor};
 pub use machine::{Dialect, Dma, Hbm, Link, Machine, Mxu, Names, Overlays, Rings, Signature, Vmem};

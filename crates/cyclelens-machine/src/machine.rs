@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Benchmarked, Bytes, Core, Evidence, GigabytesPerSecond, Gigahertz, Nanoseconds, Parameter,
+    Arithmetic, Benchmarked, Bytes, Core, Evidence, GigabytesPerSecond, Gigahertz, Nanoseconds,
+    Parameter,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,7 @@ pub struct Machine {
     /// How longer code is fetched, where that is known.
     pub overlays: Option<Parameter<Overlays>>,
     pub core: Core,
+    pub arithmetic: Arithmetic,
     pub mxu: Mxu,
     pub vmem: Vmem,
     pub hbm: Hbm,
