@@ -1,26 +1,54 @@
 //! Turns the ops of a block into instructions.
+//!
+//! Each op on vectors has a [`Rule`]. Its first half chooses the layout of the result, once for the
+//! whole module. Its second half asks the [`Expander`] for the operands' vregs, in whatever layouts
+//! it needs them, and adds the instructions.
+
+mod arithmetic;
+mod casts;
+mod expander;
+mod matmul;
+mod moves;
+mod random;
+mod reductions;
+mod scalar;
 
 use cyclelens_machine::Machine;
 
+pub(crate) use self::expander::Expander;
 use crate::code::Code;
-use crate::graph::{Graph, OpId};
-use crate::layout::Layouts;
+use crate::graph::{Graph, Op, OpId};
+use crate::layout::{Layout, Layouts};
 
 /// What all blocks of a module are expanded with.
 pub(crate) struct Module<'a> {
-    graph: &'a Graph,
-    machine: &'a Machine,
-    layouts: Layouts,
+    layouts: Layouts<'a>,
+}
+
+/// Either half returns None for an op that it does not understand. The result then has the native
+/// layout, or the op's cost is a guess.
+#[derive(Clone, Copy)]
+pub(crate) struct Rule {
+    pub(crate) layout: fn(&Layouts, &Op) -> Option<Layout>,
+    pub(crate) expand: fn(&mut Expander, &Op) -> Option<()>,
 }
 
 impl<'a> Module<'a> {
     pub(crate) fn new(graph: &'a Graph, machine: &'a Machine) -> Self {
-        Module { graph, machine, layouts: Layouts::infer(graph, machine) }
+        let choose = |layouts: &Layouts, op: &Op| (rule(&op.name)?.layout)(layouts, op);
+        Module { layouts: Layouts::infer(graph, machine, choose) }
     }
 
     /// Expands a block: ops that follow each other in one region. Only its last op may be a wait, a
     /// branch, a loop or the end of a region.
-    pub(crate) fn expand(&self, _block: &[OpId]) -> Code {
-        Code::new()
+    pub(crate) fn expand(&self, block: &[OpId]) -> Code {
+        Expander::expand_block(&self.layouts, block)
     }
+}
+
+/// Finds the rule of an op that takes or gives a vector.
+fn rule(name: &str) -> Option<Rule> {
+    let families =
+        [moves::rule, matmul::rule, casts::rule, reductions::rule, random::rule, arithmetic::rule];
+    families.into_iter().find_map(|rule| rule(name))
 }

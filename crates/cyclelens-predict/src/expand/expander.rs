@@ -1,0 +1,171 @@
+//! Keeps the vregs and scalars of a block's values while its ops are expanded.
+
+use cyclelens_machine::Machine;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{moves, rule, scalar};
+use crate::code::{Code, Known, Node};
+use crate::graph::{Graph, Op, OpId, ValueId};
+use crate::layout::{Layout, Layouts, Vregs};
+
+pub(crate) struct Expander<'a> {
+    pub(crate) code: Code,
+    pub(crate) graph: &'a Graph,
+    pub(crate) machine: &'a Machine,
+    pub(crate) layouts: &'a Layouts<'a>,
+    pub(super) memory: moves::Memory,
+    block: FxHashSet<OpId>,
+    vectors: FxHashMap<ValueId, Vregs>,
+    scalars: FxHashMap<ValueId, Node>,
+}
+
+impl<'a> Expander<'a> {
+    pub(super) fn expand_block(layouts: &'a Layouts<'a>, block: &[OpId]) -> Code {
+        let mut expander = Expander {
+            code: Code::new(),
+            graph: layouts.graph,
+            machine: layouts.machine,
+            layouts,
+            memory: moves::Memory::default(),
+            block: block.iter().copied().collect(),
+            vectors: FxHashMap::default(),
+            scalars: FxHashMap::default(),
+        };
+        for &id in block {
+            expander.expand_op(id);
+            expander.send_out(id);
+        }
+        expander.code
+    }
+
+    /// Returns a vector's vregs in the `wanted` layout. A relayout is charged to the present op.
+    pub(crate) fn vregs(&mut self, value: ValueId, wanted: Layout) -> Option<Vregs> {
+        let vregs = self.own_vregs(value)?;
+        Some(self.relayout(&vregs, self.shape(value)?, wanted))
+    }
+
+    /// Returns a vector's vregs in the layout that it has.
+    pub(crate) fn own_vregs(&mut self, value: ValueId) -> Option<Vregs> {
+        if !self.vectors.contains_key(&value) {
+            self.bring_in(value)?;
+        }
+        self.vectors.get(&value).cloned()
+    }
+
+    /// Moves the vregs of a vector of this `shape` into the `wanted` layout.
+    pub(crate) fn relayout(&mut self, vregs: &Vregs, shape: &[usize], wanted: Layout) -> Vregs {
+        let was_relayout = std::mem::replace(&mut self.code.is_relayout, true);
+        let moved = moves::relayout(self, vregs, shape, wanted);
+        self.code.is_relayout = was_relayout;
+        moved
+    }
+
+    /// A scalar, or the address of a memref. One of an earlier block is there from the start.
+    pub(crate) fn scalar(&mut self, value: ValueId) -> Node {
+        let earlier = || self.code.constant(1 << 63 | u64::from(value.0));
+        *self.scalars.entry(value).or_insert_with(earlier)
+    }
+
+    /// If `vregs` are not in the layout that was chosen for `value`, they are moved into it.
+    pub(crate) fn define(&mut self, value: ValueId, vregs: Vregs) -> Option<()> {
+        let vregs = self.relayout(&vregs, self.shape(value)?, self.layout(value)?);
+        self.vectors.insert(value, vregs);
+        Some(())
+    }
+
+    pub(crate) fn define_scalar(&mut self, value: ValueId, node: Node) {
+        self.scalars.insert(value, node);
+    }
+
+    pub(crate) fn layout(&self, value: ValueId) -> Option<Layout> {
+        self.layouts.of(value)
+    }
+
+    pub(crate) fn shape(&self, value: ValueId) -> Option<&'a [usize]> {
+        self.layouts.shape(value)
+    }
+
+    /// Returns something that comes after this block's stores so far to the buffer of `memref`.
+    pub(crate) fn after_stores(&mut self, memref: ValueId) -> Option<Node> {
+        moves::after_stores(self, memref)
+    }
+
+    fn expand_op(&mut self, id: OpId) {
+        let op = self.graph.op(id);
+        let outer = self.code.begin(id);
+        let was_relayout = std::mem::replace(&mut self.code.is_relayout, false);
+        let handed_on = self.layouts.handed_on(id);
+        let has_vectors = op.operands.iter().chain(&op.results).any(|&it| self.shape(it).is_some());
+        if !has_vectors || !op.regions.is_empty() || !handed_on.is_empty() {
+            for (operand, receiver) in handed_on {
+                self.hand_on(operand, receiver);
+            }
+            scalar::expand(self, op);
+        } else if rule(&op.name).and_then(|rule| (rule.expand)(self, op)).is_none() {
+            self.guess(op);
+        }
+        self.code.is_relayout = was_relayout;
+        self.code.begin(outer);
+    }
+
+    /// An op that is not understood is taken for one instruction on each vreg.
+    fn guess(&mut self, op: &Op) {
+        self.code.known_by(Known::Guess);
+        let vectors = Vec::from_iter(op.operands.iter().filter_map(|&it| self.own_vregs(it)));
+        let mut one = |index: &[usize]| {
+            let inputs = Vec::from_iter(vectors.iter().map(|vregs| vregs.at(index)));
+            self.code.add_distinct(crate::code::Kind::Valu, "unknown", &inputs)
+        };
+        let layouts = self.layouts;
+        let mut over = |value: ValueId| {
+            let layout = layouts.of(value)?;
+            Some(Vregs::from_fn(layout, &layout.grid(layouts.shape(value)?), &mut one))
+        };
+        let results = Vec::from_iter(op.results.iter().filter_map(|&it| Some((it, over(it)?))));
+        if results.is_empty() {
+            let work = op.operands.iter().find_map(|&operand| over(operand));
+            self.code.effects.extend(work.iter().flat_map(Vregs::nodes));
+        }
+        self.vectors.extend(results);
+    }
+
+    /// Gets a vector that another block defines.
+    fn bring_in(&mut self, value: ValueId) -> Option<()> {
+        let (layout, shape) = (self.layout(value)?, self.shape(value)?);
+        match self.layouts.uses.definer(value).filter(|&id| self.is_made_again(id)) {
+            Some(id) => self.expand_op(id),
+            None => {
+                let vregs = Vregs::from_fn(layout, &layout.grid(shape), |_| self.code.incoming());
+                self.vectors.insert(value, vregs);
+            }
+        }
+        Some(())
+    }
+
+    /// What comes from scalars or from memory alone is made in each block that uses it.
+    fn is_made_again(&self, id: OpId) -> bool {
+        let op = self.graph.op(id);
+        moves::is_cheap_to_repeat(op) && op.operands.iter().all(|&it| self.shape(it).is_none())
+    }
+
+    /// Keeps the results of an op for the other blocks that use them.
+    fn send_out(&mut self, id: OpId) {
+        self.code.begin(id);
+        for result in &self.graph.op(id).results {
+            let is_needed =
+                self.layouts.uses.users(*result).iter().any(|user| !self.block.contains(user));
+            if is_needed && !self.is_made_again(id) {
+                for &vreg in self.vectors.get(result).map_or(&[][..], Vregs::nodes) {
+                    self.code.outgoing(vreg);
+                }
+            }
+        }
+    }
+
+    fn hand_on(&mut self, operand: ValueId, receiver: ValueId) -> Option<()> {
+        for &vreg in self.vregs(operand, self.layout(receiver)?)?.nodes() {
+            self.code.outgoing(vreg);
+        }
+        Some(())
+    }
+}

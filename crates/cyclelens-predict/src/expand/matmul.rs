@@ -1,0 +1,7 @@
+//! Matrix multiplications.
+
+use super::Rule;
+
+pub(super) fn rule(_name: &str) -> Option<Rule> {
+    None
+}
