@@ -9,4 +9,11 @@ mod graph;
 mod layout;
 mod schedule;
 
-pub use graph::Graph;
+use cyclelens_machine::Machine;
+use cyclelens_model::Kernel;
+use cyclelens_timing::Launch;
+
+pub use graph::{Graph, GraphError};
+
+/// Fills in `kernel`, which the spans of `launch` refer to.
+pub fn predict(_graph: &Graph, _machine: &Machine, _launch: &Launch, _kernel: &mut Kernel) {}

@@ -1,12 +1,12 @@
 //! Lists what an estimate had to assume.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use cyclelens_machine::Machine;
 use cyclelens_model::{Assumption, Guess, GuessedAt, Kernel};
-use cyclelens_text::file_name;
+use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, code_fits, weigh};
+use cyclelens_timing::network;
 
-use crate::{Schedule, Timing, network};
+use crate::{Schedule, Timing};
 
 /// `kernel` must have its instructions. The replay's own assumptions go before any that it has.
 pub(crate) fn add(
@@ -31,19 +31,6 @@ pub(crate) fn add(
     }
 }
 
-pub(crate) fn borrowed_transfers(machine: &Machine) -> Option<Assumption> {
-    machine.lender_of(&machine.dma.read_start).map(|lender| Assumption::BorrowedTransfers {
-        lender: lender.to_owned(),
-        has_own_speeds: machine.lender_of(&machine.hbm.read).is_none(),
-    })
-}
-
-/// Guesses that together cannot move the total by this share leave it modelled.
-const NEGLIGIBLE: f64 = 0.01;
-
-/// Where each kind of guess was made, and the most cycles by which that can move the total.
-pub(crate) type GuessesByKind = BTreeMap<Guess, (BTreeSet<GuessedAt>, f64)>;
-
 /// Any core's guess counts, since it could make that core the slowest.
 fn guesses(kernel: &Kernel, schedule: &Schedule, timing: &Timing) -> Vec<Assumption> {
     let mut kinds = GuessesByKind::new();
@@ -65,10 +52,7 @@ fn guesses(kernel: &Kernel, schedule: &Schedule, timing: &Timing) -> Vec<Assumpt
             let mnemonic = schedule.program.instructions[guessed.instruction].mnemonic();
             Some(GuessedAt::Mnemonic(mnemonic.to_owned()))
         } else {
-            line.map(|(file, line)| GuessedAt::Line {
-                file_name: file_name(kernel.sources.path(file)).to_owned(),
-                line,
-            })
+            line.map(|(file, line)| at_line(kernel, file, line))
         };
         let guess = if enters_loop { Guess::LoopRunsOnce } else { guessed.guess };
         let (places, sum) = kinds.entry(guess).or_default();
@@ -76,24 +60,4 @@ fn guesses(kernel: &Kernel, schedule: &Schedule, timing: &Timing) -> Vec<Assumpt
         *sum += at_most;
     }
     weigh(kinds, timing.cycles().0)
-}
-
-/// Words the guesses behind a total of these `cycles`.
-pub(crate) fn weigh(kinds: GuessesByKind, cycles: f64) -> Vec<Assumption> {
-    let allowed = NEGLIGIBLE * cycles;
-    let small: f64 = kinds.values().map(|(_, at_most)| at_most).filter(|&&sum| sum < allowed).sum();
-    let assumption = |(guess, (places, at_most))| Assumption::Guessed {
-        guess,
-        at: Vec::from_iter(places),
-        is_negligible: small.max(at_most) < allowed,
-    };
-    kinds.into_iter().map(assumption).collect()
-}
-
-/// Where a chip's overlays are not known, long code is run as if it needed none.
-pub(crate) fn code_fits(filled_bundles: usize, machine: &Machine) -> Option<Assumption> {
-    let is_long = filled_bundles > machine.code_capacity.value;
-    let lender = machine.lender_of(&machine.code_capacity).unwrap_or(&machine.name);
-    (is_long && machine.overlays.is_none())
-        .then(|| Assumption::CodeFits { lender: lender.to_owned() })
 }

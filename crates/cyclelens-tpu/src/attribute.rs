@@ -5,16 +5,15 @@ use std::collections::BTreeMap;
 use cyclelens_machine::Bytes;
 use cyclelens_model::{
     self as model, Amount, Assumption, Fact, FileId, Hardware, Kernel, OperandTraffic, Span,
-    StackId, Stall, TpuDetails, Work,
+    StackId, TpuDetails, Work,
 };
+use cyclelens_timing::add_waits;
+use cyclelens_timing::physics::{self, Outcome};
 
 use crate::bundles::{self, Program};
 use crate::costs::Costs;
 use crate::locate::{Located, locate};
-use crate::replay::Run;
-use crate::{
-    Launch, Operand, Schedule, Timing, assumptions, hlo, layout, physics, relayouts, useful_flops,
-};
+use crate::{Launch, Operand, Schedule, Timing, assumptions, hlo, layout, relayouts, useful_flops};
 
 /// Fills in the code and the figures of `kernel`, which the spans of `launch` refer to.
 pub fn attribute(schedule: &Schedule, timing: &Timing, launch: &Launch, kernel: &mut Kernel) {
@@ -48,13 +47,19 @@ pub fn attribute(schedule: &Schedule, timing: &Timing, launch: &Launch, kernel: 
     };
     let stalled = costs.share(&mut kernel.code.instructions);
     relayouts::mark(program, flow, &locations, kernel);
-    add_waits(kernel, launch, timing.slowest(), bookkeeping);
+    add_waits(kernel, launch, &timing.slowest().waits, bookkeeping);
     add_loops(kernel, schedule, timing, &stalled, bookkeeping);
     add_work(kernel, schedule, timing, launch);
     add_totals(kernel, schedule, timing, launch);
     assumptions::add(kernel, schedule, timing, has_guessed_matmuls);
     let has_guessed = kernel.origin.is_uncertain();
-    let violation = physics::check(schedule, timing, launch, has_guessed);
+    let moved = |operand| {
+        let traffic = timing.traffic_of(operand).filter(|_| hlo::is_in_hbm(&schedule.hlo, operand));
+        traffic.map(|traffic| traffic.total())
+    };
+    let outcome = Outcome { cycles: timing.cycles(), moved: &moved, has_guessed };
+    let machine = timing.timed_by().filter(|_| timing.omissions.is_empty());
+    let violation = machine.and_then(|machine| physics::check(machine, launch, &outcome));
     kernel.origin.assumptions.splice(0..0, violation.map(Assumption::DefiesPhysics));
 }
 
@@ -102,23 +107,6 @@ fn add_totals(kernel: &mut Kernel, schedule: &Schedule, timing: &Timing, launch:
         kernel.origin.assumptions.push(Assumption::CompiledAlone(in_vmem));
     } else if !in_vmem.is_empty() {
         kernel.origin.facts.push(Fact::KeptInVmem(in_vmem));
-    }
-}
-
-/// A wait that the compiler added goes to the `BlockSpec` of the operand that it waits for.
-fn add_waits(kernel: &mut Kernel, launch: &Launch, run: &Run, bookkeeping: Option<StackId>) {
-    for (wait, &cycles) in run.waits.iter().filter(|(_, cycles)| **cycles > 0.0) {
-        let operand = wait.operand.and_then(|index| launch.operands.get(index as usize));
-        let instruction = &mut kernel.code.instructions[wait.instruction];
-        if let Some(spec) = operand.and_then(|operand| operand.block_spec)
-            && instruction.stack == bookkeeping
-        {
-            instruction.stack = kernel.sources.stack_id(&[spec]);
-        }
-        let name =
-            operand.and_then(|operand| operand.name.as_ref()).map(|name| format!("`{name}`"));
-        let operand = name.or(wait.operand.map(|index| format!("operand {index}")));
-        instruction.stalls.push(Stall { operand, ..Stall::new(wait.reason, cycles) });
     }
 }
 

@@ -49,7 +49,7 @@ pub(crate) struct Instruction {
 
 impl Program {
     /// Lists the bundles that are not empty. Only those take room in the core's memory.
-    pub(crate) fn filled_bundles(&self) -> impl Iterator<Item = usize> {
+    pub(crate) fn filled_bundles(&self) -> impl Iterator<Item = usize> + Clone {
         (0..self.bundles.len()).filter(|&bundle| !self.bundles[bundle].is_empty())
     }
 }

@@ -4,12 +4,13 @@ use std::convert::Infallible;
 
 use cyclelens_machine::Machine;
 use cyclelens_model::Kernel;
+use cyclelens_timing::p_state;
 use tracing::info_span;
 
 use crate::cache::Key;
 use crate::{
-    Artefacts, Cache, DumpError, Inputs, Launch, Timing, attribute, count_bundles, elapsed,
-    p_state, parse, simulate,
+    Artefacts, Cache, DumpError, Inputs, Launch, Timing, attribute, count_bundles, elapsed, parse,
+    simulate,
 };
 
 /// Fills in `kernel`, which the spans of `launch` refer to. The schedule runs on its own chip.

@@ -4,11 +4,12 @@
 
 use cyclelens_machine::{Cycles, Machine, Microseconds};
 use cyclelens_model::{Guess, HbmTraffic, Omission};
+use cyclelens_timing::Chronicle;
+use cyclelens_timing::network::Network;
 use serde::{Deserialize, Serialize};
 
-use crate::network::Network;
 use crate::opcode::Class;
-use crate::replay::{self, Chronicle, Conditions, Holds, Images, Run, Watch};
+use crate::replay::{self, Conditions, Holds, Images, Run, Watch};
 use crate::{Launch, Operand, Schedule, layout};
 
 /// A replay stops after this many steps, which is some seconds of work. Skipped ones do not count.

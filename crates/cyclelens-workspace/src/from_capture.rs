@@ -174,6 +174,7 @@ impl Stored<'_> {
                 block_spec: operand.block_spec.as_ref().and_then(|frame| span(sources, frame)),
                 size: size_of(&operand.dtype, &operand.shape),
                 values: scalars.remove(&index),
+                ..Operand::default()
             });
         }
         for matmul in &self.record.matmuls {

@@ -2,17 +2,27 @@
 //!
 //! Captures store this, so every later release must read it: add fields with a default.
 
+mod read;
 mod types;
+mod uses;
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+pub use self::read::GraphError;
 pub(crate) use self::types::{Element, Shape, Type};
+#[allow(unused_imports)]
+pub(crate) use self::uses::{Definer, Uses};
 
 /// The tables of a module. Ops, values, types and stacks refer to each other by their indices.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Graph {
+    #[serde(default)]
+    pub(crate) format: u32,
+    /// What the source calls each argument of the kernel.
+    #[serde(default)]
+    pub(crate) argument_names: Vec<Option<String>>,
     pub(crate) types: Vec<Type>,
     /// The type of each value.
     pub(crate) values: Vec<u32>,
@@ -71,9 +81,19 @@ impl Graph {
     pub(crate) fn type_of(&self, value: ValueId) -> &Type {
         &self.types[self.values[value.0 as usize] as usize]
     }
+
+    /// Returns the operands of the op that ends a region.
+    pub(crate) fn yielded(&self, region: &Region) -> &[ValueId] {
+        let last = region.ops.last().map(|&id| self.op(id));
+        last.filter(|op| op.ends_region()).map_or(&[], |op| &op.operands)
+    }
 }
 
 impl Op {
+    pub(crate) fn ends_region(&self) -> bool {
+        matches!(self.name.as_str(), "scf.yield" | "scf.condition" | "tpu.yield" | "func.return")
+    }
+
     pub(crate) fn attribute(&self, name: &str) -> Option<&str> {
         self.attributes.get(name).map(String::as_str)
     }

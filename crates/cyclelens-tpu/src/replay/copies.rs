@@ -1,12 +1,12 @@
 //! Turns a DMA instruction, with the values that its registers hold, into a transfer.
 
 use cyclelens_model::Guess;
+use cyclelens_timing::{Clock as _, InHbm, Start};
 
 use super::core::Core;
 use super::decode::Operation;
 use super::route::{self, DESTINATION, Level, MOST_LEVELS, Memory, Route, SOURCE};
 use super::scalar::Window;
-use super::transfers::{InHbm, Start};
 use super::value::{Base, Knowledge, Value};
 
 impl Core<'_> {
@@ -25,7 +25,7 @@ impl Core<'_> {
         if let Some(skipper) = &mut self.skipper
             && (to_smem || is_remote)
         {
-            skipper.give_up();
+            skipper.periods.give_up();
         }
         if self.transfers.is_none() {
             return;
@@ -37,7 +37,7 @@ impl Core<'_> {
             (memory == Some(Memory::Hbm)).then_some(InHbm { shape, operand })
         };
         let mut start = Start {
-            semaphore,
+            semaphore: semaphore.semaphore(),
             granules: size.get(),
             size: bytes,
             read: in_hbm(from, source, SOURCE),
@@ -53,7 +53,7 @@ impl Core<'_> {
             self.shares_reads |= !route.is_general;
         }
         if is_remote {
-            start.sender = Some(sender);
+            start.sender = Some(sender.semaphore());
             // What the replay does not know of it, such as its own device's number, reads as zero.
             let peer = self.scalar.argument(operation, 6).bits;
             start.peer = peer % (1 << self.dialect.peer_bits.value);

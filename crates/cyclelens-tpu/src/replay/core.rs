@@ -2,21 +2,27 @@
 
 use cyclelens_machine::Dialect;
 use cyclelens_model::{Guess, StallReason};
+use cyclelens_timing::network::Network;
+use cyclelens_timing::steady::{Cell, State, Strides};
+use cyclelens_timing::{Chronicle, Clock as _, Fetcher, MOST_WAITS, Meter, Transfers, Wait, Waits};
 
-use super::chronicle::{Chronicle, Watch};
 use super::decode::{Kind, Operation};
 use super::hazards::Holds;
-use super::meter::Meter;
-use super::overlays::Fetcher;
 use super::plan::{Branch, Plan, Step};
-use super::run::{Guessed, Guesses, Run, Wait, Waits};
+use super::run::{Guessed, Guesses, Run};
 use super::scalar::{Images, ScalarUnit};
-use super::steady::{Skipper, State};
+use super::steady::{Scalars, Skipper};
 use super::timing::Clock;
-use super::transfers::Transfers;
-use super::value::{Knowledge, Value};
+use super::value::{Knowledge, Value, Word};
 use crate::bundles::Program;
-use crate::network::Network;
+
+/// Says where the steps of a pipeline begin, and how many of them are followed.
+#[derive(Clone, Copy)]
+pub(crate) struct Watch {
+    /// A bundle that issues once in each step.
+    pub(crate) marker: Option<usize>,
+    pub(crate) most_steps: usize,
+}
 
 /// All that a replay depends on besides its program.
 pub(crate) struct Conditions<'a> {
@@ -51,8 +57,6 @@ pub(crate) fn chronicle(
     index: u32,
     watch: Watch,
 ) -> Chronicle {
-    /// A picture has no room for more waits than this.
-    const MOST_WAITS: usize = 2_000;
     let mut core = start(program, plan, conditions, index);
     core.transfers.iter_mut().for_each(Transfers::begin_chronicle);
     let marked = watch.marker.map(|bundle| plan.step_of[bundle]);
@@ -84,12 +88,13 @@ fn start<'a>(
     let machine = network.map(|network| network.machine);
     let run_ahead = machine.map_or(0, |machine| machine.run_ahead.value);
     let mut core = Core {
+        program,
         plan,
         dialect,
         scalar: ScalarUnit::new(program, dialect, images, index),
         clock: Clock::new(&plan.pacing, holds, run_ahead),
         transfers: network.map(Transfers::new),
-        fetcher: machine.and_then(|machine| Fetcher::new(program, machine)),
+        fetcher: machine.and_then(|machine| Fetcher::new(program.filled_bundles(), machine)),
         guesses: Guesses::new(),
         delays: Waits::new(),
         holds,
@@ -105,13 +110,14 @@ fn start<'a>(
 }
 
 pub(super) struct Core<'a> {
+    program: &'a Program,
     pub(super) plan: &'a Plan,
     pub(super) dialect: &'a Dialect,
     pub(super) scalar: ScalarUnit<'a>,
     pub(super) clock: Clock<'a>,
-    pub(super) transfers: Option<Transfers<'a>>,
+    pub(super) transfers: Option<Transfers<'a, Word>>,
     holds: &'a Holds,
-    fetcher: Option<Fetcher<'a>>,
+    fetcher: Option<Fetcher>,
     guesses: Guesses,
     delays: Waits,
     /// For each branch out of a loop, whether the last guess there was to stay in the loop.
@@ -125,9 +131,21 @@ pub(super) struct Core<'a> {
     pub(super) skipper: Option<Box<Skipper>>,
 }
 
-impl<'a> State<'a> for Core<'a> {
-    fn scalars(&mut self) -> &mut ScalarUnit<'a> {
-        &mut self.scalar
+impl State<Scalars> for Core<'_> {
+    fn snapshot(&self) -> Scalars {
+        Scalars::of(&self.scalar)
+    }
+
+    fn strides_since(&self, start: &Scalars) -> Option<Strides<Word>> {
+        start.strides_to(&self.scalar)
+    }
+
+    fn bits(&mut self, cell: Cell<Word>) -> Option<&mut u32> {
+        let value = match cell {
+            Cell::Register(index) => self.scalar.registers.get_mut(index),
+            Cell::Word(word) => self.scalar.memory.get_mut(&word),
+        };
+        value.map(|value| &mut value.bits)
     }
 
     fn show_core(&mut self, meter: &mut Meter) {
@@ -159,7 +177,10 @@ impl Core<'_> {
             self.steps_left -= 1;
             self.step_runs[next] += 1;
             if let Some(fetcher) = &mut self.fetcher {
-                fetcher.fetch(&step.bundles, &mut self.clock);
+                let Program { bundles, instructions, .. } = self.program;
+                // Empty bundles at the very end have no instruction of their own, nor one after them.
+                let waiter = |bundle: usize| bundles[bundle].start.min(instructions.len() - 1);
+                fetcher.fetch(&step.bundles, &mut self.clock, waiter);
             }
             self.clock.issue(step.bundles.clone(), step.vector_bundles.clone());
             if let Some(branch) = step.branch.filter(|&branch| self.is_taken(step, branch)) {
@@ -184,7 +205,7 @@ impl Core<'_> {
                 if self.steps_left < skips_below && branch.closes().is_some() {
                     let mut skipper =
                         self.skipper.take().unwrap_or_else(|| Skipper::new(plan).into());
-                    skipper.at_head(index, self);
+                    skipper.periods.at_head(index, self);
                     self.skipper = Some(skipper);
                 }
             }
@@ -195,7 +216,9 @@ impl Core<'_> {
     fn finish(mut self, program: &Program) -> Run {
         let mut run = Run { cycles: self.clock.finish(), guesses: self.guesses, ..Run::default() };
         if let Some(transfers) = self.transfers {
-            transfers.finish(&mut run);
+            let moved = transfers.finish(run.cycles);
+            (run.waits, run.dma_busy_cycles) = (moved.waits, moved.busy_cycles);
+            (run.traffic, run.traffic_by_operand) = (moved.traffic, moved.by_operand);
         }
         let steps = &self.plan.step_of[..program.bundles.len()];
         run.issued = steps.iter().map(|&step| self.step_runs[step]).collect();
@@ -278,6 +301,7 @@ impl Core<'_> {
             Kind::DmaWait => {
                 let [semaphore, size] = [0, 1].map(|index| self.scalar.argument(operation, index));
                 let Some(transfers) = &mut self.transfers else { return };
+                let semaphore = semaphore.semaphore();
                 if !transfers.wait(operation.instruction, semaphore, size.get(), &mut self.clock) {
                     self.guess(operation.instruction, Guess::ForeignWait);
                 }
@@ -286,13 +310,15 @@ impl Core<'_> {
                 let [semaphore, amount] =
                     [0, 1].map(|index| self.scalar.argument(operation, index));
                 if let (Some(transfers), Some(amount)) = (&mut self.transfers, amount.get()) {
-                    transfers.signal(semaphore, amount.cast_signed());
+                    transfers.signal(semaphore.semaphore(), amount.cast_signed());
                 }
             }
             Kind::SemaphoreWait => {
                 let [semaphore, least] = [0, 1].map(|index| self.scalar.argument(operation, index));
-                let own = self.transfers.as_ref().zip(least.get());
-                if !own.is_some_and(|(transfers, least)| transfers.has(semaphore, least)) {
+                let own = self.transfers.as_ref().zip(semaphore.get().and(least.get()));
+                if !own
+                    .is_some_and(|(transfers, least)| transfers.has(semaphore.semaphore(), least))
+                {
                     self.guess(operation.instruction, Guess::ForeignWait);
                 }
             }

@@ -1,6 +1,7 @@
 //! Decodes the instructions that the replay executes: the scalar unit's, and DMAs.
 
-use super::arithmetic::{Arithmetic, Relation};
+use cyclelens_timing::arithmetic::{Arithmetic, Relation};
+
 use super::route::Route;
 use super::value::{Base, Value};
 use crate::bundles::{Instruction, leading_number};
@@ -199,7 +200,7 @@ fn kind(instruction: &Instruction, has_result: bool) -> Option<Kind> {
         (_, "scmp") => {
             Relation::named(parts.next()?, signed).map_or(Kind::Unsupported, Kind::Compare)
         }
-        _ => Arithmetic::named(stem, signed).map_or(Kind::Unsupported, Kind::Binary),
+        _ => arithmetic_named(stem, signed).map_or(Kind::Unsupported, Kind::Binary),
     })
 }
 
@@ -262,4 +263,22 @@ fn source(token: &str) -> Source {
         },
     };
     Source::Constant(number.map_or(Value::DATA, |number| Value::known(number as u32)))
+}
+
+fn arithmetic_named(stem: &str, is_signed: bool) -> Option<Arithmetic> {
+    Some(match stem {
+        "sadd" | "scalar_lea" => Arithmetic::Add,
+        "ssub" => Arithmetic::Subtract,
+        "smul" => Arithmetic::Multiply,
+        "smulhi" if !is_signed => Arithmetic::MultiplyHigh,
+        "sand" => Arithmetic::And,
+        "sxor" => Arithmetic::Xor,
+        "sshll" => Arithmetic::ShiftLeft,
+        "sshrl" => Arithmetic::ShiftRight { is_signed: false },
+        "sshra" => Arithmetic::ShiftRight { is_signed: true },
+        "sclz" => Arithmetic::LeadingZeros,
+        "smin" => Arithmetic::Minimum { is_signed },
+        "smax" => Arithmetic::Maximum { is_signed },
+        _ => return None,
+    })
 }

@@ -24,8 +24,8 @@
 //! - Bundle 0 sets the counter to 0, and `s0` to "the address of operand 0". Real addresses are
 //!   never needed: that label is what later ties a wait to the operand's `BlockSpec` (`value`).
 //! - Bundle 1 starts a copy of 128 granules of 512 bytes, which will signal the semaphore
-//!   `#allocation2`. The copy takes 404 ns to start and 116 ns to move, or 546 cycles (`dma`).
-//! - Bundle 2 waits for that semaphore, so the clock jumps to the copy's end (`transfers`).
+//!   `#allocation2`. The copy takes 404 ns to start and 116 ns to move, or 546 cycles.
+//! - Bundle 2 waits for that semaphore, so the clock jumps to the copy's end (`Transfers`).
 //! - Bundles 3 and 4 add 1 to the counter and compare it with 3. The replay does this arithmetic
 //!   for real (`decode`, `scalar`). It never computes the vector instructions beside them.
 //! - Bundle 5 is empty. The compiler leaves one bundle for each cycle in which it expects to wait
@@ -49,15 +49,10 @@
 //! Had the counter been compared with a million, the replay would have run only the first thousands
 //! of iterations, and proven that the rest repeat them (`steady`).
 
-mod arithmetic;
-mod chronicle;
 mod copies;
 mod core;
 mod decode;
-mod dma;
 mod hazards;
-mod meter;
-mod overlays;
 mod plan;
 mod route;
 mod run;
@@ -66,11 +61,9 @@ mod steady;
 #[cfg(test)]
 mod tests;
 mod timing;
-mod transfers;
 mod value;
 
-pub(crate) use self::chronicle::{Chronicle, Watch};
-pub(crate) use self::core::{Conditions, chronicle, replay};
+pub(crate) use self::core::{Conditions, Watch, chronicle, replay};
 pub(crate) use self::hazards::Holds;
 pub(crate) use self::plan::{Branch, Plan};
 pub(crate) use self::run::Run;

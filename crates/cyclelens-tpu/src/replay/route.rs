@@ -1,8 +1,8 @@
 //! Which memories a transfer joins, and how its data lies in them.
 
 use cyclelens_machine::{Bytes, Dialect};
+use cyclelens_timing::Shape;
 
-use super::dma::Shape;
 use crate::bundles::Instruction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_model::{Guess, HbmTraffic, StallReason};
+use cyclelens_model::{Guess, HbmTraffic};
+use cyclelens_timing::Waits;
 use serde::{Deserialize, Serialize};
 
 /// The cycles that the bundles took and the cycles in `waits` add up to `cycles`.
@@ -31,18 +32,6 @@ pub(crate) struct Run {
 
 /// For each guess, the most cycles by which it can move the total. Most have no such limit.
 pub(crate) type Guesses = BTreeMap<Guessed, f64>;
-
-/// The cycles that the chip adds to the schedule.
-pub(crate) type Waits = BTreeMap<Wait, f64>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Wait {
-    /// The index of the instruction that waits.
-    pub(crate) instruction: usize,
-    pub(crate) reason: StallReason,
-    /// The index of the operand whose transfer it waits for.
-    pub(crate) operand: Option<u32>,
-}
 
 /// What had to be assumed at the instruction with this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -6,13 +6,13 @@ use proptest::test_runner::{Config, RngSeed};
 
 use cyclelens_machine::{Bytes, Machine};
 use cyclelens_model::{Guess, StallReason};
+use cyclelens_timing::network::Network;
 
 use super::*;
 use crate::bundles::Program;
 use crate::bundles::tests::assemble;
 use crate::costs::Costs;
 use crate::dataflow::Dataflow;
-use crate::network::Network;
 
 /// Replays a listing on v4, which has one delay slot.
 fn run(listing: &str) -> (Program, Dataflow, Plan, Run) {

@@ -9,8 +9,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use cyclelens_timing::{Clock as _, Meter};
+
 use super::hazards::Holds;
-use super::meter::Meter;
 use crate::bundles::Program;
 use crate::dataflow::Dataflow;
 use crate::opcode::Class;
@@ -112,11 +113,6 @@ impl<'a> Clock<'a> {
         }
     }
 
-    /// Returns the time by which both sides have done all that they were given.
-    pub(super) fn now(&self) -> f64 {
-        self.scalar.max(self.vector)
-    }
-
     /// Issues one bundle, or several that have no scalar instructions and no delay slots.
     pub(super) fn issue(&mut self, bundles: Range<usize>, vector_bundles: Range<usize>) {
         if self.run_ahead == 0 {
@@ -136,16 +132,6 @@ impl<'a> Clock<'a> {
             next = vector[resume] + 1;
         }
         (next..bundles.end).for_each(|bundle| self.issue_one(bundle));
-    }
-
-    /// Holds the vector side until `time`, and returns for how long.
-    pub(super) fn block_until(&mut self, time: f64) -> f64 {
-        let waited = (time - self.vector).max(0.0);
-        self.vector += waited;
-        if let Some(last) = self.queue.back_mut() {
-            *last = self.vector;
-        }
-        waited
     }
 
     /// Holds the vector side for these `cycles`, and returns them.
@@ -210,5 +196,22 @@ impl<'a> Clock<'a> {
         self.between.clear();
         self.vector += exposed;
         self.needed = 0.0;
+    }
+}
+
+impl cyclelens_timing::Clock for Clock<'_> {
+    /// Returns the time by which both sides have done all that they were given.
+    fn now(&self) -> f64 {
+        self.scalar.max(self.vector)
+    }
+
+    /// Holds the vector side until `time`, and returns for how long.
+    fn block_until(&mut self, time: f64) -> f64 {
+        let waited = (time - self.vector).max(0.0);
+        self.vector += waited;
+        if let Some(last) = self.queue.back_mut() {
+            *last = self.vector;
+        }
+        waited
     }
 }

@@ -56,6 +56,11 @@ impl Value {
         (self.knowledge <= Knowledge::Assumed).then_some(self.bits)
     }
 
+    /// All semaphores at an unknown offset in one allocation count as the same one.
+    pub(super) fn semaphore(self) -> Word {
+        Word { base: self.base, offset: self.get().unwrap_or(u32::MAX) }
+    }
+
     pub(super) fn combine(self, other: Value, operation: impl Fn(u32, u32) -> u32) -> Value {
         Value {
             bits: operation(self.bits, other.bits),

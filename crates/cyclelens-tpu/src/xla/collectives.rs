@@ -7,11 +7,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cyclelens_timing::network::{Chip, Link, Network};
 use rustc_hash::FxHashMap;
 
 use super::text::{Module, Op};
 use super::{groups, types};
-use crate::network::{Chip, Link, Network};
 
 /// The three axes of a slice, and then the way between the devices of one chip.
 pub(super) const WAYS: usize = 4;

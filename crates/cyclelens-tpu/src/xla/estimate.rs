@@ -9,6 +9,9 @@ use cyclelens_model::{
     Kernel, Omission, TpuDetails, format,
 };
 use cyclelens_text::{decode, file_name};
+use cyclelens_timing::assumptions::{self, GuessesByKind};
+use cyclelens_timing::network::{self, Network};
+use cyclelens_timing::p_state;
 use rustc_hash::FxHashMap;
 
 use super::collectives::Devices;
@@ -20,10 +23,8 @@ use super::roles::Roles;
 use super::scalars::Value;
 use super::text::Module;
 use super::walk::{self, Stop, Walked};
-use crate::assumptions::{self, GuessesByKind};
 use crate::cache::Key;
-use crate::network::{self, Network};
-use crate::{Artefact, Cache, Dump, DumpError, p_state};
+use crate::{Artefact, Cache, Dump, DumpError};
 
 /// The facts of a program tell the lengths of at most this many loops.
 const MOST_LOOPS: usize = 4;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use cyclelens_model::{Guess, Omission, PerUnit, Unit};
+use cyclelens_timing::network::Network;
 use rustc_hash::FxHashMap;
 
 use super::launch::Figures;
 use super::scalars::Value;
-use crate::network::Network;
 use crate::{Dump, DumpError, Inputs, Schedule, parse, simulate};
 
 /// An op is replayed for at most this many values of its integer operands. After that they count as

@@ -7,38 +7,38 @@ use std::collections::VecDeque;
 
 use cyclelens_machine::{Bytes, Machine, Nanoseconds};
 
-use super::chronicle::Transferred;
-use super::meter::Meter;
+use crate::chronicle::Transferred;
+use crate::meter::Meter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Direction {
+pub(crate) enum Direction {
     Read,
     Write,
 }
 
 /// Names a started transfer.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Ticket {
+pub(crate) struct Ticket {
     direction: Direction,
     number: u64,
 }
 
 /// How a transfer's data lies in HBM: in pieces that start a stride apart, or with no piece, whole.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Shape {
-    pub(super) size: Bytes,
-    pub(super) piece: Bytes,
-    pub(super) stride: Bytes,
+pub struct Shape {
+    pub size: Bytes,
+    pub piece: Bytes,
+    pub stride: Bytes,
 }
 
-pub(super) struct Engine<'a> {
+pub(crate) struct Engine<'a> {
     machine: &'a Machine,
     now: f64,
     queues: [Queue; 2],
     /// Cycles in which data moved.
-    pub(super) busy: f64,
+    pub(crate) busy: f64,
     /// The reads and the writes, each in the order of their tickets, if they are chronicled.
-    pub(super) chronicled: Option<[Vec<Transferred>; 2]>,
+    pub(crate) chronicled: Option<[Vec<Transferred>; 2]>,
 }
 
 #[derive(Default)]
@@ -60,11 +60,11 @@ struct Transfer {
 const NEGLIGIBLE: f64 = 1e-3;
 
 impl<'a> Engine<'a> {
-    pub(super) fn new(machine: &'a Machine) -> Self {
+    pub(crate) fn new(machine: &'a Machine) -> Self {
         Engine { machine, now: 0.0, queues: Default::default(), busy: 0.0, chronicled: None }
     }
 
-    pub(super) fn start(&mut self, time: f64, direction: Direction, shape: Shape) -> Ticket {
+    pub(crate) fn start(&mut self, time: f64, direction: Direction, shape: Shape) -> Ticket {
         self.run_until(time);
         let Machine { dma, hbm, clock, .. } = self.machine;
         let size = shape.size.0 as f64;
@@ -90,7 +90,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Returns the time at which a wait for `ticket` ends, if it begins at `time`.
-    pub(super) fn wait(&mut self, time: f64, ticket: Ticket) -> f64 {
+    pub(crate) fn wait(&mut self, time: f64, ticket: Ticket) -> f64 {
         self.run_until(time);
         while self.queues[ticket.direction as usize].finished < ticket.number {
             self.advance(f64::INFINITY);
@@ -98,18 +98,18 @@ impl<'a> Engine<'a> {
         self.now.max(time)
     }
 
-    pub(super) fn run_until(&mut self, time: f64) {
+    pub(crate) fn run_until(&mut self, time: f64) {
         while self.now + NEGLIGIBLE < time {
             self.advance(time);
         }
     }
 
     /// Returns how many transfers of its queue have yet to end before `ticket` is served.
-    pub(super) fn place_of(&self, ticket: Ticket) -> usize {
+    pub(crate) fn place_of(&self, ticket: Ticket) -> usize {
         ticket.number.saturating_sub(self.queues[ticket.direction as usize].finished) as usize
     }
 
-    pub(super) fn show(&mut self, meter: &mut Meter) {
+    pub(crate) fn show(&mut self, meter: &mut Meter) {
         meter.moment(&mut self.now);
         meter.sums([&mut self.busy]);
         for queue in &mut self.queues {

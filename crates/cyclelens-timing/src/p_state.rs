@@ -5,14 +5,14 @@ use cyclelens_model::{Assumption, Fact, Kernel};
 
 /// Returns the machine to replay on. Transfers take a time, which only a clock turns into cycles,
 /// so where the p-state's clock is not known, the replay still needs the usual one.
-pub(crate) fn machine_in(machine: &Machine, p_state: Option<&str>) -> Machine {
+pub fn machine_in(machine: &Machine, p_state: Option<&str>) -> Machine {
     let mut machine = machine.clone();
     machine.clock.value = machine.clock_in(p_state).unwrap_or(machine.clock.value);
     machine
 }
 
 /// Says which clock the figures are for. If that is not known, the kernel has no time.
-pub(crate) fn note(machine: &Machine, p_state: Option<&str>, kernel: &mut Kernel) {
+pub fn note(machine: &Machine, p_state: Option<&str>, kernel: &mut Kernel) {
     if machine.p_states.is_none() {
         return;
     }

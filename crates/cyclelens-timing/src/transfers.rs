@@ -1,29 +1,29 @@
 //! Matches each wait to the transfers that signal its semaphore.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::Hash;
 
 use cyclelens_machine::{Bytes, Machine};
 use cyclelens_model::{HbmTraffic, StallReason};
 use rustc_hash::FxHashMap;
 
-use super::chronicle::{Chronicle, Transferred, Waited};
-use super::dma::{Direction, Engine, Shape, Ticket};
-use super::meter::Meter;
-use super::run::{Run, Wait, Waits};
-use super::timing::Clock;
-use super::value::{Value, Word};
+use crate::chronicle::{Chronicle, Transferred, Waited};
+use crate::dma::{Direction, Engine, Shape, Ticket};
+use crate::meter::Meter;
 use crate::network::{Link, Network};
+use crate::waits::{Clock, Wait, Waits};
 
-pub(super) struct Transfers<'a> {
+/// One core's transfers. `S` names a semaphore.
+pub struct Transfers<'a, S> {
     machine: &'a Machine,
     network: Network<'a>,
     engine: Engine<'a>,
     /// When each of this chip's links has carried all that it was given.
     links_free: FxHashMap<Link, f64>,
     /// Operands can share a semaphore, so its transfers are awaited in order.
-    semaphores: FxHashMap<Word, VecDeque<Pending>>,
+    semaphores: FxHashMap<S, VecDeque<Pending>>,
     /// What each semaphore holds from signals, rather than transfers.
-    signals: FxHashMap<Word, Signals>,
+    signals: FxHashMap<S, Signals>,
     /// The kernel has waited for its first block. Transfers started before that fill the pipeline.
     is_filled: bool,
     /// The instructions that have had their one wait for such a transfer.
@@ -37,6 +37,16 @@ pub(super) struct Transfers<'a> {
     chronicled: Option<Vec<Waited>>,
 }
 
+/// What a core's transfers came to.
+pub struct Moved {
+    pub waits: Waits,
+    /// The cycles in which some transfer moved data.
+    pub busy_cycles: f64,
+    pub traffic: HbmTraffic,
+    /// The part of `traffic` that belongs to each operand, by its index.
+    pub by_operand: BTreeMap<u32, HbmTraffic>,
+}
+
 #[derive(Default)]
 struct Signals {
     sum: f64,
@@ -45,26 +55,26 @@ struct Signals {
 }
 
 /// A transfer reads HBM, writes it, does both, or stays within the chip.
-pub(super) struct Start {
-    pub(super) semaphore: Value,
+pub struct Start<S> {
+    pub semaphore: S,
     /// What it adds to the semaphore, if known.
-    pub(super) granules: Option<u32>,
-    pub(super) size: Bytes,
-    pub(super) read: Option<InHbm>,
-    pub(super) write: Option<InHbm>,
+    pub granules: Option<u32>,
+    pub size: Bytes,
+    pub read: Option<InHbm>,
+    pub write: Option<InHbm>,
     /// A copy to another device signals this semaphore too. All devices run the same program, so
     /// its twin from another device is taken to arrive here, and to signal `semaphore`.
-    pub(super) sender: Option<Value>,
+    pub sender: Option<S>,
     /// The number of the chip that such a copy goes to.
-    pub(super) peer: u32,
-    pub(super) to_smem: bool,
+    pub peer: u32,
+    pub to_smem: bool,
 }
 
 /// An end of a transfer that lies in HBM.
 #[derive(Clone, Copy)]
-pub(super) struct InHbm {
-    pub(super) shape: Shape,
-    pub(super) operand: Option<u32>,
+pub struct InHbm {
+    pub shape: Shape,
+    pub operand: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,8 +90,8 @@ struct Pending {
     is_early: bool,
 }
 
-impl<'a> Transfers<'a> {
-    pub(super) fn new(network: Network<'a>) -> Self {
+impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
+    pub fn new(network: Network<'a>) -> Self {
         let machine = network.machine;
         Transfers {
             machine,
@@ -101,23 +111,23 @@ impl<'a> Transfers<'a> {
     }
 
     /// Call this before any transfer starts.
-    pub(super) fn begin_chronicle(&mut self) {
+    pub fn begin_chronicle(&mut self) {
         self.chronicled = Some(Vec::new());
         self.engine.chronicled = Some(Default::default());
     }
 
-    pub(super) fn chronicled_waits(&self) -> usize {
+    pub fn chronicled_waits(&self) -> usize {
         self.chronicled.as_ref().map_or(0, Vec::len)
     }
 
     /// Gives `chronicle`, which must have its cycles, its transfers and its waits.
-    pub(super) fn end_chronicle(mut self, chronicle: &mut Chronicle) {
+    pub fn end_chronicle(mut self, chronicle: &mut Chronicle) {
         self.engine.run_until(chronicle.cycles);
         chronicle.transfers = self.engine.chronicled.into_iter().flatten().flatten().collect();
         chronicle.waits = self.chronicled.unwrap_or_default();
     }
 
-    pub(super) fn start(&mut self, time: f64, start: Start) {
+    pub fn start(&mut self, time: f64, start: Start<S>) {
         self.close_trailing(StallReason::DmaWait);
         let Start { granules, read, write, to_smem, .. } = start;
         // A copy that touches no HBM takes the start-up of a read.
@@ -150,16 +160,16 @@ impl<'a> Transfers<'a> {
         let is_early = !self.is_filled;
         let pending = Pending { tickets, crossed, granules, operand, to_smem, is_early };
         for semaphore in [start.semaphore].into_iter().chain(start.sender) {
-            self.semaphores.entry(key(semaphore)).or_default().push_back(pending);
+            self.semaphores.entry(semaphore).or_default().push_back(pending);
         }
     }
 
-    pub(super) fn cycles_to_read(&self, size: Bytes) -> f64 {
+    pub fn cycles_to_read(&self, size: Bytes) -> f64 {
         self.machine.clock.value.cycles_in(self.machine.hbm.read.value.time_to_move(size)).0
     }
 
-    pub(super) fn signal(&mut self, semaphore: Value, amount: i32) {
-        let signals = self.signals.entry(key(semaphore)).or_default();
+    pub fn signal(&mut self, semaphore: S, amount: i32) {
+        let signals = self.signals.entry(semaphore).or_default();
         signals.sum += f64::from(amount);
         // The compiler resets a semaphore with a negative amount after each wait for a transfer.
         // Our wait has taken that amount off already.
@@ -167,26 +177,26 @@ impl<'a> Transfers<'a> {
     }
 
     /// Whether this core's own signals have brought a semaphore to at least this value.
-    pub(super) fn has(&self, semaphore: Value, least: u32) -> bool {
-        let sum = self.signals.get(&key(semaphore)).map_or(0.0, |signals| signals.sum);
-        semaphore.get().is_some() && sum >= f64::from(least.cast_signed())
+    pub fn has(&self, semaphore: S, least: u32) -> bool {
+        let sum = self.signals.get(&semaphore).map_or(0.0, |signals| signals.sum);
+        sum >= f64::from(least.cast_signed())
     }
 
     /// Holds `clock` until the semaphore has `granules`. Returns false if the transfers that this
     /// core started do not add up to that.
-    pub(super) fn wait(
+    pub fn wait(
         &mut self,
         instruction: usize,
-        semaphore: Value,
+        semaphore: S,
         granules: Option<u32>,
-        clock: &mut Clock,
+        clock: &mut impl Clock,
     ) -> bool {
         let may_fill = !self.has_filled.contains(&instruction);
-        let queue = self.semaphores.entry(key(semaphore)).or_default();
+        let queue = self.semaphores.entry(semaphore).or_default();
         // Where a size is unknown, one wait stands for one transfer.
         let mut missing = granules.unwrap_or(1);
         if let Some(Signals { unclaimed: held, .. }) =
-            self.signals.get_mut(&key(semaphore)).filter(|_| granules.is_some())
+            self.signals.get_mut(&semaphore).filter(|_| granules.is_some())
         {
             (missing, *held) = (missing.saturating_sub(*held), held.saturating_sub(missing));
         }
@@ -221,17 +231,15 @@ impl<'a> Transfers<'a> {
         true
     }
 
-    /// Gives `run`, which must have its cycles, its waits for transfers and what they moved.
-    pub(super) fn finish(mut self, run: &mut Run) {
+    /// Call this when the core has ended, after these `cycles`.
+    pub fn finish(mut self, cycles: f64) -> Moved {
         self.close_trailing(StallReason::DmaDrain);
-        self.engine.run_until(run.cycles);
-        run.waits = self.waits;
-        run.dma_busy_cycles = self.engine.busy;
-        run.traffic = self.traffic;
-        run.traffic_by_operand = self.by_operand;
+        self.engine.run_until(cycles);
+        let Transfers { waits, traffic, by_operand, .. } = self;
+        Moved { waits, busy_cycles: self.engine.busy, traffic, by_operand }
     }
 
-    pub(super) fn show(&mut self, meter: &mut Meter) {
+    pub fn show(&mut self, meter: &mut Meter) {
         meter.exactly(self.semaphores.len());
         for queue in self.semaphores.values_mut() {
             meter.exactly(queue.len());
@@ -274,9 +282,4 @@ impl<'a> Transfers<'a> {
             *self.waits.entry(Wait { reason, ..wait }).or_default() += cycles;
         }
     }
-}
-
-/// All semaphores at an unknown offset in one allocation count as the same one.
-fn key(semaphore: Value) -> Word {
-    Word { base: semaphore.base, offset: semaphore.get().unwrap_or(u32::MAX) }
 }

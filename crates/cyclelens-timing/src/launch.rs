@@ -7,7 +7,7 @@ use serde::Deserialize;
 /// Its spans refer to the sources of the kernel that is being attributed.
 #[derive(Debug, Default)]
 pub struct Launch {
-    /// The inputs, then the outputs.
+    /// The dynamic bounds of the grid, the inputs, then the outputs.
     pub operands: Vec<Operand>,
     pub matmuls: Vec<Matmul>,
     pub counted: Counted,
@@ -15,6 +15,10 @@ pub struct Launch {
     pub is_alone: bool,
     /// The VMEM that the program's flags allow each kernel.
     pub vmem_limit: Option<Bytes>,
+    /// The VMEM that the kernel asks for with `vmem_limit_bytes`. A compile tells this itself.
+    pub requested_vmem: Option<Bytes>,
+    /// Pairs of an input and the output that is the same array, by their indices in `operands`.
+    pub aliases: Vec<(usize, usize)>,
     /// The p-state that the program asks for, if it does.
     pub p_state: Option<String>,
     /// The chips along each axis of the slice that it runs on. Without any, the smallest slice.
@@ -26,6 +30,16 @@ pub struct Launch {
 #[derive(Debug, Default)]
 pub struct Operand {
     pub name: Option<String>,
+    pub shape: Vec<u64>,
+    /// As a capture spells it, such as `bfloat16`.
+    pub dtype: String,
+    pub is_output: bool,
+    /// Another op of the same jitted program makes it, so XLA may keep it in VMEM.
+    pub is_made_by_xla: bool,
+    /// It is an output that another op of the same jitted program takes.
+    pub is_used_by_xla: bool,
+    /// Where the program pins it, if it does: `hbm`, `vmem` or `smem`.
+    pub memory_space: Option<String>,
     /// The bytes of its elements, without padding.
     pub size: Option<Bytes>,
     pub block_spec: Option<Span>,
@@ -68,14 +82,14 @@ pub struct CountedBytes {
 
 impl Launch {
     /// Returns the name of the operand with this index, or else words for its index.
-    pub(crate) fn name_of(&self, index: usize) -> String {
+    pub fn name_of(&self, index: usize) -> String {
         let name = self.operands.get(index).and_then(|operand| operand.name.clone());
         name.unwrap_or_else(|| format!("operand {index}"))
     }
 }
 
 impl Counted {
-    pub(crate) fn flops(&self) -> Option<f64> {
+    pub fn flops(&self) -> Option<f64> {
         Some(self.matmuls.as_ref()?.iter().fold(0.0, |sum, matmuls| sum + matmuls.flops))
     }
 }

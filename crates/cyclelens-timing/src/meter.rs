@@ -5,7 +5,7 @@ use cyclelens_model::HbmTraffic;
 
 /// How one number must behave over a period for the next period to go the same way.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     /// It is a moment, and must have moved on as far as the clock.
     Moment,
     /// It must be as it was.
@@ -15,37 +15,37 @@ pub(super) enum Role {
 }
 
 /// Each part of a replay shows a meter its numbers, always in the same order. It may change them.
-pub(super) struct Meter<'a>(pub(super) &'a mut dyn FnMut(Role, &mut f64));
+pub struct Meter<'a>(pub(crate) &'a mut dyn FnMut(Role, &mut f64));
 
 impl Meter<'_> {
-    pub(super) fn moment(&mut self, time: &mut f64) {
+    pub fn moment(&mut self, time: &mut f64) {
         self.0(Role::Moment, time);
     }
 
-    pub(super) fn fixed(&mut self, mut value: f64) {
+    pub fn fixed(&mut self, mut value: f64) {
         self.0(Role::Fixed, &mut value);
     }
 
     /// Shows a whole number that must be exactly as it was.
-    pub(super) fn exactly(&mut self, value: usize) {
+    pub fn exactly(&mut self, value: usize) {
         /// No tolerance for times comes near this.
         const SCALE: f64 = 1e15;
         self.fixed(value as f64 * SCALE);
     }
 
-    pub(super) fn sums<'a>(&mut self, sums: impl IntoIterator<Item = &'a mut f64>) {
+    pub fn sums<'a>(&mut self, sums: impl IntoIterator<Item = &'a mut f64>) {
         let finite = sums.into_iter().filter(|sum| sum.is_finite());
         let count = finite.map(|sum| self.0(Role::Sum, sum)).count();
         self.exactly(count);
     }
 
-    pub(super) fn count(&mut self, count: &mut u64) {
+    pub fn count(&mut self, count: &mut u64) {
         let mut sum = *count as f64;
         self.0(Role::Sum, &mut sum);
         *count = sum as u64;
     }
 
-    pub(super) fn traffic(&mut self, traffic: &mut HbmTraffic) {
+    pub fn traffic(&mut self, traffic: &mut HbmTraffic) {
         let HbmTraffic { read: Bytes(read), written: Bytes(written) } = traffic;
         self.count(read);
         self.count(written);

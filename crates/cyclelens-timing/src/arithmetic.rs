@@ -1,7 +1,7 @@
 //! The scalar unit's operations on two integers.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Arithmetic {
+pub enum Arithmetic {
     Add,
     Subtract,
     Multiply,
@@ -24,31 +24,13 @@ pub(super) enum Arithmetic {
 
 /// It holds when the first integer is less than, equal to or greater than the second, as listed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Relation {
+pub struct Relation {
     holds: [bool; 3],
-    pub(super) is_signed: bool,
+    pub is_signed: bool,
 }
 
 impl Arithmetic {
-    pub(super) fn named(stem: &str, is_signed: bool) -> Option<Arithmetic> {
-        Some(match stem {
-            "sadd" | "scalar_lea" => Arithmetic::Add,
-            "ssub" => Arithmetic::Subtract,
-            "smul" => Arithmetic::Multiply,
-            "smulhi" if !is_signed => Arithmetic::MultiplyHigh,
-            "sand" => Arithmetic::And,
-            "sxor" => Arithmetic::Xor,
-            "sshll" => Arithmetic::ShiftLeft,
-            "sshrl" => Arithmetic::ShiftRight { is_signed: false },
-            "sshra" => Arithmetic::ShiftRight { is_signed: true },
-            "sclz" => Arithmetic::LeadingZeros,
-            "smin" => Arithmetic::Minimum { is_signed },
-            "smax" => Arithmetic::Maximum { is_signed },
-            _ => return None,
-        })
-    }
-
-    pub(super) fn apply(self, a: u32, b: u32) -> u32 {
+    pub fn apply(self, a: u32, b: u32) -> u32 {
         match self {
             Arithmetic::Add => a.wrapping_add(b),
             Arithmetic::Subtract => a.wrapping_sub(b),
@@ -70,7 +52,7 @@ impl Arithmetic {
 }
 
 impl Relation {
-    pub(super) fn named(name: &str, is_signed: bool) -> Option<Relation> {
+    pub fn named(name: &str, is_signed: bool) -> Option<Relation> {
         let holds = match name {
             "eq" => [false, true, false],
             "ne" => [true, false, true],
@@ -83,13 +65,13 @@ impl Relation {
         Some(Relation { holds, is_signed })
     }
 
-    pub(super) fn holds(self, a: u32, b: u32) -> bool {
+    pub fn holds(self, a: u32, b: u32) -> bool {
         let order = widen(a, self.is_signed).cmp(&widen(b, self.is_signed));
         self.holds[(order as isize + 1) as usize]
     }
 }
 
 /// Returns the number that these bits stand for.
-pub(super) fn widen(bits: u32, is_signed: bool) -> i64 {
+pub fn widen(bits: u32, is_signed: bool) -> i64 {
     if is_signed { bits.cast_signed().into() } else { bits.into() }
 }

@@ -1,9 +1,9 @@
 //! How a scalar changes from one period of a loop to the next, and for how long that holds.
 
-use crate::replay::arithmetic::{Arithmetic, widen};
+use crate::arithmetic::{Arithmetic, widen};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stride {
+pub enum Stride {
     /// It grows by this much in each period, and wraps around as integers do.
     By(i32),
     /// It follows no such rule, but each period works it out anew from values that do.
@@ -14,24 +14,24 @@ pub(super) enum Stride {
 
 /// A scalar in the period that is being followed.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Term {
-    pub(super) bits: u32,
-    pub(super) stride: Stride,
+pub struct Term {
+    pub bits: u32,
+    pub stride: Stride,
 }
 
 /// The number of periods, counting the one that is being followed, for which all strides hold.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Horizon(pub(super) u64);
+pub struct Horizon(pub u64);
 
 /// A quotient that keeps its stride for fewer periods than this is better called irregular. It may
 /// well be only part of an address, which does not matter.
 const FEW_PERIODS: u64 = 8;
 
 impl Stride {
-    pub(super) const STILL: Stride = Stride::By(0);
+    pub const STILL: Stride = Stride::By(0);
 
     /// Returns the stride of a result about which nothing else is known.
-    pub(super) fn mixed(self, other: Stride) -> Stride {
+    pub fn mixed(self, other: Stride) -> Stride {
         match (self, other) {
             (Stride::STILL, Stride::STILL) => Stride::STILL,
             (Stride::Inherited, _) | (_, Stride::Inherited) => Stride::Inherited,
@@ -39,14 +39,14 @@ impl Stride {
         }
     }
 
-    pub(super) fn plus(self, other: Stride) -> Stride {
+    pub fn plus(self, other: Stride) -> Stride {
         match (self, other) {
             (Stride::By(a), Stride::By(b)) => Stride::By(a.wrapping_add(b)),
             _ => self.mixed(other),
         }
     }
 
-    fn times(self, factor: u32) -> Stride {
+    pub fn times(self, factor: u32) -> Stride {
         if let Stride::By(a) = self {
             Stride::By(a.wrapping_mul(factor.cast_signed()))
         } else {
@@ -56,7 +56,7 @@ impl Stride {
 }
 
 impl Horizon {
-    pub(super) fn apply(&mut self, arithmetic: Arithmetic, a: Term, b: Term) -> Stride {
+    pub fn apply(&mut self, arithmetic: Arithmetic, a: Term, b: Term) -> Stride {
         let otherwise = a.stride.mixed(b.stride);
         if otherwise != Stride::Irregular {
             return otherwise;
@@ -85,7 +85,7 @@ impl Horizon {
     }
 
     /// Ends the horizon before the two change their order. Returns the stride of their comparison.
-    pub(super) fn keep_order(&mut self, a: Term, b: Term, is_signed: bool) -> Stride {
+    pub fn keep_order(&mut self, a: Term, b: Term, is_signed: bool) -> Stride {
         let (Stride::By(of_a), Stride::By(of_b)) = (a.stride, b.stride) else {
             return a.stride.mixed(b.stride);
         };
@@ -105,13 +105,7 @@ impl Horizon {
     }
 
     /// Returns the strides of the quotient and the remainder of `a` times `factor`, over `divisor`.
-    pub(super) fn divide(
-        &mut self,
-        a: Term,
-        is_signed: bool,
-        factor: u32,
-        divisor: u64,
-    ) -> [Stride; 2] {
+    pub fn divide(&mut self, a: Term, is_signed: bool, factor: u32, divisor: u64) -> [Stride; 2] {
         let (Stride::By(stride), 1..) = (a.stride, divisor) else {
             return [a.stride.mixed(Stride::STILL); 2];
         };

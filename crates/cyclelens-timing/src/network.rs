@@ -7,25 +7,25 @@ use cyclelens_machine::{Bytes, Machine};
 use cyclelens_model::Assumption;
 
 /// A chip's coordinates.
-pub(crate) type Chip = [u32; 3];
+pub type Chip = [u32; 3];
 
 /// One direction of the link that leaves `chip` along `axis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Link {
-    pub(crate) chip: Chip,
-    pub(crate) axis: usize,
-    pub(crate) goes_up: bool,
+pub struct Link {
+    pub chip: Chip,
+    pub axis: usize,
+    pub goes_up: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Network<'a> {
-    pub(crate) machine: &'a Machine,
+pub struct Network<'a> {
+    pub machine: &'a Machine,
     sides: [u32; 3],
 }
 
 impl<'a> Network<'a> {
     /// `slice` has the chips along each axis. An empty one stands for the machine's smallest.
-    pub(crate) fn new(machine: &'a Machine, slice: &[u32]) -> Self {
+    pub fn new(machine: &'a Machine, slice: &[u32]) -> Self {
         let known = &machine.slices.value;
         let slice = known.iter().find(|it| *it == slice).or(known.first());
         let side = |axis: usize| slice.and_then(|it| it.get(axis)).copied().unwrap_or(1);
@@ -33,23 +33,23 @@ impl<'a> Network<'a> {
     }
 
     /// Returns the chip with this number, if there is one. The first axis counts fastest.
-    pub(crate) fn chip(&self, number: u32) -> Option<Chip> {
+    pub fn chip(&self, number: u32) -> Option<Chip> {
         let [x, y, _] = self.sides;
         Some([number % x, number / x % y, number / x / y]).filter(|chip| self.has(chip))
     }
 
-    pub(crate) fn has(&self, chip: &Chip) -> bool {
+    pub fn has(&self, chip: &Chip) -> bool {
         chip.iter().zip(self.sides).all(|(&at, side)| at < side)
     }
 
-    pub(crate) fn is_ring(&self, axis: usize) -> bool {
+    pub fn is_ring(&self, axis: usize) -> bool {
         let rings = self.machine.link.rings.value;
         let fits = |side: &u32| side.is_multiple_of(rings.length);
         if rings.needs_every_axis { self.sides.iter().all(fits) } else { fits(&self.sides[axis]) }
     }
 
     /// Lists the links from one of its chips to another.
-    pub(crate) fn route(&self, mut chip: Chip, to: Chip) -> Vec<Link> {
+    pub fn route(&self, mut chip: Chip, to: Chip) -> Vec<Link> {
         let mut links = Vec::new();
         for (axis, side) in self.sides.into_iter().enumerate() {
             let upwards = (to[axis] + side - chip[axis]) % side;
@@ -68,26 +68,26 @@ impl<'a> Network<'a> {
     }
 
     /// Returns the cycles in which one link carries this many bytes.
-    pub(crate) fn crossing(&self, size: f64) -> f64 {
+    pub fn crossing(&self, size: f64) -> f64 {
         let time = self.machine.link.bandwidth.value.time_to_move(Bytes(1));
         self.machine.clock.value.cycles_in(time).0 * size
     }
 
     /// Returns the cycles in which this many bytes pass between the two devices of a chip.
-    pub(crate) fn crossing_within_chip(&self, size: f64) -> f64 {
+    pub fn crossing_within_chip(&self, size: f64) -> f64 {
         let link = &self.machine.link;
         let speed = link.within_chip.as_ref().unwrap_or(&link.bandwidth);
         self.crossing(size) * link.bandwidth.value.0 / speed.value.0
     }
 
     /// Returns the cycles by which this many hops delay the data.
-    pub(crate) fn latency(&self, hops: usize) -> f64 {
+    pub fn latency(&self, hops: usize) -> f64 {
         self.machine.clock.value.cycles_in(self.machine.link.latency.value).0 * hops as f64
     }
 }
 
 /// States the figures of a machine's links, and their source.
-pub(crate) fn assumption(machine: &Machine) -> Assumption {
+pub fn assumption(machine: &Machine) -> Assumption {
     let link = &machine.link;
     Assumption::Links {
         bandwidth: link.bandwidth.value,
