@@ -36,8 +36,11 @@ pub fn code_view(shown: &Shown, kind: ListingKind, listing: &Listing, origin: &P
             words::provenance(kernel, None)
         ),
         format!("// > marks {} from {}", counted(rows, "row", "rows"), name(&line)),
-        String::new(),
     ];
+    if kernel.origin.is_predicted() {
+        lines.push("// Its LLO bundles need a compile, with libtpu.".to_owned());
+    }
+    lines.push(String::new());
     let mut sources = vec![None; lines.len()];
     let (mut origins, mut marked) = (sources.clone(), Vec::new());
     for row in &listing.rows {

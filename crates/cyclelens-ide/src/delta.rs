@@ -19,8 +19,7 @@ impl Shown<'_> {
     pub(crate) fn delta(&self, place: Option<&Place>) -> Option<String> {
         let (change, _) = self.change.as_ref()?;
         let unit = change.unit.filter(|&unit| unit != Yardstick::Instructions)?;
-        let is_compared = !change.has_other_size() && !change.has_other_model();
-        let (before, after) = figures(change, place).filter(|_| is_compared)?;
+        let (before, after) = figures(change, place).filter(|_| change.is_compared())?;
         let difference = (after - before.unwrap_or(0.0)).abs();
         let is_notable = difference > 0.0
             && difference >= LEAST_OF_KERNEL * change.values()?.1
@@ -50,6 +49,7 @@ impl Shown<'_> {
         let was = match change.has_other_size() {
             true => was + ", for another problem size",
             false if change.has_other_model() => was + ", by another model of the chip",
+            false if change.has_other_engine() => was + ", by the other engine",
             false => was,
         };
         let variant = Some(&side.variant)

@@ -110,7 +110,7 @@ fn label(shown: &Shown, on: &OnLine, options: HintOptions) -> Option<Label> {
     let heat =
         own.filter(|_| kernel.quantity != Quantity::Instructions).map(|own| kernel.share_of(own));
     if on.is_definition {
-        return of_kernel(shown).map(|text| Label { text, heat });
+        return of_kernel(shown, options.measure).map(|text| Label { text, heat });
     }
     if let Some(entry) = on.loops.first() {
         let figure = figure(kernel, entry.cost, entry.per_iteration, options.measure);
@@ -153,13 +153,22 @@ fn label(shown: &Shown, on: &OnLine, options: HintOptions) -> Option<Label> {
     Some(Label { text: format!("{text} {}", bar(share, BAR)).trim_end().to_owned() + fused, heat })
 }
 
-/// `54k cy ▼18% · 31.0 µs · v6e estimated`.
-fn of_kernel(shown: &Shown) -> Option<String> {
+/// `54k cy ▼18% · 31.0 µs · v6e estimated`, or `~54k cy ±9% · v6e predicted`.
+fn of_kernel(shown: &Shown, measure: Measure) -> Option<String> {
     let kernel = shown.kernel;
     let delta = shown.delta(None).map_or(String::new(), |delta| format!(" {delta}"));
     let (total, is_of_time) = (kernel.total?, !delta.is_empty() && shown.compares_times());
     let [cycles, taken] =
         [Measure::Cycles, Measure::Time].map(|it| figure(kernel, total, None, it));
+    let target = kernel.identity.target.as_deref().unwrap_or("?");
+    // The range takes the place of the second figure, since editors cut long labels.
+    if kernel.origin.is_predicted() {
+        let figure = if is_of_time || measure == Measure::Time { taken } else { cycles };
+        let range = kernel.origin.range().map_or(String::new(), |range| format!(" {range}"));
+        let state = if shown.is_out_of_date() { " · out of date" } else { "" };
+        let guess = words::guessed_prediction(kernel).map_or(String::new(), |it| format!(", {it}"));
+        return Some(format!("{figure}{range}{delta}{state} · {target} predicted{guess}"));
+    }
     let has_both = kernel.quantity == Quantity::Cycles && kernel.time.is_some();
     let figures = match (shown.is_out_of_date(), has_both, is_of_time) {
         (true, _, true) => format!("{taken}{delta} · out of date"),
@@ -171,7 +180,6 @@ fn of_kernel(shown: &Shown) -> Option<String> {
             format!("{}{delta}{state}", if is_of_time { taken } else { cycles })
         }
     };
-    let target = kernel.identity.target.as_deref().unwrap_or("?");
     let lines = if kernel.origin.has_estimated_lines { ", lines estimated" } else { "" };
     let whole: String = of_program(shown).iter().map(|part| format!(" · {part}")).collect();
     Some(format!("{figures}{whole} · {target} {}{lines}", kernel.origin.basis.name()))

@@ -63,7 +63,7 @@ pub fn hottest(kernels: &[Shown], options: HintOptions, current: Option<&str>) -
             place: kernel.definition.as_ref().and_then(|place| shown.moved(place)),
             label: format!(
                 "{} · {}{state}",
-                words::amount(kernel, cost),
+                words::total(kernel).unwrap_or_default(),
                 words::provenance(kernel, None)
             ),
             text: format!("{} {}", kernel.identity.name, kernel.identity.variant),

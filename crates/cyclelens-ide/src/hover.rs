@@ -92,7 +92,7 @@ fn about_kernel(shown: &Shown) -> Vec<String> {
     let kernel = shown.kernel;
     let each = if kernel.time.is_some() { " a launch" } else { "" };
     let title = if kernel.program.is_some() { "Program" } else { "Kernel" };
-    let total = words::amount(kernel, kernel.total.unwrap_or_default());
+    let total = words::total(kernel).unwrap_or_default();
     let mut blocks = vec![format!("**{title}: {total}**{each}")];
     blocks.extend(program_hover::side_by_side(kernel));
     blocks.extend(utilization(kernel, &kernel.utilization));
@@ -120,8 +120,7 @@ fn whole_kernel(kernel: &KernelReport) -> Vec<String> {
     facts.extend(words::work(kernel).map(|work| format!("Work: {}", escape(&work))));
     facts.extend(words::operands(kernel).iter().map(|operand| message(operand)));
     facts.extend(kernel.origin.facts.iter().map(|fact| message(&fact.to_string())));
-    facts
-        .extend(kernel.hardware.vmem().as_ref().map(|vmem| format!("VMEM: {}", words::vmem(vmem))));
+    facts.extend(words::vmem(kernel).map(|vmem| format!("VMEM: {vmem}")));
     facts.extend(words::spread(kernel).map(|spread| format!("The {}", escape(&spread))));
     facts.extend(counted_by_hardware(kernel.runs.counters.as_ref()));
     for scope in kernel.runs.scopes.iter().take(MOST_SCOPES) {

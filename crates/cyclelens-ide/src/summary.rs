@@ -12,9 +12,8 @@ pub fn headline(report: &Report) -> String {
     let Some(first) = report.annotated().chain(report.all()).next() else {
         return "The profile has no kernels.".to_owned();
     };
-    let total = first.total.map_or("has no figures".to_owned(), |total| {
-        format!("takes {}", words::amount(first, total))
-    });
+    let total =
+        words::total(first).map_or("has no figures".to_owned(), |total| format!("takes {total}"));
     let others = match report.all().count() as u64 - 1 {
         0 => String::new(),
         count => format!(" The profile has {}.", counted(count, "other entry", "other entries")),
@@ -43,7 +42,7 @@ pub fn summary(title: &str, notes: &[String], report: &Report) -> String {
 
 fn section(kernel: &KernelReport) -> Vec<String> {
     let name = |place: &Place| format!("{}:{}", file_name(&place.file), place.line);
-    let total = kernel.total.map(|total| words::amount(kernel, total)).or(kernel.time.map(time));
+    let total = words::total(kernel).or(kernel.time.map(time));
     let mut lines = vec![
         format!("{}  {}", kernel.identity.name, kernel.identity.variant),
         format!(

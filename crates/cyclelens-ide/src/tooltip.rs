@@ -21,7 +21,7 @@ pub(crate) fn tooltip(shown: &Shown, on: &OnLine, has_changed: bool) -> String {
     };
     let (meaning, was) = match (on.loops.first(), on.line.as_deref()) {
         _ if on.is_definition => {
-            let total = words::amount(kernel, kernel.total.unwrap_or_default());
+            let total = words::total(kernel).unwrap_or_default();
             (format!("All of {}: {total}", words::whole(kernel)), shown.before(None))
         }
         (Some(entry), _) => (part("This loop, in all", entry.cost), None),

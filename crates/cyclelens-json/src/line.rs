@@ -19,10 +19,10 @@ pub(crate) struct Line {
     cycles: Option<u64>,
     share: Option<f64>,
     time_us: Option<Microseconds>,
-    instructions: u64,
-    spills: u64,
-    executions: u64,
-    matrix_instructions: u64,
+    instructions: Option<u64>,
+    spills: Option<u64>,
+    executions: Option<u64>,
+    matrix_instructions: Option<u64>,
     access_bytes: BTreeMap<u32, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     store_bytes: Option<BTreeMap<u32, u64>>,
@@ -118,16 +118,17 @@ impl Line {
         let (stalls, stall_costs) = split_table(quantity, &line.stalls);
         let (units, unit_costs) = split_table(quantity, &line.units);
         let waits = |all: &[model::Wait]| all.iter().map(|wait| Wait::of(wait, quantity)).collect();
+        let compiled = |count: u64| (!kernel.origin.is_predicted()).then_some(count);
         Line {
             place: Place::of(&line.place),
             cycles,
             // A share of the instructions must not pass for a share of the time.
             share: (quantity != Quantity::Instructions).then(|| kernel.share_of(line.own)),
             time_us: kernel.time_of(line.own),
-            instructions: line.instructions,
-            spills: line.spills,
-            executions: line.executions,
-            matrix_instructions: line.matrix_instructions,
+            instructions: compiled(line.instructions),
+            spills: compiled(line.spills),
+            executions: compiled(line.executions),
+            matrix_instructions: compiled(line.matrix_instructions),
             access_bytes: line.access_bytes.clone(),
             store_bytes: line.store_bytes.clone(),
             requested: line.requested.map(Requested::of),
@@ -176,10 +177,10 @@ impl Line {
             expressions: self.expressions.into_iter().filter_map(Expression::into_model).collect(),
             waiters: self.waiters.into_iter().filter_map(Wait::into_model).collect(),
             waits_for: self.waits_for.into_iter().filter_map(Wait::into_model).collect(),
-            instructions: self.instructions,
-            spills: self.spills,
-            executions: self.executions,
-            matrix_instructions: self.matrix_instructions,
+            instructions: self.instructions.unwrap_or(0),
+            spills: self.spills.unwrap_or(0),
+            executions: self.executions.unwrap_or(0),
+            matrix_instructions: self.matrix_instructions.unwrap_or(0),
             access_bytes: self.access_bytes,
             store_bytes: self.store_bytes,
             requested: self.requested.map(Requested::into_model),

@@ -6,7 +6,7 @@ use cyclelens_machine::{Bytes, GigabytesPerSecond, Gigahertz, Microseconds};
 use serde::{Deserialize, Serialize};
 
 use crate::format::{count, exact, significant, time};
-use crate::{Certainty, WithoutCompiler};
+use crate::{Certainty, GuessedAt, WithoutCompiler};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assumption {
@@ -125,17 +125,6 @@ pub enum Guess {
     Collective,
     /// An op of a program has no schedule on the TensorCore, and nothing else tells its time.
     NotReplayed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum GuessedAt {
-    Line {
-        file_name: String,
-        line: u32,
-    },
-    Mnemonic(String),
-    /// An op of a program.
-    Op(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -410,13 +399,13 @@ impl fmt::Display for Violation {
         match self {
             Violation::TooFast { floor } => write!(
                 out,
-                "the kernel's FLOPs and bytes need {} cycles at the chip's peak, and the replay \
-                 took fewer",
+                "the kernel's FLOPs and bytes need {} cycles at the chip's peak, and its figure \
+                 is lower",
                 exact(*floor)
             ),
             Violation::OtherBytes { operand, moved, implied } => write!(
                 out,
-                "the replay moved {} bytes of `{operand}`, and its shapes imply {}",
+                "its transfers moved {} bytes of `{operand}`, and its shapes imply {}",
                 exact(moved.0),
                 exact(implied.0)
             ),
@@ -464,14 +453,5 @@ impl fmt::Display for Guess {
             Guess::NotReplayed => "Ops that cannot be replayed are left out",
             Guess::ForeignWait => "A wait for another core or device is assumed to take no time",
         })
-    }
-}
-
-impl fmt::Display for GuessedAt {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            GuessedAt::Line { file_name, line } => write!(out, "{file_name}:{line}"),
-            GuessedAt::Mnemonic(name) | GuessedAt::Op(name) => write!(out, "`{name}`"),
-        }
     }
 }

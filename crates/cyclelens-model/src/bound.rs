@@ -1,6 +1,6 @@
 //! Says in a phrase what limits a stretch of a TPU kernel.
 
-use crate::format::percent;
+use crate::format;
 use crate::tally::Tally;
 use crate::{StallReason, Unit, Utilization};
 
@@ -10,7 +10,14 @@ pub(crate) const SATURATED: f64 = 0.7;
 const WAIT_BOUND: f64 = 0.25;
 
 /// The phrase follows "bound by". There is none where the units' occupancy is unknown.
-pub(crate) fn describe(utilization: &Utilization, tally: &Tally, elapsed: f64) -> Option<String> {
+/// `mark` stands before each share.
+pub(crate) fn describe(
+    utilization: &Utilization,
+    tally: &Tally,
+    elapsed: f64,
+    mark: &str,
+) -> Option<String> {
+    let percent = |share: f64| mark.to_owned() + &format::percent(share);
     let (unit, busy) = utilization.busiest()?;
     let name = match unit {
         Unit::Load | Unit::Store => format!("vector {}", unit.label_on_tpu()),

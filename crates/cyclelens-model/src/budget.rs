@@ -31,17 +31,24 @@ pub enum Uncertainty {
     Guessed,
     /// The program stopped before its end, and may have had more kernels.
     EndedEarly,
+    /// The figure is a prediction. To choose that engine is to accept it.
+    Predicted,
 }
 
 impl Uncertainty {
-    pub const ALL: [Uncertainty; 3] =
-        [Uncertainty::LowerBound, Uncertainty::Guessed, Uncertainty::EndedEarly];
+    pub const ALL: [Uncertainty; 4] = [
+        Uncertainty::LowerBound,
+        Uncertainty::Guessed,
+        Uncertainty::EndedEarly,
+        Uncertainty::Predicted,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Uncertainty::LowerBound => "lower-bound",
             Uncertainty::Guessed => "guessed",
             Uncertainty::EndedEarly => "ended-early",
+            Uncertainty::Predicted => "predicted",
         }
     }
 
@@ -87,6 +94,10 @@ impl Budget {
             Limit::AtLeast.judge("MXU use", rough, kernel.utilization.mxu, self.min_mxu, share),
         ];
         let spills = Limit::AtMost.judge("spill count", "", kernel.spills, self.max_spills, exact);
+        let spills = spills.map(|broken| match kernel.origin.is_predicted() {
+            true => broken + " Only a compile counts spills, and that needs libtpu.",
+            false => broken,
+        });
         // An uncertain figure can seem to break a limit, but it cannot show that one is kept.
         let limits_time = Budget { max_spills: None, ..self.clone() }.has_limit();
         let accepting = all.iter().copied().filter(|other| !other.has_limit()).chain([self]);
@@ -129,15 +140,31 @@ impl Limit {
 }
 
 impl KernelReport {
-    /// Says why its figures keep no budget, if they are uncertain and none of `budgets` accepts that.
-    pub fn unaccepted<'a>(&self, mut budgets: impl Iterator<Item = &'a Budget>) -> Option<String> {
+    /// Says why its figures keep no budget, if they are uncertain or predicted, and none of
+    /// `budgets` accepts that.
+    pub fn unaccepted<'a>(&self, budgets: impl Iterator<Item = &'a Budget>) -> Option<String> {
+        let accepted = Vec::from_iter(budgets.flat_map(|budget| &budget.accept).copied());
+        let predicted = (self.origin.is_predicted() && !accepted.contains(&Uncertainty::Predicted))
+            .then(|| {
+                format!(
+                    "`{}`'s time is a prediction, which passes a budget only if you choose that \
+                     engine, with `--engine predict` or the `engine` setting, or accept it. {}",
+                    self.identity.name,
+                    Uncertainty::Predicted.way_out()
+                )
+            });
+        let reasons = [self.unaccepted_certainty(&accepted), predicted];
+        reasons.into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
+    }
+
+    fn unaccepted_certainty(&self, accepted: &[Uncertainty]) -> Option<String> {
         let certainty = self.origin.certainty()?;
         let doubt = match certainty {
             Certainty::LowerBound => Uncertainty::LowerBound,
             Certainty::Guessed => Uncertainty::Guessed,
             Certainty::Measured | Certainty::Modelled => return None,
         };
-        if budgets.any(|budget| budget.accept.contains(&doubt)) {
+        if accepted.contains(&doubt) {
             return None;
         }
         let causes: String = self.origin.doubts().map(|cause| format!("{cause} ")).collect();

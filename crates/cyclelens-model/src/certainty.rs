@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Basis;
+
 /// The surest comes first. A figure is as sure as the worst of its assumptions leaves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -22,6 +24,14 @@ impl Certainty {
             Certainty::Measured | Certainty::Modelled => "",
             Certainty::LowerBound => "≥",
             Certainty::Guessed => "~",
+        }
+    }
+
+    /// What stands before cycles or a time. Even a modelled prediction is approximate.
+    pub fn mark_on(self, basis: Basis) -> &'static str {
+        match (self, basis) {
+            (Certainty::Modelled, Basis::Predicted) => "~",
+            _ => self.mark(),
         }
     }
 

@@ -20,7 +20,7 @@ pub struct KernelChange {
     /// What both sides' values and the lines' figures count, if the two have a quantity in common.
     pub unit: Option<Yardstick>,
     /// The change, as a share of the value before. There is none between two problem sizes, two
-    /// models of a chip, or two sizes of code.
+    /// models of a chip, two engines, or two sizes of code.
     pub change: Option<f64>,
     /// For two compiles of a Triton kernel, each measure of their work. `unit` is the first's.
     pub work: Vec<WorkChange>,
@@ -45,6 +45,8 @@ pub struct Unlike {
     pub problem: Option<OtherProblem>,
     /// They were estimated with different revisions of one chip's model.
     pub has_other_model: bool,
+    /// One side is predicted and the other compiled, so a difference may be the engines' own.
+    pub has_other_engine: bool,
 }
 
 /// What a change says about a kernel's speed. The spellings are part of the JSON contract.
@@ -81,14 +83,17 @@ pub struct LineChange {
 
 impl Side {
     pub fn mark(&self) -> &'static str {
-        self.certainty.map_or("", Certainty::mark)
+        self.certainty.map_or("", |certainty| certainty.mark_on(self.basis))
     }
 }
 
 impl Unlike {
     fn of(old: &KernelReport, new: &KernelReport) -> Option<Unlike> {
         let (target, basis) = (&old.identity.target, old.origin.basis);
-        let revisions = old.origin.model_revision.zip(new.origin.model_revision);
+        let is_one_predicted = old.origin.is_predicted() != new.origin.is_predicted();
+        // Each engine numbers the revisions of its model for itself.
+        let revisions =
+            old.origin.model_revision.zip(new.origin.model_revision).filter(|_| !is_one_predicted);
         let unlike = Unlike {
             target: (*target != new.identity.target)
                 .then(|| target.as_deref().unwrap_or("unknown target").to_owned()),
@@ -97,6 +102,7 @@ impl Unlike {
             problem: OtherProblem::of(old, new),
             has_other_model: *target == new.identity.target
                 && revisions.is_some_and(|(old, new)| old != new),
+            has_other_engine: is_one_predicted && basis.is_engine() && new.origin.basis.is_engine(),
         };
         (unlike.has_lower_bound || unlike.is_other_run()).then_some(unlike)
     }
@@ -167,15 +173,16 @@ impl KernelChange {
             old.code == new.code && old.place.as_ref().map(moved) == new.place.clone().map(Some)
         };
         let [was, is] = [before, after].map(|side| side.map_or(&[][..], |kernel| &kernel.findings));
-        change
-            .findings_added
-            .extend(is.iter().filter(|new| !was.iter().any(|old| is_same(old, new))).cloned());
-        change
-            .findings_removed
-            .extend(was.iter().filter(|old| !is.iter().any(|new| is_same(old, new))).cloned());
-        if let (Some(unit), Some((was, is)), false) =
-            (unit, change.values(), change.has_other_size() || change.has_other_model())
-        {
+        // A finding that only a prediction has, or lacks, has not come or gone.
+        if old.origin.is_predicted() == new.origin.is_predicted() {
+            change
+                .findings_added
+                .extend(is.iter().filter(|new| !was.iter().any(|old| is_same(old, new))).cloned());
+            change
+                .findings_removed
+                .extend(was.iter().filter(|old| !is.iter().any(|new| is_same(old, new))).cloned());
+        }
+        if let (Some(unit), Some((was, is)), true) = (unit, change.values(), change.is_compared()) {
             let is_size = unit == Yardstick::Instructions;
             change.change = (was > 0.0 && !is_size).then(|| is / was - 1.0);
             change.lines = if old.origin.detail == new.origin.detail {
@@ -199,6 +206,16 @@ impl KernelChange {
     /// Whether the chip's model has changed between its sides, so that their figures are not compared.
     pub fn has_other_model(&self) -> bool {
         self.unlike.as_ref().is_some_and(|unlike| unlike.has_other_model)
+    }
+
+    /// Whether one side is predicted and the other compiled, so that their figures are not compared.
+    pub fn has_other_engine(&self) -> bool {
+        self.unlike.as_ref().is_some_and(|unlike| unlike.has_other_engine)
+    }
+
+    /// Whether a difference between its figures says anything about the kernel.
+    pub fn is_compared(&self) -> bool {
+        !self.has_other_size() && !self.has_other_model() && !self.has_other_engine()
     }
 
     /// Only cycles and times that are certain, and like for like, tell a speed. Work does not.

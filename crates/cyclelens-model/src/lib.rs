@@ -17,6 +17,7 @@ mod fact;
 mod findings;
 mod fit;
 pub mod format;
+mod guessed_at;
 mod hardware;
 mod identity;
 mod instruction;
@@ -53,7 +54,7 @@ mod work_change;
 mod yardstick;
 
 pub use analysis::{Analysis, Flaw, Narrowing, OpWork, Requested, Unpipelined};
-pub use assumption::{Assumption, Guess, GuessedAt, Omission, Violation};
+pub use assumption::{Assumption, Guess, Omission, Violation};
 pub use budget::{Budget, Uncertainty};
 pub use certainty::Certainty;
 pub use compare::{KernelChange, LineChange, Side, Speed, Unlike};
@@ -63,6 +64,7 @@ pub use elapsed::{Elapsed, Hold, Pipeline, Stream};
 pub use fact::Fact;
 pub use findings::Thresholds;
 pub use fit::{Fit, Obstacle, Waves};
+pub use guessed_at::GuessedAt;
 pub use hardware::{GpuDetails, Hardware, TpuDetails, Vmem};
 pub use identity::{FrontEnd, Identity, OUTSIDE, Origin};
 pub use instruction::{

@@ -24,6 +24,8 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
 
     let Calls { called, mut expressions } = Calls::of(kernel, tallies);
     let mut ops = costliest_ops(kernel);
+    // Each of a prediction's instructions stands for a whole op, so their numbers tell nothing.
+    let uncounted = Tally::default();
     for ((&line, tally), own) in tallies.by_line.iter().zip(own) {
         let waits = |other_end: &dyn Fn(&Blame) -> Option<Line>| {
             let wait = |(blame, &cost): (&Blame, &f64)| {
@@ -35,6 +37,7 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
             waits.sort_by_key(|wait| Reverse(wait.cost));
             waits
         };
+        let counts = if kernel.origin.is_predicted() { &uncounted } else { tally };
         let called = Cost::rounded(called.get(&line).copied().unwrap_or(0.0));
         // Exactly, a line is no more than the sum and its stalls are no more than the line. They are
         // rounded apart, though, so each `min` here takes off at most the one that rounding added.
@@ -51,10 +54,10 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
             expressions: ranked(expressions.remove(&line).unwrap_or_default()),
             waiters: waits(&|blame| (blame.cause == line).then_some(blame.waiter)),
             waits_for: waits(&|blame| (blame.waiter == line).then_some(blame.cause)),
-            instructions: tally.instructions,
-            spills: tally.spills,
-            executions: tally.executions.round() as u64,
-            matrix_instructions: tally.matrix_instructions,
+            instructions: counts.instructions,
+            spills: counts.spills,
+            executions: counts.executions.round() as u64,
+            matrix_instructions: counts.matrix_instructions,
             access_bytes: tally.access_bytes.clone(),
             store_bytes: (!tally.access_bytes.is_empty()).then(|| tally.store_bytes.clone()),
             requested: None,

@@ -33,7 +33,7 @@ pub struct Row {
 }
 
 impl ListingKind {
-    /// Lists the kinds that a kernel may have, with its machine code first.
+    /// Lists the kinds that a kernel may have, with the one nearest to its machine code first.
     pub fn of(kernel: &KernelReport) -> &'static [ListingKind] {
         use ListingKind::*;
         match (kernel.origin.detail, kernel.hardware, kernel.origin.basis) {
@@ -82,12 +82,25 @@ impl Row {
 }
 
 impl Listing {
-    /// Lists the code that the hardware runs.
+    /// Lists the code that the hardware runs, or what a prediction has in its place.
     pub fn of_code(kernel: &Kernel) -> Listing {
         match kernel.hardware {
             Hardware::Gpu(_) => Listing::of_machine_code(kernel),
+            _ if kernel.origin.is_predicted() => Listing::of_predicted_ops(kernel),
             Hardware::Tpu(_) | Hardware::Cpu => Listing::of_schedule(kernel),
         }
+    }
+
+    /// A prediction has no bundles, so it lists what each Mosaic op costs on each unit.
+    fn of_predicted_ops(kernel: &Kernel) -> Listing {
+        let row = |instruction: &Instruction| {
+            let (unit, cycles) = (instruction.unit?.label_on_tpu(), count(instruction.work));
+            let text = format!("{:>6}  {unit:<6}  {}", format!("~{cycles}"), instruction.text);
+            Some(Row { text, stack: places(kernel, instruction) })
+        };
+        let head = Row::plain("cycles  unit    op × predicted instructions");
+        let rows = kernel.code.instructions.iter().filter_map(row);
+        Listing { rows: [head].into_iter().chain(rows).collect() }
     }
 
     /// A TPU's schedule: one instruction a row, under its bundle's address, with its runs.

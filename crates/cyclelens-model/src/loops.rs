@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::sources::Line;
 use crate::tally::{Tallies, Tally, rounded};
 use crate::{
-    Cost, Detail, FileId, Hardware, Instruction, Kernel, KernelReport, Loop, LoopKind, LoopReport,
-    Span, bound,
+    Certainty, Cost, Detail, FileId, Hardware, Instruction, Kernel, KernelReport, Loop, LoopKind,
+    LoopReport, Span, bound,
 };
 
 /// A loop as it is written.
@@ -152,7 +152,10 @@ fn describe(kernel: &Kernel, line: Line, tally: &Tally, cost: f64) -> LoopReport
     let (bound, derived) = match kernel.hardware {
         Hardware::Gpu(_) => (None, utilization.mxu.is_some()),
         _ if kernel.origin.is_uncertain() => (None, false),
-        Hardware::Tpu(_) | Hardware::Cpu => (bound::describe(&utilization, tally, cost), false),
+        Hardware::Tpu(_) | Hardware::Cpu => {
+            let mark = Certainty::Modelled.mark_on(kernel.origin.basis);
+            (bound::describe(&utilization, tally, cost, mark), false)
+        }
     };
     LoopReport {
         place: kernel.sources.place(line),

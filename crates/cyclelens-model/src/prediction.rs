@@ -123,3 +123,6 @@ fn named(ops: &[OpAt]) -> String {
     names.extend((ops.len() > MOST_NAMED).then(|| format!("and {} more", ops.len() - MOST_NAMED)));
     names.join(", ")
 }
+
+#[cfg(test)]
+mod tests;

@@ -67,9 +67,10 @@ pub(crate) fn has_same_code(old: &KernelReport, new: &KernelReport) -> bool {
     let needs_instructions = !are_detailed(ours, theirs);
     let [before, after] = [old, new].map(|kernel| {
         let body = kernel.lines.iter().filter(|line| !kernel.launch.contains(&line.place));
-        let mut lines: Vec<_> = (body.filter(|line| line.instructions > 0))
-            .map(|line| (&line.source, needs_instructions.then_some(line.instructions)))
-            .collect();
+        let mut lines: Vec<_> = (body
+            .filter(|line| line.instructions > 0 || kernel.origin.is_predicted()))
+        .map(|line| (&line.source, needs_instructions.then_some(line.instructions)))
+        .collect();
         lines.sort_unstable();
         lines
     });

@@ -100,6 +100,7 @@ pub struct LineReport {
     pub waiters: Vec<Wait>,
     /// The other lines that this one waits for, most first. The wait is counted on those.
     pub waits_for: Vec<Wait>,
+    /// A prediction leaves this and the next three at zero, since only a compile tells them.
     pub instructions: u64,
     pub spills: u64,
     /// How often its instructions, or its ops, ran in all.

@@ -33,7 +33,8 @@ pub fn summarize(
         report.time = kernel.time();
         report.stalled = whole.known_stalls(kernel);
         report.stalls = rounded(&whole.stalls);
-        report.spills = (whole.instructions > 0).then_some(whole.spills);
+        report.spills =
+            (whole.instructions > 0 && !kernel.origin.is_predicted()).then_some(whole.spills);
         report.utilization = whole.utilization(kernel, total.count());
         lines::add(&mut report, kernel, &tallies);
         report.loops = loops::report(kernel, &tallies, source_loops);

@@ -1,7 +1,6 @@
 //! What limits a TPU kernel, and how far it is from that limit.
 
 use crate::bound::SATURATED;
-use crate::format::percent;
 use crate::{Bound, Cost, KernelReport, StallReason, Unit, Verdict, words};
 
 /// There is no verdict on an uncertain figure, or where the units' occupancy is unknown.
@@ -15,7 +14,7 @@ pub(crate) fn of(kernel: &KernelReport) -> Option<Verdict> {
         _ => (Bound::Vector, format!("the vector units ({})", unit.label_on_tpu()), busy),
     };
     let floor = words::amount(kernel, Cost::rounded(kernel.total?.0 as f64 * of_limit));
-    let share = percent(of_limit);
+    let share = words::ratio(kernel, of_limit);
     if of_limit >= SATURATED {
         let message = format!("Bound by {name}, at {share} of that limit ({floor}).");
         return Some(Verdict { bound, of_limit, message });

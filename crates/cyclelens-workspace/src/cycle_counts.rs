@@ -131,6 +131,8 @@ fn underlying(path: &Path) -> Option<PathBuf> {
     }
 }
 
+/// A prediction has ops in place of instructions, and no ids that a count could name.
 fn has_instructions(kernel: &Kernel) -> bool {
-    kernel.code.instructions.iter().any(|instruction| instruction.unit.is_some())
+    !kernel.origin.is_predicted()
+        && kernel.code.instructions.iter().any(|instruction| instruction.unit.is_some())
 }

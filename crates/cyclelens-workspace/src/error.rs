@@ -112,7 +112,7 @@ pub enum NotInProfile {
     #[error("this profile has no {} for the kernel. Estimate it to get one", .0.label())]
     Listing(cyclelens_model::ListingKind),
     #[error(
-        "this profile has no cycles by instruction. Use an estimate, a trace with LLO, or an `.ncu-rep`"
+        "this profile has no cycles by instruction. Use a compiled estimate, a trace with LLO, or an `.ncu-rep`"
     )]
     CyclesByInstruction,
 }

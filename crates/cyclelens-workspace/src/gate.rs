@@ -238,6 +238,17 @@ fn comparable(
     difference: &KernelChange,
 ) -> Result<(Yardstick, f64, f64), String> {
     const CURE: &str = "Write the baseline again.";
+    if difference.has_other_engine() {
+        let (was, is, engine) = match old.origin.is_predicted() {
+            true => ("predicted", "compiled", "`--engine predict`"),
+            false => ("compiled", "predicted", "`--engine compile`, which needs libtpu"),
+        };
+        return Err(format!(
+            "that was {was} and this is {is}, and the two engines' figures differ. Estimate with \
+             {engine}. Or check out the code that the baseline is of, and renew it with `cyclelens \
+             check --write-baseline FILE`."
+        ));
+    }
     if difference.has_other_model() {
         return Err(format!(
             "cyclelens's model of {} has changed since that was written. Check out the code that \

@@ -32,6 +32,8 @@ pub(crate) enum CommandError {
     NoCode,
     #[error("this kernel has no such listing. It has: {}", labels(available))]
     NoSuchListing { available: &'static [ListingKind] },
+    #[error("a prediction has only its Mosaic MLIR. The {} listing needs a compile, with libtpu", .0.name().to_uppercase())]
+    NeedsCompile(ListingKind),
     /// The kernel could have this kind of listing, but the profile does not hold it.
     #[error(transparent)]
     ListingAbsent(NotInProfile),

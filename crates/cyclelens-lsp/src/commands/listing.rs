@@ -60,7 +60,7 @@ pub(super) fn show_code(
     Ok(ShowCodeReply { uri })
 }
 
-/// Without a `kind`, this is the kernel's machine code.
+/// Without a `kind`, this is the kernel's machine code, or a prediction's MLIR.
 fn view(
     snapshot: &Snapshot,
     views: &Views,
@@ -71,7 +71,11 @@ fn view(
     let machine_code = *available.first().ok_or(CommandError::NoCode)?;
     let kind = kind.unwrap_or(machine_code);
     if !available.contains(&kind) {
-        return Err(CommandError::NoSuchListing { available });
+        let is_predicted = selection.entry.kernel().origin.is_predicted();
+        return Err(match kind {
+            ListingKind::Llo | ListingKind::Hlo if is_predicted => CommandError::NeedsCompile(kind),
+            _ => CommandError::NoSuchListing { available },
+        });
     }
     let Instructions { profile, index } = selection.instructions(snapshot, views)?;
     let listing = profile.listing(index, kind).map_err(CommandError::ListingAbsent)?;

@@ -1,7 +1,6 @@
 //! Keeps the advice on one TPU kernel in agreement with its verdict, and with itself.
 
 use super::finder::Finder;
-use crate::format::percent;
 use crate::sources::Line;
 use crate::{Code, Finding, Severity, TpuDetails};
 
@@ -52,7 +51,7 @@ pub(super) fn add_loss<'a>(
 ) -> &'a mut Finding {
     match finder.hbm_bound() {
         Some(busy) => {
-            let rest = percent(1.0 - busy);
+            let rest = finder.percent(1.0 - busy);
             let message =
                 format!("{loss} HBM bandwidth bounds the kernel, so a cure saves at most {rest}.");
             let saving = cost.min((1.0 - busy) * finder.total);

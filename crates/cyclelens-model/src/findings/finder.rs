@@ -35,7 +35,12 @@ impl Finder<'_> {
     /// Words a part of the kernel: `14k cycles (27% of the kernel)`.
     pub(super) fn part(&self, cost: f64) -> String {
         let amount = words::rounded(self.report, self.report.quantity.of(cost));
-        format!("{amount} ({} of the kernel)", words::ratio(self.report, cost / self.total))
+        format!("{amount} ({} of the kernel)", self.percent(cost / self.total))
+    }
+
+    /// Words a ratio of the kernel's figures: `27%`, or `~27%` if they are approximate.
+    pub(super) fn percent(&self, ratio: f64) -> String {
+        words::ratio(self.report, ratio)
     }
 
     /// Returns the share of the time in which data moves, if the verdict is that HBM is the limit.

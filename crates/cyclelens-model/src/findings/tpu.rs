@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use super::advice::{Blocks, add_loss};
 use super::finder::Finder;
 use super::transfers;
-use crate::format::percent;
 use crate::sources::Line;
-use crate::{Bound, Code, Severity, StallReason, TpuDetails, Unit, bound};
+use crate::{Bound, Code, Severity, StallReason, TpuDetails, Unit, bound, words};
 
 /// With the MXU this busy, whatever else is lost is small.
 const TUNED: f64 = 0.9;
@@ -22,7 +21,8 @@ pub(super) fn find(finder: &mut Finder, tpu: &TpuDetails) {
     stalls(finder, blocks);
     transfers::find(finder, tpu, blocks);
     finder.found.extend(small_blocks.filter(|_| blocks == Blocks::Larger));
-    if has_spills {
+    // A prediction's spills are good enough to keep its advice safe, but only a compile counts them.
+    if has_spills && !finder.kernel.origin.is_predicted() {
         spills(finder, blocks);
     }
     idle_mxu(finder, blocks);
@@ -73,7 +73,7 @@ fn spills(finder: &mut Finder, blocks: Blocks) {
     let line = finder.heaviest(|tally| tally.spill_bound);
     let here = line.map_or(String::new(), |line| {
         let share = finder.tallies.by_line[&line].spill_bound / bound;
-        format!(" This line's values are {} of that.", percent(share))
+        format!(" This line's values are {} of that.", finder.percent(share))
     });
     let loss = format!(
         "In {} register spills fill the load or store slots while no compute unit is full.{here}",
@@ -119,7 +119,7 @@ fn underfilled_matmuls(finder: &mut Finder, tpu: &TpuDetails) {
         if wasted >= NOTABLE * finder.total {
             let loss = format!(
                 "This matmul fills only {} of the MXU while it holds it, which wastes {}.",
-                percent(tally.mxu_useful / busy),
+                finder.percent(tally.mxu_useful / busy),
                 finder.part(wasted),
             );
             let sides = format!(
@@ -154,8 +154,9 @@ fn idle_mxu(finder: &mut Finder, blocks: Blocks) {
     if finder.hbm_bound().is_some() || finder.report.origin.is_uncertain() {
         return;
     }
+    let mark = words::ratio_mark(finder.report);
     let bound =
-        bound::describe(utilization, &finder.tallies.whole, finder.total).unwrap_or_default();
+        bound::describe(utilization, &finder.tallies.whole, finder.total, mark).unwrap_or_default();
     let advice = match finder.report.verdict.as_ref().map(|verdict| verdict.bound) {
         Some(Bound::Vector | Bound::Scalar) => " Try taking work off that unit.",
         Some(Bound::Latency) => blocks.if_allowed(
@@ -167,7 +168,7 @@ fn idle_mxu(finder: &mut Finder, blocks: Blocks) {
     };
     let message = format!(
         "The MXU is busy in only {} of the kernel's cycles. It is held up by {bound}.{advice}",
-        percent(busy),
+        finder.percent(busy),
     );
     let line = finder.heaviest(|tally| tally.busy[Unit::Mxu]);
     finder.add(Code::MxuIdle, Severity::Information, line, message);

@@ -6,12 +6,12 @@ use cyclelens_machine::{Bytes, Cycles};
 
 use super::advice::Blocks;
 use super::finder::Finder;
-use crate::format::{bytes, count, exact, percent};
+use crate::format::{bytes, count, exact};
 use crate::sources::Line;
 use crate::tally::Tally;
 use crate::{
     Buffered, Code, Finding, Instruction, MoreBuffers, OperandTraffic, Severity, Span, StallReason,
-    TpuDetails,
+    TpuDetails, words,
 };
 
 /// With data moving in this share of the time, waits are a limit of bandwidth, not of latency.
@@ -20,6 +20,8 @@ const BANDWIDTH_BOUND: f64 = 0.85;
 const NOTABLE_WAIT: f64 = 0.25;
 /// A pipeline with fewer steps is mostly its own start and end.
 const LEAST_STEPS: f64 = 4.0;
+/// Buffers that take this share of a kernel's VMEM leave the compiler little for its own values.
+const TIGHT: f64 = 0.75;
 
 /// Reusing blocks cannot help a kernel that is known to move each operand only once.
 fn fewer_bytes(finder: &Finder) -> &'static str {
@@ -64,8 +66,8 @@ fn dma_wait(
     waited: f64,
 ) {
     let here = line.map_or(waited, |line| waits(&finder.tallies.by_line[&line]));
-    let in_all = match percent(waited / finder.total) {
-        all if all == percent(here / finder.total) => String::new(),
+    let in_all = match finder.percent(waited / finder.total) {
+        all if all == finder.percent(here / finder.total) => String::new(),
         all => format!("; all DMA waits take {all}"),
     };
     let fewer_bytes = fewer_bytes(finder);
@@ -76,7 +78,7 @@ fn dma_wait(
             let limit = finder.hbm_bound().map_or("", |_| "HBM bandwidth is the limit and ");
             format!(
                 "Data moves {} of the time, so {limit}more buffers cannot help. {fewer_bytes}",
-                percent(busy)
+                finder.percent(busy)
             )
         }
         Some(busy) => {
@@ -84,7 +86,7 @@ fn dma_wait(
             let Cure { advice, more_buffers } =
                 cure(finder, tpu, blocks, line, finder.total - gain);
             fix = more_buffers;
-            let (busy, gain) = (percent(busy), percent(gain / finder.total));
+            let (busy, gain) = (finder.percent(busy), finder.percent(gain / finder.total));
             match (finder.hbm_bound(), fix) {
                 (None, _) => format!(
                     "Data moves only {busy} of the time, so latency is exposed. Hiding it saves \
@@ -166,9 +168,17 @@ fn cure(
         };
         return Cure::advising(format!("Another buffer needs {} more VMEM{way}", bytes(each)));
     }
-    let (wanted, more) = (buffers + added, bytes(each.times(added.into())));
+    let (wanted, more) = (buffers + added, each.times(added.into()));
+    // A prediction does not know how much VMEM the compiler takes for itself.
+    let is_tight = finder.kernel.origin.is_predicted()
+        && tpu.vmem.is_some_and(|vmem| vmem.used.plus(more).0 as f64 > TIGHT * vmem.limit.0 as f64);
+    let sequel =
+        if is_tight { " The compiler may then need a higher `vmem_limit_bytes`." } else { "" };
     Cure {
-        advice: format!("Give it {wanted} buffers, not {buffers}, for {more} more VMEM."),
+        advice: format!(
+            "Give it {wanted} buffers, not {buffers}, for {} more VMEM.{sequel}",
+            bytes(more)
+        ),
         more_buffers: Some(MoreBuffers { buffers: wanted, column: span.column }),
     }
 }
@@ -202,9 +212,10 @@ pub(super) fn small_blocks(finder: &Finder, tpu: &TpuDetails) -> Option<Finding>
     let work = (finder.total - finder.tallies.whole.stalled(StallReason::awaits_transfer)) / steps;
     (steps >= LEAST_STEPS && work < start_up).then(|| {
         let message = format!(
-            "Each of the {} steps has {} cycles of work, and a transfer needs {} just to start, \
+            "Each of the {} steps has {}{} cycles of work, and a transfer needs {} just to start, \
              so {} go to waiting. Make the blocks at least {} times as large.",
             exact(steps.round() as u64),
+            words::ratio_mark(finder.report),
             count(work),
             count(start_up),
             finder.part(waited),

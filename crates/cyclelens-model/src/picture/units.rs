@@ -5,7 +5,7 @@
 
 use super::drawing::{Picture, Stroke};
 use crate::format::exact;
-use crate::{Kernel, KernelReport, Place, Unit, words};
+use crate::{Elapsed, Hold, Kernel, KernelReport, Place, Unit, words};
 
 /// Strokes that are closer than this many cycles touch.
 const TOUCHING: f64 = 1e-6;
@@ -49,12 +49,20 @@ impl Picture {
         }
         for unit in Unit::ALL.into_iter().filter(|&unit| code.capacity[unit] > 0.0) {
             let mut lanes = vec![Vec::new(); code.capacity[unit] as usize];
-            let inside = code.instructions.iter().filter(|it| bundles.contains(&it.bundle));
-            for instruction in inside.filter(|instruction| instruction.busy[unit] > 0.0) {
-                let start = starts[(instruction.bundle - bundles.start) as usize];
-                let time = start..start + instruction.busy[unit] / iterations;
+            for hold in holds_of(unit, kernel, elapsed).filter(|it| bundles.contains(&it.bundle)) {
+                let Some(instruction) = code.instructions.get(hold.instruction) else { continue };
+                let index = (hold.bundle - bundles.start) as usize;
+                let (start, length) = (starts[index], hold.busy / iterations);
+                // A predicted op is many instructions, which run side by side within their slice.
+                let abreast = match elapsed.holds.is_empty() {
+                    true => 1,
+                    false => ((length / (issuing[index] * scale)).ceil() as usize)
+                        .clamp(1, lanes.len().max(1)),
+                };
+                let time = start..start + length / abreast as f64;
                 let place = picture.place(kernel, kernel.frames(instruction).first());
-                add_to_first_free(&mut lanes, Stroke::solid(&time, place));
+                (0..abreast)
+                    .for_each(|_| add_to_first_free(&mut lanes, Stroke::solid(&time, place)));
             }
             lanes.iter_mut().for_each(|lane| end_by(lane, picture.cycles));
             picture.add_track(report, unit.label_on_tpu(), lanes.len() as u32, lanes.concat());
@@ -65,6 +73,19 @@ impl Picture {
         picture.caption = caption(report, picture.cycles, chosen.is_some());
         Some(picture)
     }
+}
+
+/// Lists when `unit` is held. A compiled instruction holds it from its own bundle on.
+fn holds_of(unit: Unit, kernel: &Kernel, elapsed: &Elapsed) -> impl Iterator<Item = Hold> {
+    let compiled = if elapsed.holds.is_empty() { &kernel.code.instructions[..] } else { &[] };
+    let compiled = compiled.iter().enumerate().map(move |(index, it)| Hold {
+        instruction: index,
+        unit,
+        bundle: it.bundle,
+        busy: it.busy[unit],
+    });
+    let all = compiled.chain(elapsed.holds.iter().copied());
+    all.filter(move |hold| hold.unit == unit && hold.busy > 0.0)
 }
 
 /// Puts `stroke` in the first lane that is free, or else at the end of the one that frees first.
@@ -100,8 +121,9 @@ fn caption(report: &KernelReport, cycles: f64, is_loop: bool) -> String {
         true => " It is an estimate's schedule, stretched to the measured time.",
         false => "",
     };
+    let whose = if report.origin.is_predicted() { "predicted " } else { "" };
     format!(
-        "These {mark}{} cycles are {part}, in the order of the schedule. Code that runs more often \
+        "These {mark}{} cycles are {part}, in the order of the {whose}schedule. Code that runs more often \
          is drawn wider, and empty space is an idle unit.{stretched}",
         exact(cycles.round() as u64)
     )

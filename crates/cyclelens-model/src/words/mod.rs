@@ -20,7 +20,7 @@ pub use self::work::{operands, work};
 use crate::format::{self, counted, exact, list, percent};
 use crate::{
     Amount, Basis, Certainty, Cost, Counters, Detail, KernelReport, LoopKind, LoopReport, Quantity,
-    StallReason, Unit, Vmem,
+    StallReason, Unit,
 };
 
 /// `estimated for v6e · 2 launches · 3 min ago`. `age` is in seconds.
@@ -29,12 +29,25 @@ pub fn provenance(kernel: &KernelReport, age: Option<i64>) -> String {
     let (basis, cores) = (kernel.origin.basis, kernel.hardware.cores());
     let preposition = if matches!(basis, Basis::Measured | Basis::Sampled) { "on" } else { "for" };
     let mut parts = vec![format!("{} {preposition} {target}", basis.name())];
+    parts.extend(guessed_prediction(kernel).map(str::to_owned));
     parts.extend(kernel.origin.has_estimated_lines.then(|| "lines estimated".to_owned()));
     parts.extend((cores > 1).then(|| format!("{cores} cores")));
     let launches = kernel.runs.launches.filter(|&launches| launches > 1);
     parts.extend(launches.map(|launches| counted(launches, "launch", "launches")));
     parts.extend(age.map(format::age));
     parts.join(" · ")
+}
+
+/// Every prediction has a `~`, so one that is a guess is told apart by these words.
+pub fn guessed_prediction(kernel: &KernelReport) -> Option<&'static str> {
+    let is_guess = kernel.origin.certainty() == Some(Certainty::Guessed);
+    (kernel.origin.is_predicted() && is_guess).then(|| Certainty::Guessed.noun())
+}
+
+/// The [`amount`] of the whole kernel, with the range that a prediction has earned.
+pub fn total(kernel: &KernelReport) -> Option<String> {
+    let range = kernel.origin.range().map_or(String::new(), |range| format!(" {range}"));
+    Some(amount(kernel, kernel.total?) + &range)
 }
 
 /// `51,234 cycles · 29.3 µs`, with `at least` before a lower bound and `~` before a guess's figures.
@@ -61,17 +74,23 @@ pub fn short(kernel: &KernelReport, cost: Cost) -> String {
     bare(kernel, cost) + &unit
 }
 
-/// What stands before each short figure of a kernel: `≥` for a lower bound, `~` for a guess.
+/// What stands before each short figure of a kernel: `≥` for a lower bound, `~` for a guess or a
+/// prediction.
 pub fn mark(kernel: &KernelReport) -> &'static str {
+    kernel.origin.certainty().map_or("", |certainty| certainty.mark_on(kernel.origin.basis))
+}
+
+/// What stands before iterations, FLOPs and bytes. A prediction counts those as a compile does.
+fn count_mark(kernel: &KernelReport) -> &'static str {
     kernel.origin.certainty().map_or("", Certainty::mark)
 }
 
 /// What stands before a share or a rate. That of a lower bound can be off either way.
 pub fn ratio_mark(kernel: &KernelReport) -> &'static str {
-    if kernel.origin.is_uncertain() { "~" } else { "" }
+    if mark(kernel).is_empty() { "" } else { "~" }
 }
 
-/// `34%`, or `~34%` if the kernel's figures are uncertain.
+/// `34%`, or `~34%` if the kernel's figures are uncertain or predicted.
 pub fn share(kernel: &KernelReport, cost: Cost) -> String {
     ratio(kernel, kernel.share_of(cost))
 }
@@ -161,9 +180,12 @@ pub fn utilization(kernel: &KernelReport) -> Option<String> {
 }
 
 /// `2.1 MiB of the 32 MiB that it may use; the core has 128 MiB`.
-pub fn vmem(vmem: &Vmem) -> String {
+/// A prediction knows only the kernel's buffers, and not what the compiler adds to them.
+pub fn vmem(kernel: &KernelReport) -> Option<String> {
+    let vmem = kernel.hardware.vmem()?;
+    let lead = if kernel.origin.is_predicted() { "at least " } else { "" };
     let [used, limit, capacity] = [vmem.used, vmem.limit, vmem.capacity].map(format::bytes);
-    format!("{used} of the {limit} that it may use; the core has {capacity}")
+    Some(format!("{lead}{used} of the {limit} that it may use; the core has {capacity}"))
 }
 
 /// `MXU 31%, HBM 62%, SYNC_WAIT 40%`.
@@ -216,7 +238,7 @@ pub fn iterations(kernel: &KernelReport, entry: &LoopReport) -> Option<String> {
     }
     let each = entry.per_iteration.map(|each| each.round() as u64);
     let each = each.map(|each| format!(" of {}{} cycles", ratio_mark(kernel), exact(each)));
-    Some(format!("{}{}{}", mark(kernel), counted(count, one, many), each.unwrap_or_default()))
+    Some(format!("{}{}{}", count_mark(kernel), counted(count, one, many), each.unwrap_or_default()))
 }
 
 /// `64 iterations of 776 cycles · MXU 33%`.

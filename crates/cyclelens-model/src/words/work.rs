@@ -2,7 +2,7 @@
 
 use cyclelens_machine::Bytes;
 
-use super::{mark, ratio_mark};
+use super::{count_mark, ratio_mark};
 use crate::format::{self, bytes, list, percent, significant};
 use crate::{KernelReport, OperandTraffic};
 
@@ -11,7 +11,7 @@ pub fn work(kernel: &KernelReport) -> Option<String> {
     if kernel.hardware.is_gpu() {
         return super::gpu::work(kernel);
     }
-    let mark = mark(kernel);
+    let mark = count_mark(kernel);
     let rate = |amount: f64, per_microsecond: f64, unit: &str| {
         let time = kernel.time.filter(|time| time.0 > 0.0 && !kernel.origin.is_partial);
         time.map_or(String::new(), |time| {
@@ -36,7 +36,7 @@ pub fn operands(kernel: &KernelReport) -> Vec<String> {
         let times = |verb: &str, moved: Bytes| {
             let times = moved.0 as f64 / operand.padded_size.0.max(1) as f64;
             let floor = kernel.hardware.on_gpu().and_then(|gpu| gpu.roofline);
-            let mark = floor.map_or(mark(kernel), |floor| floor.certainty.mark());
+            let mark = floor.map_or(count_mark(kernel), |floor| floor.certainty.mark());
             (moved.0 > 0).then(|| match significant(times).as_str() {
                 "1" => format!("{verb} {mark}once"),
                 _ if times < 0.995 => format!("{mark}{} {verb}", percent(times)),

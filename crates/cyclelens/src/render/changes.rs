@@ -5,7 +5,8 @@ use std::path::Path;
 
 use cyclelens_ide::markdown::{code, escape, message};
 use cyclelens_model::{
-    Finding, KernelChange, LineChange, OtherProblem, Side, WorkChange, Yardstick, format,
+    Basis, Certainty, Finding, KernelChange, LineChange, OtherProblem, Side, WorkChange, Yardstick,
+    format,
 };
 
 use super::{BOLD, DIM, printable, relative};
@@ -49,8 +50,20 @@ pub(super) fn headline(kernel: &KernelChange) -> String {
                 format!("unlike: {} → {}", origin(before), origin(after))
             };
             let is_bound = kernel.unlike.as_ref().is_some_and(|unlike| unlike.has_lower_bound);
-            let bound = if is_bound { ", with a lower bound" } else { "" };
+            // Every prediction has a `~`, which therefore does not show that one is a guess.
+            let is_guess = |side: &Side| {
+                side.basis == Basis::Predicted && side.certainty == Some(Certainty::Guessed)
+            };
+            let bound = match is_bound {
+                true => ", with a lower bound",
+                false if is_guess(before) || is_guess(after) => ", with a guess",
+                false => "",
+            };
             match kernel.unlike.as_ref().and_then(|unlike| unlike.problem.as_ref()) {
+                _ if kernel.has_other_engine() => format!(
+                    "not comparable, since the engines differ: {figures} ({origins}{bound}). \
+                     Estimate both with the same `--engine`"
+                ),
                 _ if kernel.has_other_model() => format!(
                     "not comparable, since the model of the chip has changed: {figures} \
                      ({origins}{bound}). Write the earlier report again from its capture or its source"

@@ -56,7 +56,7 @@ pub(crate) fn text(outcome: &Judgement, folder: &Path) -> String {
         let own = || {
             format!(
                 "{} ({})",
-                kernel.total.map_or("unknown".to_owned(), |total| words::amount(kernel, total)),
+                words::total(kernel).unwrap_or("unknown".to_owned()),
                 words::provenance(kernel, None)
             )
         };

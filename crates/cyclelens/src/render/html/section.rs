@@ -95,7 +95,7 @@ impl Section {
             id: paths.id.clone(),
             name: report.identity.name.clone(),
             variant: report.identity.variant.to_string(),
-            total: report.total.map(|total| words::amount(report, total)),
+            total: words::total(report),
             provenance: words::provenance(report, None),
             verdicts: verdicts(report),
             quantity: words::quantity(report),
@@ -136,7 +136,7 @@ fn facts(report: &KernelReport) -> Vec<Message> {
         labelled("Spills", words::spills(report)),
         labelled("On no line", on_no_line.map(|cost| words::share(report, cost))),
         labelled("Hardware counters", report.runs.counters.as_ref().and_then(words::counters)),
-        labelled("VMEM", report.hardware.vmem().as_ref().map(words::vmem)),
+        labelled("VMEM", words::vmem(report)),
         labelled("Work", words::work(report)),
     ];
     let all = figures.into_iter().flatten().chain(words::operands(report));

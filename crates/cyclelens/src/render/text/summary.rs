@@ -20,8 +20,8 @@ impl Writer<'_> {
             printable(&kernel.identity.variant.to_string())
         ));
         self.line(&printable(&words::provenance(kernel, age)));
-        if let Some(total) = kernel.total {
-            self.line(&format!("{BOLD}{}{BOLD:#}", words::amount(kernel, total)));
+        if let Some(total) = words::total(kernel) {
+            self.line(&format!("{BOLD}{total}{BOLD:#}"));
             self.verdict(kernel);
             self.hottest(kernel);
         }
@@ -47,7 +47,7 @@ impl Writer<'_> {
             ("counted", kernel.runs.counters.as_ref().and_then(words::counters)),
             ("scopes", (!scopes.is_empty()).then(|| scopes.join(", "))),
             ("work", words::work(kernel)),
-            ("VMEM", kernel.hardware.vmem().as_ref().map(words::vmem)),
+            ("VMEM", words::vmem(kernel)),
             ("busy", words::utilization(kernel)),
             ("stalled", words::kernel_stalls(kernel)),
             ("on no line", on_no_line),
