@@ -3,17 +3,19 @@
 //! Internal to cyclelens: this API is no promise. The crate does no I/O.
 #![allow(dead_code)]
 
+mod attribute;
 mod code;
+mod engine;
 mod expand;
+mod flow;
 mod graph;
+mod interface;
 mod layout;
+mod placement;
+mod play;
 mod schedule;
+mod tiles;
+mod vmem;
 
-use cyclelens_machine::Machine;
-use cyclelens_model::Kernel;
-use cyclelens_timing::Launch;
-
+pub use engine::{cycles, predict};
 pub use graph::{Graph, GraphError};
-
-/// Fills in `kernel`, which the spans of `launch` refer to.
-pub fn predict(_graph: &Graph, _machine: &Machine, _launch: &Launch, _kernel: &mut Kernel) {}

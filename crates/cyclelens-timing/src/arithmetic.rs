@@ -8,6 +8,7 @@ pub enum Arithmetic {
     /// The upper 32 bits of the product.
     MultiplyHigh,
     And,
+    Or,
     Xor,
     ShiftLeft,
     ShiftRight {
@@ -37,6 +38,7 @@ impl Arithmetic {
             Arithmetic::Multiply => a.wrapping_mul(b),
             Arithmetic::MultiplyHigh => ((u64::from(a) * u64::from(b)) >> 32) as u32,
             Arithmetic::And => a & b,
+            Arithmetic::Or => a | b,
             Arithmetic::Xor => a ^ b,
             Arithmetic::ShiftLeft => a.checked_shl(b).unwrap_or(0),
             Arithmetic::ShiftRight { is_signed } => (widen(a, is_signed) >> b.min(32)) as u32,
@@ -52,6 +54,9 @@ impl Arithmetic {
 }
 
 impl Relation {
+    pub const EQUAL: Relation = Relation { holds: [false, true, false], is_signed: true };
+    pub const LESS: Relation = Relation { holds: [true, false, false], is_signed: true };
+
     pub fn named(name: &str, is_signed: bool) -> Option<Relation> {
         let holds = match name {
             "eq" => [false, true, false],

@@ -43,6 +43,12 @@ pub fn steps_to_follow(step_count: u64) -> usize {
 }
 
 impl Chronicle {
+    /// Gives each wait the instruction that `number` returns for the one that it has, or drops it.
+    pub fn renumber(&mut self, number: impl Fn(usize) -> Option<usize>) {
+        self.waits
+            .retain_mut(|wait| number(wait.instruction).map(|it| wait.instruction = it).is_some());
+    }
+
     /// Returns the picture's data, if anything moved. The core takes `step_count` steps in all, which
     /// are either the grid's or a loop's.
     pub fn into_pipeline(

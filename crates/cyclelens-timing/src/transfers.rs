@@ -22,6 +22,8 @@ pub struct Transfers<'a, S> {
     links_free: FxHashMap<Link, f64>,
     /// Operands can share a semaphore, so its transfers are awaited in order.
     semaphores: FxHashMap<S, VecDeque<Pending>>,
+    /// The length of all those queues together.
+    unawaited: usize,
     /// What each semaphore holds from signals, rather than transfers.
     signals: FxHashMap<S, Signals>,
     /// The kernel has waited for its first block. Transfers started before that fill the pipeline.
@@ -99,6 +101,7 @@ impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
             engine: Engine::new(machine),
             links_free: FxHashMap::default(),
             semaphores: FxHashMap::default(),
+            unawaited: 0,
             signals: FxHashMap::default(),
             is_filled: false,
             has_filled: Vec::new(),
@@ -161,6 +164,7 @@ impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
         let pending = Pending { tickets, crossed, granules, operand, to_smem, is_early };
         for semaphore in [start.semaphore].into_iter().chain(start.sender) {
             self.semaphores.entry(semaphore).or_default().push_back(pending);
+            self.unawaited += 1;
         }
     }
 
@@ -178,8 +182,17 @@ impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
 
     /// Whether this core's own signals have brought a semaphore to at least this value.
     pub fn has(&self, semaphore: S, least: u32) -> bool {
-        let sum = self.signals.get(&semaphore).map_or(0.0, |signals| signals.sum);
-        sum >= f64::from(least.cast_signed())
+        self.signalled(semaphore) >= f64::from(least.cast_signed())
+    }
+
+    /// Returns the sum of this core's own signals to a semaphore.
+    pub fn signalled(&self, semaphore: S) -> f64 {
+        self.signals.get(&semaphore).map_or(0.0, |signals| signals.sum)
+    }
+
+    /// Returns how many transfers have been started, and not yet been waited for.
+    pub fn unawaited(&self) -> usize {
+        self.unawaited
     }
 
     /// Holds `clock` until the semaphore has `granules`. Returns false if the transfers that this
@@ -202,6 +215,7 @@ impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
         }
         while missing > 0 {
             let Some(mut pending) = queue.pop_front() else { return false };
+            self.unawaited -= 1;
             let tickets = pending.tickets.into_iter().flatten();
             let moved = tickets.fold(clock.now(), |time, ticket| self.engine.wait(time, ticket));
             let until = moved.max(pending.crossed);
@@ -225,6 +239,7 @@ impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
             if size > missing {
                 pending.granules = Some(size - missing);
                 queue.push_front(pending);
+                self.unawaited += 1;
             }
             missing = missing.saturating_sub(size);
         }

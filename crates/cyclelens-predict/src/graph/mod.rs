@@ -2,15 +2,22 @@
 //!
 //! Captures store this, so every later release must read it: add fields with a default.
 
+mod integers;
+mod prepare;
+mod prune;
 mod read;
 mod types;
 mod uses;
 
 use std::collections::BTreeMap;
 
+use cyclelens_model::{Sources, Span};
 use serde::Deserialize;
 
+pub(crate) use self::integers::IntegerOp;
+pub(crate) use self::prepare::{LATE_UNROLL, prepare};
 pub use self::read::GraphError;
+pub(crate) use self::read::MOST_DIMENSIONS;
 pub(crate) use self::types::{Element, Shape, Type};
 #[allow(unused_imports)]
 pub(crate) use self::uses::{Definer, Uses};
@@ -80,6 +87,23 @@ impl Graph {
 
     pub(crate) fn type_of(&self, value: ValueId) -> &Type {
         &self.types[self.values[value.0 as usize] as usize]
+    }
+
+    /// Returns an op's call stack, innermost first, with the ids that its files have in `sources`.
+    pub(crate) fn spans(&self, op: &Op, sources: &mut Sources) -> Vec<Span> {
+        let frames = op.stack.iter().flat_map(|&stack| &self.stacks[stack as usize]);
+        let span = |&Frame { ref file, line, column, end_line, end_column }| Span {
+            file: sources.file_id(file),
+            line,
+            column,
+            end_line,
+            end_column,
+        };
+        frames
+            .map(|&frame| &self.frames[frame as usize])
+            .filter(|frame| frame.line > 0)
+            .map(span)
+            .collect()
     }
 
     /// Returns the operands of the op that ends a region.

@@ -8,7 +8,7 @@ use super::{Graph, OpId, Type, ValueId};
 const FORMAT: u32 = 1;
 /// Regions nest no deeper than this, so that walking them cannot overflow the stack.
 const DEEPEST: usize = 100;
-const MOST_DIMENSIONS: usize = 16;
+pub(crate) const MOST_DIMENSIONS: usize = 16;
 /// No vector that fits in any VMEM has this many elements, nor any array in HBM that many.
 const LARGEST_VECTOR: u64 = 1 << 34;
 const LARGEST_ARRAY: u64 = 1 << 48;

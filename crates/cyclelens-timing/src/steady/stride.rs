@@ -80,7 +80,7 @@ impl Horizon {
                 self.divide(a, is_signed, 1, 1 << b.bits.min(32))[0]
             }
             Arithmetic::And => self.mask(a, b.bits),
-            Arithmetic::Xor | Arithmetic::LeadingZeros => otherwise,
+            Arithmetic::Or | Arithmetic::Xor | Arithmetic::LeadingZeros => otherwise,
         }
     }
 
