@@ -1,13 +1,14 @@
 //! Decides what came of a run: a manifest with its warnings, or the reason why there is none.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::driver::event::{FIRST_OF_WORKERS, Fatal, FatalReason};
 use crate::outcome::Outcome;
 use crate::process::Ended;
 use crate::{
-    Backend, Error, Failure, KernelRecord, Manifest, Options, Programs, Request, Targets, Task,
-    Unsupported, held_back, platform,
+    Backend, Error, Failure, KernelRecord, Libtpu, Manifest, Options, Programs, Request, Targets, Task,
+    Unsupported, held_back,
 };
 
 /// How the versions of JAX that the driver is tested with begin.
@@ -39,6 +40,8 @@ pub(crate) fn conclude(
             manifest.has_computed = options.must_compute;
             manifest.wanted_programs = options.programs;
             manifest.devices = options.devices;
+            manifest.engine = options.engine;
+            manifest.libtpu = Some(run.libtpu());
             run.take_compiled(targets, manifest)?;
         }
         Task::Record(recording) => {
@@ -60,6 +63,12 @@ pub(crate) fn conclude(
     manifest.warnings.extend(held_back::warning(&run.outcome.held_back));
     let mut outcome = run.outcome;
     manifest.warnings.append(&mut outcome.warnings);
+    if matches!(&request.task, Task::Estimate { options, .. } if options.is_preview)
+        && manifest.awaits_compile()
+    {
+        // The compile that follows gives those of the warnings that hold for it.
+        manifest.warnings.clear();
+    }
     manifest.versions.append(&mut outcome.versions);
     manifest.created = jiff::Timestamp::now();
     manifest.kernel = request.kernel.clone();
@@ -84,7 +93,7 @@ impl Run<'_> {
     /// Fails if a library or a profiler is missing, or cannot be used.
     fn check_tools(&self) -> Result<(), Error> {
         let versions = self.outcome.versions.clone();
-        let missing = |package| Error::MissingPackage { package, python: self.python.to_owned() };
+        let python = self.python.to_owned();
         let target = self.request.task.tpu_name().unwrap_or("a TPU").to_owned();
         let Some(Fatal { reason, detail }) = self.outcome.fatal.clone() else {
             if !self.outcome.is_loading_libtpu || self.outcome.has_finished {
@@ -97,10 +106,12 @@ impl Run<'_> {
             return Err(Error::NoTarget { target, versions, detail });
         };
         Err(match reason {
-            FatalReason::NoJax => missing("JAX"),
+            FatalReason::NoJax => Error::NoJax { python },
             FatalReason::NoLibtpu => {
-                platform::check()?;
-                missing("libtpu, the TPU compiler,")
+                self.outcome.platform.check_for_libtpu()?;
+                let is_for_programs = matches!(&self.request.task,
+                    Task::Estimate { options, .. } if options.programs != Programs::None);
+                Error::NoLibtpu { python, is_for_programs }
             }
             FatalReason::CannotHookTriton => Error::CannotHookTriton { versions, detail },
             FatalReason::MissingTool => Error::MissingTool { tool: detail },
@@ -114,6 +125,14 @@ impl Run<'_> {
             FatalReason::CannotHook => Error::CannotHook { versions, detail },
             FatalReason::NoTarget => Error::NoTarget { target, versions, detail },
         })
+    }
+
+    fn libtpu(&self) -> Libtpu {
+        match self.outcome.platform.check_for_libtpu() {
+            _ if self.outcome.has_libtpu => Libtpu::Installed,
+            Ok(()) => Libtpu::Missing,
+            Err(_) => Libtpu::Unavailable,
+        }
     }
 
     /// Moves the kernels and programs whose compile has ended into `manifest`. Fails if there is none.
@@ -152,6 +171,7 @@ impl Run<'_> {
                 .then(|| format!("Some kernels are missing: {}.", Error::WorkerEnded(lost))),
         );
         manifest.warnings.extend(unsupported.iter().map(Unsupported::to_string));
+        manifest.warnings.extend(sparsecore_warning(&manifest.kernels));
         let is_for_tpu = has_pallas(&manifest.kernels) || !manifest.programs.is_empty();
         let tpu = if is_for_tpu { targets.tpu_name() } else { None };
         manifest.target = tpu.or(targets.gpu_name()).unwrap_or_default().to_owned();
@@ -297,6 +317,19 @@ impl Run<'_> {
 
 fn without_triton(error: &Error) -> String {
     format!("Any Triton kernels are left out: {error}.")
+}
+
+fn sparsecore_warning(kernels: &[KernelRecord]) -> Option<String> {
+    let predicted = kernels.iter().filter(|it| it.is_predicted && it.error.is_none());
+    let unknown = predicted.filter(|it| it.backend == Backend::SparseCore);
+    let names = BTreeSet::from_iter(unknown.map(|it| format!("`{}`", it.name)));
+    (!names.is_empty()).then(|| {
+        format!(
+            "There are no figures for {}: a SparseCore kernel cannot be predicted. It needs \
+             libtpu, the TPU compiler, and `--engine compile`.",
+            Vec::from_iter(names).join(", ")
+        )
+    })
 }
 
 fn has_pallas(kernels: &[KernelRecord]) -> bool {

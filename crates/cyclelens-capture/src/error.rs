@@ -17,10 +17,11 @@ pub enum Error {
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: std::io::Error },
     #[error(
-        "libtpu, the TPU compiler, exists only for Linux on x86-64, and this is {os} on {arch}. Estimate \
-         on such a machine, through `--runner` or the `runner` setting"
+        "libtpu, the TPU compiler, exists only for Linux on x86-64, and this is {os} on {arch}. Compile \
+         on such a machine, through `--runner` or the `runner` setting. Kernels can be predicted \
+         here, with `--engine predict` and without `--programs`"
     )]
-    Platform { os: &'static str, arch: &'static str },
+    Platform { os: String, arch: String },
     #[error("cannot write the capture: {detail}. Make room in the workspace and in `TMPDIR`")]
     CannotWrite { detail: String },
     #[error("there is no script at {}. Check the path, or use `-m` for a module", .0.display())]
@@ -30,12 +31,26 @@ pub enum Error {
     #[error("{0}. Name an interpreter with `--python` or the `python` setting")]
     NoPython(NoPython),
     #[error(
-        "{package} is not installed for {}. Run `pip install 'jax[tpu]'` there, choose another \
+        "JAX is not installed for {}. Run `pip install jax` there, choose another \
          interpreter with `--python` or the `python` setting, or let `cyclelens estimate --setup` \
          install a private copy",
         python.display()
     )]
-    MissingPackage { package: &'static str, python: PathBuf },
+    NoJax { python: PathBuf },
+    #[error(
+        "libtpu, the TPU compiler, is not installed for {}, and {}. Run `pip install 'jax[tpu]'` \
+         there, choose another interpreter with `--python` or the `python` setting, or let \
+         `cyclelens estimate --setup` install a private copy. To predict the kernels without it, {}",
+        python.display(),
+        if *is_for_programs { "whole programs need it" } else { "the engine `compile` needs it" },
+        if *is_for_programs { "leave out `--programs`" } else { "use `--engine predict`" }
+    )]
+    NoLibtpu { python: PathBuf, is_for_programs: bool },
+    #[error(
+        "whole programs cannot be predicted, since only the TPU compiler knows what XLA makes of \
+         them. Leave out `--programs` and `--eager-ops` and their settings, or use `--engine compile`"
+    )]
+    PredictedPrograms,
     #[error(
         "cyclelens cannot hook this version of JAX ({}): {detail}. It works with jax 0.10.2 \
          and 0.12.x; install one of those, or use `--setup` for a private copy",
@@ -94,9 +109,7 @@ pub enum Error {
     #[error("setting up the private environment failed: {0}")]
     SetUp(SetUpError),
     #[error(
-        "`--setup` could not get {wanted}: {why}.\n{}. Reading profiles and estimating Triton \
-         kernels need no libtpu.",
-        why.cure()
+        "`--setup` could not get {wanted}: {why}.\n{}.", why.cure()
     )]
     CannotInstall { wanted: &'static str, why: PipFailure },
     #[error(

@@ -79,7 +79,7 @@ fn at(path: PathBuf) -> Option<PathBuf> {
     in_environment(&path).or(path.is_file().then_some(path))
 }
 
-fn in_environment(folder: &Path) -> Option<PathBuf> {
+pub(crate) fn in_environment(folder: &Path) -> Option<PathBuf> {
     let candidates = ["bin/python", "Scripts/python.exe"].map(|name| folder.join(name));
     candidates.into_iter().find(|path| folder.is_absolute() && path.is_file())
 }

@@ -17,6 +17,7 @@ mod conclusion;
 mod connect;
 mod counters;
 mod driver;
+mod engine;
 mod error;
 mod followed;
 mod frame;
@@ -48,6 +49,7 @@ mod target;
 
 pub use connect::Connection;
 pub use counters::CounterError;
+pub use engine::{Engine, Libtpu};
 pub use error::{ConnectError, Error, NoPython, PipFailure, RunnerError, SetUpError};
 pub use followed::{Followed, digest};
 pub use frame::{Failure, Frame};

@@ -10,7 +10,7 @@ use cyclelens_machine::{PStates, Target};
 use cyclelens_text::{file_name, with_slashes};
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Followed, Frame, ProgramRecord, Programs, Recording};
+use crate::{Engine, Failure, Followed, Frame, Libtpu, ProgramRecord, Programs, Recording};
 
 pub const FORMAT: u32 = 1;
 
@@ -57,6 +57,12 @@ pub struct Manifest {
     /// The number of devices that was asked for.
     #[serde(default)]
     pub devices: Option<u32>,
+    /// The engine that was asked for. Each kernel's record says which one ran.
+    #[serde(default)]
+    pub engine: Engine,
+    /// None for a recording, and where it is not known.
+    #[serde(default)]
+    pub libtpu: Option<Libtpu>,
 }
 
 /// Which chips an estimate was asked for.
@@ -139,6 +145,27 @@ pub struct KernelRecord {
     pub code: Option<String>,
     /// The chips along each axis of the slice that it was compiled for. Without any, the smallest.
     pub slice: Vec<u32>,
+    /// It was only lowered, and never compiled. Its figures come from its op graph.
+    pub is_predicted: bool,
+    /// It is there if its folder has an op graph.
+    pub call: Option<CallRecord>,
+}
+
+/// What a Pallas kernel's call says, and its op graph does not. Operands are given by their indices.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CallRecord {
+    /// The inputs that another op of its jitted program makes, and the outputs that one uses.
+    pub shared_with_xla: Vec<usize>,
+    /// The operands that are held to one memory: `hbm`, `vmem` or `smem`.
+    pub memory_spaces: Vec<(usize, String)>,
+    /// Each input that an output overwrites, with that output.
+    pub aliases: Vec<(usize, usize)>,
+    /// These two are the bytes that its own `compiler_params` name.
+    pub vmem_limit: Option<u64>,
+    pub internal_scratch: Option<u64>,
+    /// The devices of the `shard_map` around it, or 1.
+    pub devices: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,7 +250,24 @@ impl Manifest {
             wanted_programs: Programs::None,
             programs: Vec::new(),
             devices: None,
+            engine: Engine::Auto,
+            libtpu: None,
         }
+    }
+
+    /// Whether it has predictions that the same Python could replace by compiles.
+    pub fn awaits_compile(&self) -> bool {
+        self.libtpu == Some(Libtpu::Installed) && self.kernels.iter().any(|it| it.is_predicted)
+    }
+
+    /// Returns one line for a user who got a prediction unasked, and could install libtpu.
+    pub fn advice_on_engine(&self) -> Option<&'static str> {
+        let has_prediction = self.kernels.iter().any(|it| it.is_predicted && it.error.is_none());
+        (has_prediction && self.engine == Engine::Auto && self.libtpu == Some(Libtpu::Missing))
+            .then_some(
+                "Predicted without libtpu, the TPU compiler. A compile would be closer: \
+                 `pip install 'jax[tpu]'`. Setting `engine` to `predict` hides this note.",
+            )
     }
 
     pub fn has_figures(&self) -> bool {

@@ -9,6 +9,7 @@ use cyclelens_machine::PStates;
 use crate::driver::event::{
     Compiled, CompiledProgram, Event, FIRST_OF_WORKERS, Fatal, FatalReason, Level,
 };
+use crate::platform::Platform;
 use crate::process::Ended;
 use crate::{Failure, Followed, KernelRecord, Observer, ProgramRecord};
 
@@ -22,6 +23,9 @@ pub(crate) struct Outcome {
     /// Where the workspace is on the machine that runs the driver.
     pub(crate) root: Option<String>,
     pub(crate) versions: BTreeMap<String, String>,
+    /// These two are of the machine and the Python that run the driver.
+    pub(crate) platform: Platform,
+    pub(crate) has_libtpu: bool,
     pub(crate) warnings: Vec<String>,
     pub(crate) kernels: BTreeMap<usize, KernelRecord>,
     /// The programs that are wanted whole.
@@ -87,7 +91,8 @@ impl Outcome {
     /// `tpu` names the chip that Pallas kernels are compiled for.
     pub(crate) fn hear(&mut self, event: Event, tpu: Option<&str>, observer: &dyn Observer) {
         match event {
-            Event::Started { versions, root } => {
+            Event::Started { versions, root, platform, has_libtpu } => {
+                (self.platform, self.has_libtpu) = (platform, has_libtpu);
                 self.versions = versions;
                 self.root = Some(root);
             }
@@ -156,6 +161,13 @@ impl Outcome {
                 let kernel = self.kernel(number);
                 let target = kernel.gpu.as_deref().or(tpu).unwrap_or_default();
                 observer.progress(&format!("compiling {} for {target}", kernel.name));
+            }
+            Event::Lowering { number } => {
+                self.start_compile(number, false);
+                let kernel = self.kernel(number);
+                kernel.is_predicted = true;
+                let target = tpu.unwrap_or_default();
+                observer.progress(&format!("lowering {} for {target}", kernel.name));
             }
             Event::Compiled(compiled) => {
                 self.add_compiled(compiled);
@@ -238,6 +250,7 @@ impl Outcome {
         kernel.vmem_limit = compiled.vmem_limit;
         kernel.p_state = compiled.p_state;
         kernel.slice = compiled.slice;
+        kernel.call = compiled.call;
         self.end_compile(compiled.number);
     }
 
@@ -277,6 +290,7 @@ impl Outcome {
                 kernel = kernel.name,
                 time = ?compile.started.elapsed(),
                 reused = kernel.is_reused,
+                predicted = kernel.is_predicted,
                 failed = kernel.error.is_some(),
                 "compiled a kernel"
             );

@@ -6,7 +6,7 @@ use cyclelens_machine::Target;
 
 use crate::error::io;
 use crate::{
-    Capture, Command, Error, Host, Observer, Program, Request, Scratch, Targets, Task, run,
+    Capture, Command, Engine, Error, Host, Observer, Options, Program, Request, Scratch, Targets, Task, run,
 };
 
 /// What [`probe`] found in an interpreter.
@@ -18,7 +18,7 @@ pub struct Probe {
 }
 
 /// Estimates a trivial kernel, outside any workspace of the user's.
-pub fn probe(host: Host, target: &Target, observer: &dyn Observer) -> Result<Probe, Error> {
+pub fn probe(host: Host, target: &Target, engine: Engine, observer: &dyn Observer) -> Result<Probe, Error> {
     let workspace = Scratch::temporary()?;
     let root = workspace.path().canonicalize().map_err(io("read", workspace.path()))?;
     let script = if target.is_gpu() {
@@ -30,7 +30,7 @@ pub fn probe(host: Host, target: &Target, observer: &dyn Observer) -> Result<Pro
     let command = Command::of(Program::Script("probe.py".to_owned()));
     let task = Task::Estimate {
         targets: Targets::choose(Some(target), None),
-        options: crate::Options::default(),
+        options: Options { engine, ..Options::default() },
     };
     let draft =
         run(&Request { root, command, kernel: None, task, writable: Vec::new(), host }, observer)?;

@@ -33,6 +33,11 @@ impl Tree {
             }
             let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
         }
+        #[cfg(windows)]
+        if matches!(self.0.try_wait(), Ok(None)) {
+            let id = self.0.id().to_string();
+            let _ = std::process::Command::new("taskkill").args(["/T", "/F", "/PID", &id]).output();
+        }
         let _ = self.0.kill();
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Command, Interpreter, Programs, Recording, Runner, Targets};
+use crate::{Command, Engine, Interpreter, Programs, Recording, Runner, Targets};
 
 pub struct Request {
     /// The workspace, with symbolic links resolved.
@@ -25,6 +25,9 @@ pub enum Task {
 /// How an estimate is made.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Options {
+    pub engine: Engine,
+    /// Kernels are predicted even where libtpu is installed, since a compile will follow there.
+    pub is_preview: bool,
     /// Kernels' results are computed by an interpreter, and not left as stand-ins.
     pub must_compute: bool,
     pub programs: Programs,
@@ -36,6 +39,17 @@ pub struct Options {
 pub enum Host {
     Here(Interpreter),
     There(Runner),
+}
+
+impl Options {
+    /// Returns the engine that must run. Only the compiler can tell what XLA makes of a program.
+    pub fn needed_engine(&self) -> Engine {
+        match self.engine {
+            Engine::Auto if self.programs != Programs::None => Engine::Compile,
+            Engine::Auto if self.is_preview => Engine::Predict,
+            chosen => chosen,
+        }
+    }
 }
 
 impl Task {

@@ -18,19 +18,21 @@ use crate::remote::upload::Files;
 use crate::sources::{Sources, still_to_follow};
 use crate::stopping::Stopping;
 use crate::{
-    Capture, Draft, Error, Host, Manifest, Observer, Request, Store, Task, private_interpreter,
+    Capture, Draft, Engine, Error, Host, Manifest, Observer, Programs, Request, Store, Task, private_interpreter,
     setup,
 };
 
 pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {
     let started = jiff::Timestamp::now();
     check_devices(&request.task)?;
+    check_engine(&request.task)?;
     check_writable(request)?;
     setup::remove_unfinished();
     let store = Store::of(&request.root);
     let mut driver_request = DriverRequest::new(request)?;
     if let (DriverTask::Estimate(estimate), Host::Here(_)) =
         (&mut driver_request.task, &request.host)
+        && estimate.engine != Engine::Predict
     {
         estimate.compiled = compiled(&store);
     }
@@ -86,6 +88,17 @@ fn check_devices(task: &Task) -> Result<(), Error> {
         return Err(Error::Devices { devices, target: tpu.name.clone(), most: tpu.most_devices() });
     }
     Ok(())
+}
+
+fn check_engine(task: &Task) -> Result<(), Error> {
+    match task {
+        Task::Estimate { options, .. }
+            if options.engine == Engine::Predict && options.programs != Programs::None =>
+        {
+            Err(Error::PredictedPrograms)
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_writable(request: &Request) -> Result<(), Error> {

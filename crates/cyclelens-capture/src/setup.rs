@@ -1,39 +1,68 @@
-//! Installs JAX and libtpu into a private environment, for users who ask with `--setup`.
+//! Installs JAX, and libtpu if it can be had, into a private environment, for users who ask with
+//! `--setup`.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::error::io;
-use crate::interpreter::{READY, private_folder};
+use crate::interpreter::{READY, in_environment, private_folder};
+use crate::platform::Platform;
 use crate::process::Input;
 use crate::{
-    Error, Interpreter, NoPython, Observer, SetUpError, pip, platform, private_interpreter, process,
+    Engine, Error, Interpreter, NoPython, Observer, SetUpError, pip, private_interpreter, process,
 };
 
 /// JAX's own kernels import absl, and a notebook's magics need IPython, so those are installed too.
 const JAX: [&str; 3] = ["jax>=0.10.2,<0.13", "absl-py", "ipython"];
 /// The extra names the libtpu that fits. If the index lacks that one, pip tries an older JAX.
 const LIBTPU: [&str; 1] = ["jax[tpu]>=0.10.2,<0.13"];
+/// This file is in the environment until it has libtpu.
+const WITHOUT_LIBTPU: &str = "without-libtpu";
+/// This one says that pip could not get libtpu. It is slow to give up, so it is not asked each time.
+const REFUSED: &str = "libtpu-refused";
 /// The interpreters to build on, best first. JAX needs Python 3.11, and JAX 0.12 needs 3.12.
 const BASES: [&str; 6] =
     ["python3.13", "python3.12", "python3.14", "python3.11", "python3", "python"];
 
 /// Makes the private environment, on `base` if that is recent enough, unless it exists already.
-pub fn set_up(base: Option<&Path>, observer: &dyn Observer) -> Result<Interpreter, Error> {
-    platform::check()?;
+///
+/// libtpu is left out for a prediction. Unless `engine` needs it, the set-up goes on without it.
+pub fn set_up(
+    base: Option<&Path>,
+    engine: Engine,
+    observer: &dyn Observer,
+) -> Result<Interpreter, Error> {
+    let has_compiler = Platform::here().check_for_libtpu();
+    let wants_libtpu = match engine {
+        Engine::Auto => has_compiler.is_ok(),
+        Engine::Predict => false,
+        Engine::Compile => has_compiler.map(|()| true)?,
+    };
     let folder = private_folder().ok_or(Error::SetUp(SetUpError::NoCacheFolder))?;
     let _lock = lock(&folder)?;
-    if let Some(interpreter) = private_interpreter() {
-        return Ok(interpreter);
+    if private_interpreter().is_none() {
+        let base = recent_python(base).ok_or(Error::NoPython(NoPython::TooOld))?;
+        if let Err(error) = install_jax(&base, &folder, observer) {
+            let _ = fs::remove_dir_all(&folder);
+            return Err(error);
+        }
     }
-    let base = recent_python(base).ok_or(Error::NoPython(NoPython::TooOld))?;
-    if let Err(error) = install(&base, &folder, observer) {
-        let _ = fs::remove_dir_all(&folder);
-        return Err(error);
+    let interpreter = private_interpreter().ok_or(Error::SetUp(SetUpError::NoInterpreter))?;
+    let is_worth_asking = engine == Engine::Compile || !folder.join(REFUSED).exists();
+    if wants_libtpu && is_worth_asking && folder.join(WITHOUT_LIBTPU).exists() {
+        match install_libtpu(&interpreter.path, &folder, observer) {
+            Err(Error::CannotInstall { why, .. }) if engine == Engine::Auto => {
+                fs::write(folder.join(REFUSED), "").map_err(io("write in", &folder))?;
+                observer.note(&format!(
+                    "`--setup` goes on without libtpu, the TPU compiler: {why}. To try again, add \
+                     `--engine compile`"
+                ));
+            }
+            installed => installed?,
+        }
     }
-    fs::write(folder.join(READY), "").map_err(io("write in", &folder))?;
-    private_interpreter().ok_or(Error::SetUp(SetUpError::NoInterpreter))
+    Ok(interpreter)
 }
 
 /// Removes an environment whose set-up was killed.
@@ -49,15 +78,21 @@ pub(crate) fn remove_unfinished() {
     }
 }
 
-/// libtpu has a step of its own, because pip does not always name the package that it cannot get.
-fn install(base: &Path, folder: &Path, observer: &dyn Observer) -> Result<(), Error> {
+fn install_jax(base: &Path, folder: &Path, observer: &dyn Observer) -> Result<(), Error> {
     observer.progress(&format!("creating {}", folder.display()));
     create(base, folder, observer)?;
-    let python = folder.join("bin/python");
+    let python = in_environment(folder).ok_or(Error::SetUp(SetUpError::NoInterpreter))?;
     observer.progress("installing JAX");
-    pip::install(&python, "JAX or libtpu", &JAX, observer)?;
+    pip::install(&python, "JAX", &JAX, observer)?;
+    let mark = |name| fs::write(folder.join(name), "").map_err(io("write in", folder));
+    mark(WITHOUT_LIBTPU).and_then(|()| mark(READY))
+}
+
+/// pip changes nothing until it has every package, so JAX still works after a refusal.
+fn install_libtpu(python: &Path, folder: &Path, observer: &dyn Observer) -> Result<(), Error> {
     observer.progress("installing jax[tpu], about 1.5 GB in all");
-    pip::install(&python, "libtpu, the TPU compiler", &LIBTPU, observer)
+    pip::install(python, "libtpu, the TPU compiler", &LIBTPU, observer)?;
+    fs::remove_file(folder.join(WITHOUT_LIBTPU)).map_err(io("write in", folder))
 }
 
 fn create(base: &Path, folder: &Path, observer: &dyn Observer) -> Result<(), Error> {

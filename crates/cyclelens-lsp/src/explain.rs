@@ -19,12 +19,12 @@ pub(crate) fn failure(
     set_up: Option<impl FnOnce() + Send + 'static>,
 ) {
     let install =
-        set_up.map(|act| Button { title: "Install a private copy (1.5 GB)", act: Box::new(act) });
+        set_up.map(|act| Button { title: "Install a private copy (up to 1.5 GB)", act: Box::new(act) });
     let choose = || editor.button(Cure::ChoosePython);
     let (mut message, mut buttons) = (error.to_string(), Vec::new());
     match error {
         LoadError::Capture(Error::Cancelled) => return tracing::info!("cancelled"),
-        LoadError::Capture(Error::MissingPackage { .. }) => {
+        LoadError::Capture(Error::NoJax { .. } | Error::NoLibtpu { .. }) => {
             buttons.extend(install.into_iter().chain(choose()))
         }
         LoadError::Capture(Error::CannotHook { .. } | Error::NoTarget { .. }) => {

@@ -4,7 +4,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use cyclelens_capture::Observer;
@@ -30,6 +30,8 @@ pub(crate) struct Runs {
     active: Mutex<Vec<Arc<Run>>>,
     /// How many runs have been started, which gives each a progress token of its own.
     started: AtomicU64,
+    /// The user is told only once that a compile would be closer.
+    advised_on_engine: Once,
 }
 
 struct Run {
@@ -52,7 +54,7 @@ struct Reporter {
 
 impl Runs {
     pub(crate) fn new(state: Arc<State>, editor: Arc<Editor>, loader: Arc<Loader>) -> Runs {
-        Runs { state, editor, loader, active: Mutex::default(), started: AtomicU64::new(0) }
+        Runs { state, editor, loader, active: Mutex::default(), started: AtomicU64::new(0), advised_on_engine: Once::new() }
     }
 
     /// Starts `job` in the background. If the same job is still running, that one is cancelled.
@@ -119,7 +121,13 @@ impl Runs {
         // the project known now shows this run's warnings, even if a scan finds its capture first.
         self.state.edit_configuration(|all| all.add_project_if_new(&job.root, &settings));
         let (mut failed, mut failed_programs) = (Vec::new(), Vec::new());
-        job.run(&settings, reporter, &mut |profile| {
+        job.run_with_preview(&settings, reporter, &mut |profile| {
+            // A compile replaces its preview, and each snapshot the one before.
+            (failed, failed_programs) = (Vec::new(), Vec::new());
+            let advice = profile.capture.as_ref().and_then(|it| it.manifest.advice_on_engine());
+            if let Some(advice) = advice {
+                self.advised_on_engine.call_once(|| reporter.note(advice));
+            }
             let Report { kernels, programs, .. } = &profile.report;
             for (names, all) in [(&mut failed, kernels), (&mut failed_programs, programs)] {
                 let own = all.iter().filter(|kernel| kernel.failed_to_compile());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cyclelens_capture::{
-    Asked, Command, Connection, Draft, Error, Host, Observer, Options, Program, Recording, Request,
+    Asked, Capture, Command, Connection, Draft, Engine, Error, Host, Observer, Options, Program, Recording, Request,
     Runner, SetUpError, Store, Targets, Task, find_interpreter, run, set_up,
 };
 use cyclelens_machine::Target;
@@ -43,6 +43,43 @@ impl Job {
         each: &mut dyn FnMut(Profile),
     ) -> Result<(), LoadError> {
         self.run_with(settings, observer, &|draft| self.store(draft, settings, observer), each)
+    }
+
+    /// Like [`Job::run`], but where `auto` will compile, `each` first gets a prediction, which is
+    /// much quicker. That capture is removed once the compile's is stored.
+    pub fn run_with_preview(
+        &self,
+        settings: &Settings,
+        observer: &dyn Observer,
+        each: &mut dyn FnMut(Profile),
+    ) -> Result<(), LoadError> {
+        let Some(preview) = self.preview(settings) else {
+            return self.run(settings, observer, each);
+        };
+        let mut to_replace = None;
+        preview.run(settings, observer, &mut |profile| {
+            let capture = profile.capture.as_ref().filter(|it| it.manifest.awaits_compile());
+            to_replace = capture.map(|capture| capture.folder.clone());
+            each(profile);
+        })?;
+        let Some(folder) = to_replace else { return Ok(()) };
+        self.run(settings, observer, each)?;
+        // The user may have chosen to keep it meanwhile.
+        if !Capture::is_pinned_at(&folder)
+            && Capture::name_at(&folder).is_none()
+            && let Err(error) = Store::of(&self.root).remove(&folder)
+        {
+            tracing::info!("a prediction that a compile has replaced is not removed: {error}");
+        }
+        Ok(())
+    }
+
+    /// A preview runs the program once more, which will not do if that is slow or changes files.
+    fn preview(&self, settings: &Settings) -> Option<Job> {
+        let Work::Estimate { target, options } = self.work.clone() else { return None };
+        let is_harmless = !options.must_compute && settings.writable.0.is_empty();
+        let work = Work::Estimate { target, options: Options { is_preview: true, ..options } };
+        (is_harmless && options.needed_engine() == Engine::Auto).then(|| Job { work, ..self.clone() })
     }
 
     /// Like [`Job::run`], but it leaves the store as it is. The profiles have no capture.
@@ -141,12 +178,16 @@ impl Job {
         });
         let near: PathBuf = near.components().collect();
         let named = self.python.as_deref().or(settings.python.as_deref());
+        let engine = match self.work {
+            Work::Estimate { options, .. } => Options { is_preview: false, ..options }.needed_engine(),
+            Work::Record { .. } => Engine::Compile,
+        };
         Ok(Host::Here(
             match find_interpreter(named, settings.editor_python.as_deref(), &near, &self.root) {
                 Ok(named) if self.must_set_up && named.is_explicit => {
-                    set_up(Some(&named.path), observer)?
+                    set_up(Some(&named.path), engine, observer)?
                 }
-                _ if self.must_set_up => set_up(None, observer)?,
+                _ if self.must_set_up => set_up(None, engine, observer)?,
                 found => found?,
             },
         ))
@@ -161,6 +202,8 @@ impl Job {
         let is_recording = draft.capture.manifest.recording.is_some();
         observer.progress(if is_recording {
             "reading the profile"
+        } else if draft.capture.manifest.kernels.iter().any(|kernel| kernel.is_predicted) {
+            "predicting"
         } else {
             "replaying the schedule"
         });

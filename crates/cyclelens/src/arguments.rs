@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use cyclelens_capture::{Length, Profiler, Sampling};
+use cyclelens_capture::{Engine, Length, Profiler, Sampling};
 use cyclelens_machine::Target;
 use cyclelens_model::Uncertainty;
 use cyclelens_workspace::settings::{Fraction, Kind, ValueError, Words};
@@ -29,7 +29,7 @@ pub(crate) enum Command {
         #[arg(long, hide = true)]
         stdio: bool,
     },
-    /// Compile the kernels that a program launches, with no chip, and report on their lines
+    /// Time the kernels that a program launches, with no chip, and report on their lines
     Estimate(Estimate),
     /// Profile a program on real hardware, or one that is running already
     Capture(Capture),
@@ -70,7 +70,7 @@ pub(crate) struct Estimate {
     pub(crate) program: Program,
     #[command(flatten)]
     pub(crate) tools: Tools,
-    /// Compile only this kernel (its name or id), and stop the program there
+    /// Estimate only this kernel (its name or id), and stop the program there
     #[arg(long, value_name = "NAME")]
     pub(crate) kernel: Option<String>,
     /// Compute kernels' results with Pallas's or Triton's interpreter, instead of leaving stand-ins
@@ -79,7 +79,7 @@ pub(crate) struct Estimate {
     /// Let the program really change files in this folder. Its other writes are held back
     #[arg(long, value_name = "FOLDER")]
     pub(crate) allow_write: Vec<PathBuf>,
-    /// Estimate each jitted program whole, with XLA's own ops, and not only its kernels
+    /// Estimate each jitted program whole, with XLA's own ops, and not only its kernels. This needs libtpu
     #[arg(long)]
     pub(crate) programs: bool,
     /// Like --programs, and include the small programs of eager ops such as jnp.ones
@@ -88,7 +88,7 @@ pub(crate) struct Estimate {
     /// How many TPU devices the program sees [default: 4]
     #[arg(long, value_name = "N")]
     pub(crate) devices: Option<u32>,
-    /// Install jax[tpu] into a private cached environment, if that is not done yet, and use it
+    /// Install JAX, with libtpu if that can be had, into a private cached environment, and use it
     #[arg(long)]
     pub(crate) setup: bool,
     #[command(flatten)]
@@ -147,9 +147,12 @@ pub(crate) struct Capture {
 
 #[derive(Args)]
 pub(crate) struct Tools {
-    /// The chip to compile for [default: v6e for Pallas, sm_90 for Triton]
+    /// The chip to estimate for [default: v6e for Pallas, sm_90 for Triton]
     #[arg(long, value_name = "T", value_parser = target(), ignore_case = true)]
     pub(crate) target: Option<&'static Target>,
+    /// Predict Pallas kernels with plain JAX, or compile them with libtpu [default: auto, which compiles if it can]
+    #[arg(long, value_name = "E", value_parser = PossibleValuesParser::new(Engine::ALL.map(Engine::name)).try_map(|name| setting::<Engine>(&name)))]
+    pub(crate) engine: Option<Engine>,
     #[command(flatten)]
     pub(crate) host: Host,
 }
@@ -253,7 +256,7 @@ pub(crate) struct Check {
     pub(crate) write_baseline: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) tools: Tools,
-    /// Install jax[tpu] into a private cached environment, if that is not done yet, and use it
+    /// Install JAX, with libtpu if that can be had, into a private cached environment, and use it
     #[arg(long)]
     pub(crate) setup: bool,
     #[arg(long, value_enum, default_value_t)]

@@ -23,6 +23,7 @@ from cyclelens_driver.host import (
 )
 from cyclelens_driver.host.imports import on_import
 from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.pallas import engine
 from cyclelens_driver.pallas.compile import libtpu
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import SCRATCH, Estimate, Recording, Request
@@ -46,7 +47,7 @@ def main(is_wrapped: bool) -> None:
         if isinstance(task, Estimate):
             guard.begin(request, task, reporter)
         processes.end_with_parent()
-        reporter.emit(events.Started(_versions(), os.path.realpath(request.root)))
+        reporter.emit(_started(request))
         if isinstance(task, Recording) and task.profiler in ("ncu", "rocprofv3"):
             from cyclelens_driver.record import gpu_tools
 
@@ -184,13 +185,20 @@ def _keep_generated_kernels(folder: str) -> None:
     )
 
 
-def _versions() -> dict[str, str]:
+def _started(request: Request) -> events.Started:
     versions = {"python": platform.python_version()}
     for package in ("jax", "jaxlib", "triton", "torch"):
         try:
             versions[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:
             continue
-    if version := libtpu.version():
+    is_predicted = isinstance(request.task, Estimate) and engine.predicts(request.task)
+    if not is_predicted and (version := libtpu.version()):
         versions["libtpu"] = version
-    return versions
+    return events.Started(
+        versions,
+        paths.with_slashes(os.path.realpath(request.root)),
+        os={"darwin": "macos", "win32": "windows"}.get(sys.platform, sys.platform),
+        arch=platform.machine().lower(),
+        has_libtpu=libtpu.is_installed(),
+    )

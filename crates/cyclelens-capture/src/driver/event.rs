@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::platform::Platform;
 use crate::{
-    Failure, Frame, KernelRecord, MatmulRecord, OperandRecord, PipelinedRecord, ProgramRecord,
+    CallRecord, Failure, Frame, KernelRecord, MatmulRecord, OperandRecord, PipelinedRecord, ProgramRecord,
     ProgramRuns, Runs,
 };
 
@@ -22,6 +23,9 @@ pub(crate) enum Event {
     Started {
         versions: BTreeMap<String, String>,
         root: String,
+        #[serde(flatten)]
+        platform: Platform,
+        has_libtpu: bool,
     },
     /// Python has read one of the workspace's files. It has no text if it changed just then.
     Read {
@@ -63,6 +67,10 @@ pub(crate) enum Event {
         runs: ProgramRuns,
     },
     Compiling {
+        number: usize,
+    },
+    /// The driver has begun to write a kernel's op graph, and will not compile it.
+    Lowering {
         number: usize,
     },
     Compiled(Compiled),
@@ -139,7 +147,8 @@ pub(crate) enum Event {
     },
 }
 
-/// What is known of a kernel once it is compiled. [`KernelRecord`] describes most of the fields.
+/// What is known of a kernel once it is compiled, or lowered for a prediction. [`KernelRecord`]
+/// describes most of the fields.
 #[derive(Debug, Default, Deserialize)]
 #[cfg_attr(test, derive(serde::Serialize))]
 #[serde(default)]
@@ -156,6 +165,7 @@ pub(crate) struct Compiled {
     pub(crate) p_state: Option<String>,
     pub(crate) lacks_surroundings: bool,
     pub(crate) slice: Vec<u32>,
+    pub(crate) call: Option<CallRecord>,
 }
 
 /// What is known of a program once it is compiled. [`ProgramRecord`] describes most of the fields.

@@ -14,7 +14,7 @@ use crate::counters::{self, Configuration};
 use crate::linux_paths;
 use crate::store::GENERATED;
 use crate::{
-    CounterError, Host, Length, Options, Profiler, Program, Programs, Recording, Request, Targets,
+    CounterError, Engine, Host, Length, Options, Profiler, Program, Programs, Recording, Request, Targets,
     Task,
 };
 
@@ -66,6 +66,7 @@ pub(crate) struct Estimate {
     gpu: Gpu,
     compiles_pallas: bool,
     compiles_triton: bool,
+    pub(crate) engine: Engine,
     libtpu_flags: Vec<String>,
     must_compute: bool,
     /// The folders in which the user lets the program really change files.
@@ -188,6 +189,7 @@ impl Estimate {
             gpu: Gpu::new(gpu.expect("the default GPU is a GPU")),
             compiles_pallas: targets.tpu.is_some(),
             compiles_triton: targets.gpu.is_some(),
+            engine: options.needed_engine(),
             libtpu_flags: vec![
                 "--xla_jf_dump_llo_text=true".to_owned(),
                 "--xla_jf_dump_llo_proto=true".to_owned(),

@@ -28,6 +28,7 @@ pub(super) struct Arguments {
     pub(super) variant: Option<String>,
     pub(super) profile: Option<Uri>,
     pub(super) unit: Option<Value>,
+    pub(super) engine: Option<Value>,
     pub(super) compute: Option<bool>,
     pub(super) programs: Option<bool>,
     pub(super) devices: Option<u32>,

@@ -34,6 +34,7 @@ pub(super) fn estimate(services: &Services, arguments: Arguments) -> Result<(), 
         path: Some(&path),
     };
     let mut options = usual.options();
+    options.engine = parse_or(arguments.engine, options.engine)?;
     options.must_compute = arguments.compute.unwrap_or(options.must_compute);
     options.devices = arguments.devices.or(options.devices);
     options.programs = match arguments.programs {

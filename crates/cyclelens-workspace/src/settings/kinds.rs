@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cyclelens_capture::{Length, Profiler, Sampling};
+use cyclelens_capture::{Engine, Length, Profiler, Sampling};
 use cyclelens_machine::{Cycles, Target};
 use cyclelens_model::{Budget, Measure, Uncertainty};
 use serde_json::{Value, json};
@@ -143,6 +143,20 @@ impl Kind for Option<Length> {
             Some(Length::Steps(steps)) => json!(steps),
             Some(Length::Time(time)) => time.to_json(),
         }
+    }
+}
+
+impl Kind for Engine {
+    fn parse(value: &Value) -> Result<Self, ValueError> {
+        expected(value.as_str().and_then(Engine::named), "`auto`, `predict` or `compile`", value)
+    }
+
+    fn schema() -> Value {
+        json!({ "type": "string", "enum": Engine::ALL.map(Engine::name) })
+    }
+
+    fn to_json(&self) -> Value {
+        json!(self.name())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cyclelens_capture::{Length, Options, Profiler, Programs, Recording, Sampling};
+use cyclelens_capture::{Engine, Length, Options, Profiler, Programs, Recording, Sampling};
 use cyclelens_machine::Machine;
 use cyclelens_model::{Budget, Measure, Thresholds};
 use serde_json::Value;
@@ -75,11 +75,14 @@ settings! {
     Plugin "editorPython" => editor_python: Option<String> = None,
     /// The chip to estimate for. Without a TPU here, Pallas kernels get v6e; without a GPU, Triton's get sm_90.
     Project "target" => target: Preferred = Preferred(None),
+    /// How Pallas kernels are estimated: `predict` needs only JAX, and `compile` needs libtpu and is closer.
+    /// `auto` compiles where libtpu is installed, and predicts elsewhere.
+    Project "engine" => engine: Engine = Engine::Auto,
     /// In an estimate, compute kernels' results with Pallas's or Triton's interpreter, instead of leaving stand-ins. This is slow.
     Project "compute" => must_compute: bool = false,
     /// Folders in which an estimated program may really change files. Its other writes are held back.
     Project "allowWrite" => writable: List<String> = List(Vec::new()),
-    /// Estimate each jitted program whole, with XLA's own ops, and not only its kernels.
+    /// Estimate each jitted program whole, with XLA's own ops, and not only its kernels. This needs libtpu.
     Project "programs" => programs: bool = false,
     /// Also estimate the small programs that JAX makes for eager ops, such as `jnp.ones`.
     Project "eagerOps" => eager_ops: bool = false,
@@ -161,6 +164,8 @@ settings! {
 impl Settings {
     pub fn estimating(&self) -> Options {
         Options {
+            engine: self.engine,
+            is_preview: false,
             must_compute: self.must_compute,
             programs: Programs::chosen(self.programs, self.eager_ops),
             devices: self.devices.map(|count| count.try_into().unwrap_or(u32::MAX)),

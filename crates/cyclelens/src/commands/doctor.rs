@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use cyclelens_capture::{Command, Host, Program, Store, probe};
+use cyclelens_capture::{Command, Engine, Host, Libtpu, Manifest, Program, Store, probe};
 use cyclelens_machine::Target;
 use cyclelens_model::{format, words};
 use cyclelens_workspace::{Work, load, portable};
@@ -44,7 +44,8 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
         .target
         .or(context.settings.target.0.as_ref())
         .unwrap_or(Target::for_kind(None, false));
-    let probed = probe(host, target, &progress)?;
+    let engine = tools.engine.unwrap_or(context.settings.engine);
+    let probed = probe(host, target, engine, &progress)?;
     drop(progress);
     let report = load(Some(&probed.capture.folder), &context.root, &context.settings)?.report;
     let versions = report.versions.iter().filter(|(name, _)| *name != "cyclelens");
@@ -52,6 +53,9 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
         "versions",
         &versions.map(|(name, version)| format!("{name} {version}")).collect::<Vec<_>>().join(", "),
     )?;
+    if !target.is_gpu() {
+        say("engine", engine_that_ran(&probed.capture.manifest))?;
+    }
     for warning in &report.warnings {
         say("warning", warning)?;
     }
@@ -72,6 +76,19 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
             target.name()
         ),
     )?;
-    target.tpu().map(|machine| say("accuracy", &machine.accuracy())).transpose()?;
+    if probed.capture.manifest.kernels.iter().any(|kernel| kernel.is_predicted) {
+        kernel.validation.as_deref().map(|it| say("accuracy", it)).transpose()?;
+    } else {
+        target.tpu().map(|machine| say("accuracy", &machine.accuracy())).transpose()?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn engine_that_ran(manifest: &Manifest) -> &'static str {
+    match manifest.libtpu {
+        _ if !manifest.kernels.iter().any(|kernel| kernel.is_predicted) => "compile, with libtpu",
+        _ if manifest.engine == Engine::Predict => "predict, as chosen",
+        Some(Libtpu::Unavailable) => "predict, since libtpu exists only for Linux on x86-64",
+        _ => "predict, since libtpu is not installed. With `jax[tpu]`, a compile would be closer",
+    }
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{bail, ensure};
-use cyclelens_capture::{Length, Profiler, Recording};
+use cyclelens_capture::{Engine, Length, Profiler, Recording};
 use cyclelens_machine::Target;
 use cyclelens_model::{FrontEnd, KernelReport};
 use cyclelens_workspace::Profile;
@@ -28,6 +28,7 @@ pub(super) fn check_estimate(arguments: &Estimate) -> anyhow::Result<Option<&'st
         ("--programs", arguments.programs),
         ("--eager-ops", arguments.eager_ops),
         ("--devices", arguments.devices.is_some()),
+        ("--engine", arguments.tools.engine.is_some_and(|it| it != Engine::Auto)),
     ]);
     let gpu = arguments.tools.target.filter(|target| target.is_gpu());
     if let Some((flag, gpu)) = for_tpu.or(arguments.setup.then_some("--setup")).zip(gpu) {

@@ -20,9 +20,11 @@ pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
     }
     let usual = context.settings.estimating();
     let options = Options {
+        engine: arguments.tools.engine.unwrap_or(usual.engine),
         must_compute: arguments.compute || usual.must_compute,
         programs: Programs::chosen(arguments.programs, arguments.eager_ops).max(usual.programs),
         devices: arguments.devices.or(usual.devices),
+        ..usual
     };
     let work = Work::Estimate { target: arguments.tools.target.cloned(), options };
     let job = context.job(command(arguments.program, &context), work, &arguments.tools.host);
@@ -101,6 +103,9 @@ fn run(
         && let Some(note) = change_of_chip(&last, job)
     {
         complain("note", &note);
+    }
+    if let Some(note) = last.capture.as_ref().and_then(|it| it.manifest.advice_on_engine()) {
+        complain("note", note);
     }
     if let Some(note) = note_on_room(&context.root, &context.settings) {
         complain("note", &note);

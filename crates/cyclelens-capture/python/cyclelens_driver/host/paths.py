@@ -28,7 +28,12 @@ def portable(path: str) -> str:
     """Relative to the workspace for a file inside it, and absolute otherwise."""
     if os.path.exists(os.path.join(_root, path)):
         path = os.path.join(_root, path)
-    return os.path.realpath(path).removeprefix(_root)
+    return with_slashes(os.path.realpath(path).removeprefix(_root))
+
+
+def with_slashes(path: str) -> str:
+    """A capture spells its paths alike on every system."""
+    return path.replace(os.sep, "/")
 
 
 def workspace_modules() -> list[str]:
@@ -53,12 +58,12 @@ def unresolved(path: str) -> str:
     plain = os.path.normpath(path)
     # After a link, `..` does not lead back to where the link is.
     is_same = os.path.realpath(plain) == os.path.realpath(path)
-    return (plain if is_same else path).removeprefix(_root)
+    return with_slashes((plain if is_same else path).removeprefix(_root))
 
 
 def is_installed(file: str) -> bool:
     """Whether the path is that of a file in an installed package."""
-    return not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+    return not _PACKAGE_FOLDERS.isdisjoint(with_slashes(file).split("/"))
 
 
 def is_own(file: str) -> bool:

@@ -22,6 +22,8 @@ from cyclelens_driver.protocol.frame import Frame
 if TYPE_CHECKING:
     from jax.extend.core import Jaxpr, Primitive
 
+_MEMORY_SPACES = ("hbm", "vmem", "smem")
+
 
 @dataclass
 class Kernel:
@@ -118,6 +120,20 @@ class Kernel:
                 or _may_reach_smem(self._input_mappings[index - first_blocked])
             )
         ]
+
+    @property
+    def memory_spaces(self) -> list[tuple[int, str]]:
+        """The operands that are held to one of the TPU's memories, with its name."""
+        avals = [*self.avals, *self.params["out_avals"]]
+        spaces = (str(getattr(aval, "memory_space", "")).lower() for aval in avals)
+        return [(at, it) for at, it in enumerate(spaces) if it in _MEMORY_SPACES]
+
+    @property
+    def aliases(self) -> list[tuple[int, int]]:
+        """Each operand that an output overwrites, with that output's number as an operand."""
+        pairs = sorted(dict(self.params.get("input_output_aliases") or {}).items())
+        first = self.grid.count(None)
+        return [(first + it, len(self.avals) + output) for it, output in pairs]
 
     def describe(self, number: int) -> events.Kernel:
         program = self.program

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 
 from cyclelens_driver.pallas.equations import LaunchKey
 from cyclelens_driver.pallas.kernel import Kernel
+from cyclelens_driver.pallas.predict import surroundings
 from cyclelens_driver.pallas.program import Program
+from cyclelens_driver.protocol import events
 
 # The values of a kernel's integer operands, by the operand's index.
 Scalars: TypeAlias = dict[int, NDArray[np.integer]]
@@ -61,6 +64,22 @@ class Record:
     @property
     def awaits_integers(self) -> bool:
         return self.launched.values is None and bool(self.kernel.scalar_operands)
+
+    def describe_call(self) -> events.Call:
+        kernel, program = self.kernel, self.kernel.program
+        shared: list[int] = []
+        if isinstance(program, ProgramRecord):
+            launches = {key for key, it in program.records.items() if self in it}
+            shared = surroundings.shared_with_xla(program.jaxpr, launches)
+        options = kernel.params.get("compiler_params")
+        return events.Call(
+            shared,
+            kernel.memory_spaces,
+            kernel.aliases,
+            getattr(options, "vmem_limit_bytes", None),
+            getattr(options, "internal_scratch_in_bytes", None),
+            math.prod(kernel.mesh_axes.values()),
+        )
 
 
 @dataclass(eq=False)

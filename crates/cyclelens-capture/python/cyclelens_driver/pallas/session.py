@@ -20,11 +20,11 @@ from jax.interpreters import mlir
 
 from cyclelens_driver.host import log
 from cyclelens_driver.host.reporter import Reporter
-from cyclelens_driver.pallas import equations, frames, jax_internals, sites
+from cyclelens_driver.pallas import engine, equations, frames, jax_internals, sites
 from cyclelens_driver.pallas.analysis import counting
 from cyclelens_driver.pallas.compile import libtpu, lowering
 from cyclelens_driver.pallas.compile.queue import CompileQueue
-from cyclelens_driver.pallas.compile.slices import Slice
+from cyclelens_driver.pallas.compile.slices import DescribedSlice, Slice
 from cyclelens_driver.pallas.equations import Params, Value, array_type
 from cyclelens_driver.pallas.hooks import (
     block_specs,
@@ -54,7 +54,8 @@ def install(
     request: Request, estimate: Estimate, reporter: Reporter
 ) -> Callable[[], None]:
     """Hooks JAX. Returns a function that waits for all compiles and reports launches."""
-    if estimate.compiles_pallas and not libtpu.is_installed():
+    predicts = engine.predicts(estimate)
+    if estimate.compiles_pallas and not predicts and not libtpu.is_installed():
         # A Triton program may import JAX for reasons of its own.
         needs_libtpu = [jax_internals.pallas_call, jax_internals.mpmd_map]
         needs_libtpu += [jax_internals.lower_to_module] * estimate.wants_programs
@@ -62,7 +63,7 @@ def install(
             part.around(lambda *_, **__: reporter.fail("no-libtpu"))
         return lambda: None
     jax_internals.FOR_ESTIMATES.require()
-    disguise.install(estimate.tpu, libtpu.version())
+    disguise.install(estimate.tpu, None if predicts else libtpu.version())
     locations.install()
     block_specs.install()
     calls.install()
@@ -82,7 +83,8 @@ class _Session:
         self._request = request
         self._estimate = estimate
         self._reporter = reporter
-        slice_ = Slice(estimate, reporter)
+        kind = DescribedSlice if engine.predicts(estimate) else Slice
+        slice_ = kind(estimate, reporter)
         if estimate.compiles_pallas:
             devices.install(slice_.devices, estimate.tpu.hbm)
         self._queue = CompileQueue(request, estimate, slice_, reporter)

@@ -46,7 +46,7 @@ def write(event: Event) -> bool:
 
 
 def _fields(
-    value: Event | Operand | Matmul | Pipelined | ArrayType,
+    value: Event | Operand | Matmul | Pipelined | ArrayType | Call,
 ) -> dict[str, object]:
     return {
         it.name: _plain(getattr(value, it.name)) for it in dataclasses.fields(value)
@@ -60,7 +60,7 @@ def _plain(value: object) -> object:
         return [_plain(item) for item in value]
     return (
         _fields(value)
-        if isinstance(value, (Operand, Matmul, Pipelined, ArrayType))
+        if isinstance(value, (Operand, Matmul, Pipelined, ArrayType, Call))
         else value
     )
 
@@ -97,6 +97,21 @@ class Pipelined:
 
 
 @dataclass(frozen=True)
+class Call:
+    """What a kernel's call says, and its module does not. Inputs are numbered first."""
+
+    shared_with_xla: list[int]
+    # The memory space to which an operand is held, such as `hbm` or `vmem`.
+    memory_spaces: list[tuple[int, str]]
+    # Each input, with the output that overwrites it.
+    aliases: list[tuple[int, int]]
+    vmem_limit: int | None
+    internal_scratch: int | None
+    # The devices of the `shard_map` around it, or 1.
+    devices: int
+
+
+@dataclass(frozen=True)
 class ArrayType:
     dtype: str
     shape: list[int]
@@ -111,6 +126,9 @@ class Event:
 class Started(Event):
     versions: dict[str, str]
     root: str
+    os: str
+    arch: str
+    has_libtpu: bool
 
 
 @dataclass(frozen=True)
@@ -214,6 +232,13 @@ class Compiling(Event):
 
 
 @dataclass(frozen=True)
+class Lowering(Event):
+    """The driver has begun to write a kernel's op graph, and will not compile it."""
+
+    number: int
+
+
+@dataclass(frozen=True)
 class Compiled(Event):
     number: int
     files: list[str]
@@ -226,6 +251,7 @@ class Compiled(Event):
     p_state: str | None = None
     lacks_surroundings: bool = False
     slice: list[int] = field(default_factory=list)
+    call: Call | None = None
     # Only a Triton kernel has this.
     shared_memory: int | None = None
 

@@ -69,6 +69,7 @@ class Estimate:
     gpu: Gpu
     compiles_pallas: bool
     compiles_triton: bool
+    engine: Literal["auto", "predict", "compile"]
     libtpu_flags: list[str]
     must_compute: bool
     # The folders in which the user lets the program really change files.

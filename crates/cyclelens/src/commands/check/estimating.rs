@@ -61,7 +61,9 @@ pub(super) fn estimate(
     }
 
     // Budgets and baselines are for kernels.
-    let options = Options { programs: Programs::None, ..context.settings.estimating() };
+    let usual = context.settings.estimating();
+    let engine = arguments.tools.engine.unwrap_or(usual.engine);
+    let options = Options { engine, programs: Programs::None, ..usual };
     let (progress, mut all) = (Progress::start(), Profile::default());
     for command in commands {
         let mut results = Vec::new();

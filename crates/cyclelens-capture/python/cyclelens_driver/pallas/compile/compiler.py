@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cyclelens_driver.host import log, room
 from cyclelens_driver.host.reporter import Reporter
-from cyclelens_driver.pallas import frames, jax_internals, p_state
+from cyclelens_driver.pallas import frames, jax_internals, p_state, vmem
 from cyclelens_driver.pallas.compile import hlo_text, libtpu, lowering, reuse
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
 from cyclelens_driver.pallas.compile.hlo_text import KernelOp
@@ -20,7 +20,7 @@ from cyclelens_driver.pallas.compile.lowering import Call, ChipModule
 from cyclelens_driver.pallas.compile.slices import Slice
 from cyclelens_driver.pallas.hooks import locations
 from cyclelens_driver.pallas.hooks.locations import MosaicNotes
-from cyclelens_driver.pallas.program import CompilerOptions
+from cyclelens_driver.pallas.predict import graph
 from cyclelens_driver.pallas.records import ProgramRecord, Record
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Estimate, Request
@@ -245,30 +245,25 @@ class Compiler:
         number, notes = call.record.number, call.notes
         folder = self._request.kernel_folder(number)
         (folder / "mlir.txt").write_text(notes.mlir, encoding="utf-8")
-        files = sorted(
-            {f.file for tags in notes.tags.values() for s in tags for f in s}
-        )
+        described = None
+        with log.survive("a compiled kernel is stored without its op graph"):
+            (folder / graph.FILE).write_text(notes.graph(), encoding="utf-8")
+            described = call.record.describe_call()
         self._reporter.emit(
             events.Compiled(
                 number,
-                files,
+                notes.files,
                 key,
                 is_reused,
                 matmuls=notes.matmuls.describe(),
                 pipelined=notes.pipelined,
-                vmem_limit=vmem_limit(self._slice.flags, given.options),
+                vmem_limit=vmem.limit(self._slice.flags, given.options),
                 p_state=p_state.asked_for(self._slice.flags, given.options),
                 lacks_surroundings=lacks_surroundings,
                 slice=self._slice.shape,
+                call=described,
             )
         )
-
-
-def vmem_limit(flags: list[str], options: CompilerOptions) -> int | None:
-    """Returns the bytes that each kernel may use, if a flag or an option says."""
-    given = [*flags, *(f"{name}={value}" for name, value in options)]
-    limits = re.findall(r"xla_tpu_scoped_vmem_limit_kib=(\d+)", " ".join(given))
-    return int(limits[-1]) * 1024 if limits else None
 
 
 def _store_program(

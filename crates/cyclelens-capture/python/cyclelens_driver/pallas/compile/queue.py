@@ -1,4 +1,4 @@
-"""Decides what is compiled for the target, and has it compiled on another thread."""
+"""Decides what is compiled or predicted for the target, and has another thread do it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.compile import lowering
 from cyclelens_driver.pallas.compile.compiler import Compiler, Unit
-from cyclelens_driver.pallas.compile.slices import Slice
+from cyclelens_driver.pallas.compile.slices import DescribedSlice, Slice
 from cyclelens_driver.pallas.hooks import programs
+from cyclelens_driver.pallas.predict.writer import GraphWriter
 from cyclelens_driver.pallas.records import ProgramRecord, Record
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Estimate, Request
@@ -28,6 +29,13 @@ class CompileQueue:
         self._slice = slice_
         self._reporter = reporter
         self._compiler = Compiler(request, estimate, slice_, reporter)
+        # A prediction takes each kernel alone, since nothing open tells what XLA would do.
+        self._predicts = isinstance(slice_, DescribedSlice)
+        self._take_alone = (
+            GraphWriter(request, slice_, reporter).write
+            if self._predicts
+            else self._compiler.compile_alone
+        )
         # This is cleared when the driver lowers programs that the user only traced.
         self.takes_programs = estimate.wants_programs and estimate.compiles_pallas
         self._start()
@@ -63,7 +71,7 @@ class CompileQueue:
             is_wanted = self.is_wanted(program) and not self._is_repeat(program)
             has_company = program.devices > 1 or (bool(own) and program.has_other_ops)
             is_new = any(record.kernel.program is program for record in own)
-            if not is_wanted and not (is_new and has_company):
+            if self._predicts or not (is_wanted or (is_new and has_company)):
                 if records:
                     self._held[program] = records
                 return
@@ -120,7 +128,7 @@ class CompileQueue:
                 self._release(held)
             # The lowering of their programs has failed.
             for record in self._waiting:
-                self._submit(self._compiler.compile_alone, record)
+                self._submit(self._take_alone, record)
             self._waiting = []
         self._worker.wait()
         for program in itertools.chain(*self._wanted.values()):
@@ -150,7 +158,7 @@ class CompileQueue:
             self._submit(self._compiler.compile_program, held)
         else:
             for record in held:
-                self._submit(self._compiler.compile_alone, record)
+                self._submit(self._take_alone, record)
 
     def _submit(self, function: Callable[[T], None], argument: T) -> None:
         if self._can_compile:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import threading
+from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import jax
 
@@ -13,7 +16,7 @@ from cyclelens_driver.host import log
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas.compile import libtpu
 from cyclelens_driver.protocol import events
-from cyclelens_driver.protocol.request import SCRATCH, Estimate
+from cyclelens_driver.protocol.request import SCRATCH, Estimate, Tpu
 
 # The name of every kernel's op starts with this and a dot. libtpu can dump only the ops
 # whose names have one given part before their first dot.
@@ -55,9 +58,7 @@ class Slice:
     def _load(self) -> list[jax.Device]:
         """Loads libtpu as late as possible, when the program has set its own flags."""
         tpu = self._estimate.tpu
-        chips = math.ceil(jax.device_count() / tpu.devices_per_chip)
-        fitting = (shape for shape in tpu.slices if math.prod(shape) >= chips)
-        self.shape = next(fitting, tpu.slices[-1])
+        self.shape = _smallest_shape(tpu)
         self.dump.mkdir(exist_ok=True)
         flags = [
             f"--xla_jf_dump_to={self.dump}",
@@ -81,3 +82,46 @@ class Slice:
             self._reporter.fail("no-target", log.summary(error))
         self._reporter.emit(events.Loaded())
         return devices
+
+
+class DescribedSlice(Slice):
+    """The same slice, worked out from the target's description and without libtpu."""
+
+    def _load(self) -> list[jax.Device]:
+        tpu = self._estimate.tpu
+        self.shape = _smallest_shape(tpu)
+        self.flags = os.environ.get("LIBTPU_INIT_ARGS", "").split()
+        # Devices are numbered along the cores of a chip, then along x, y and z.
+        sizes = [*self.shape, 1][:3]
+        places = itertools.product(*map(range, [*sizes[::-1], tpu.devices_per_chip]))
+        devices = [
+            _DescribedDevice(number, [x, y, z], core, tpu.device_kind)
+            for number, (z, y, x, core) in enumerate(places)
+        ]
+        return cast("list[jax.Device]", devices)
+
+
+class _DescribedBackend:
+    """JAX takes a backend that gives no date of its build for a current one."""
+
+    platform = "tpu"
+    platform_version = runtime_type = "cyclelens"
+
+
+@dataclass(frozen=True, eq=False)
+class _DescribedDevice:
+    """It has what JAX asks of a device to order a mesh and to lower a kernel."""
+
+    id: int
+    coords: list[int]
+    core_on_chip: int
+    device_kind: str
+    platform = "tpu"
+    process_index = slice_index = 0
+    client = _DescribedBackend()
+
+
+def _smallest_shape(tpu: Tpu) -> list[int]:
+    chips = math.ceil(jax.device_count() / tpu.devices_per_chip)
+    fitting = (shape for shape in tpu.slices if math.prod(shape) >= chips)
+    return next(fitting, tpu.slices[-1])

@@ -26,6 +26,7 @@ from cyclelens_driver.host.patch import Original, T
 from cyclelens_driver.pallas import frames, jax_internals
 from cyclelens_driver.pallas.analysis import matmuls
 from cyclelens_driver.pallas.analysis.matmuls import Matmuls
+from cyclelens_driver.pallas.predict import graph
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Frame, Stack
 from cyclelens_driver.protocol.request import OWN_CODE
@@ -57,6 +58,7 @@ class MosaicNotes:
     matmuls: Matmuls = field(default_factory=Matmuls)
     # The operands of its `emit_pipeline`s, each once.
     pipelined: list[events.Pipelined] = field(default_factory=list)
+    module: ir.Module | None = None
     # The Mosaic module as text, with its locations.
     mlir: str = ""
     # The same without them, and the stack that each op was given, in order.
@@ -69,6 +71,17 @@ class MosaicNotes:
     def frames(self) -> list[Frame]:
         """Each frame of its stacks once, in the order of the code."""
         return list(dict.fromkeys(frame for stack in self.stacks for frame in stack))
+
+    @property
+    def files(self) -> list[str]:
+        return sorted({f.file for tags in self.tags.values() for s in tags for f in s})
+
+    def graph(self) -> str:
+        """Returns the text of the module's op graph."""
+        if self.module is None:
+            raise ValueError("JAX has lowered the kernel without a Mosaic module")
+        stacks = (stack for tags in self.tags.values() for stack in tags)
+        return graph.text(self.module, {self.tagged(it)[0]: it for it in stacks})
 
     def numbered_stacks(self) -> list[list[int]]:
         """Tells which ops share which frames, wherever those are."""
@@ -269,6 +282,7 @@ def _record_module() -> None:
         original: Original[T], module: ir.Module, *args: object, **kwargs: object
     ) -> T:
         if _current.notes is not None:
+            _current.notes.module = module
             _current.notes.mlir = str(
                 module.operation.get_asm(
                     enable_debug_info=True, large_elements_limit=16

@@ -1,0 +1,55 @@
+"""Lowers each kernel for the target with plain JAX, and stores its op graph."""
+
+from __future__ import annotations
+
+from cyclelens_driver.host import log
+from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.pallas import frames, p_state, vmem
+from cyclelens_driver.pallas.compile import lowering
+from cyclelens_driver.pallas.compile.slices import Slice
+from cyclelens_driver.pallas.hooks import locations
+from cyclelens_driver.pallas.predict import graph
+from cyclelens_driver.pallas.records import Record
+from cyclelens_driver.protocol import events
+from cyclelens_driver.protocol.request import Request
+
+
+class GraphWriter:
+    def __init__(self, request: Request, slice_: Slice, reporter: Reporter) -> None:
+        self._request = request
+        self._slice = slice_
+        self._reporter = reporter
+
+    def write(self, record: Record) -> None:
+        """Leaves the graph in the kernel's folder, or reports why there is none."""
+        self._reporter.emit(events.Lowering(record.number))
+        with locations.watch_lowering() as notes:
+            try:
+                lowering.of_kernel(record, notes, self._slice)
+                self._store(record, notes)
+            except OSError as error:
+                self._reporter.fail("cannot-write", str(error))
+            except Exception as error:
+                stack = notes.failed_at or frames.of_exception(error)
+                self._reporter.emit(
+                    events.Failed(record.number, log.summary(error), stack)
+                )
+
+    def _store(self, record: Record, notes: locations.MosaicNotes) -> None:
+        folder = self._request.kernel_folder(record.number)
+        (folder / "mlir.txt").write_text(notes.mlir, encoding="utf-8")
+        (folder / graph.FILE).write_text(notes.graph(), encoding="utf-8")
+        flags, program = self._slice.flags, record.kernel.program
+        options = program.compiler_options if program else ()
+        self._reporter.emit(
+            events.Compiled(
+                record.number,
+                notes.files,
+                matmuls=notes.matmuls.describe(),
+                pipelined=notes.pipelined,
+                vmem_limit=vmem.limit(flags, options),
+                p_state=p_state.asked_for(flags, options),
+                slice=self._slice.shape,
+                call=record.describe_call(),
+            )
+        )
