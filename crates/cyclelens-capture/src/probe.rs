@@ -6,7 +6,8 @@ use cyclelens_machine::Target;
 
 use crate::error::io;
 use crate::{
-    Capture, Command, Engine, Error, Host, Observer, Options, Program, Request, Scratch, Targets, Task, run,
+    Capture, Command, Engine, Error, Host, Observer, Options, Program, Request, Scratch, Targets,
+    Task, run,
 };
 
 /// What [`probe`] found in an interpreter.
@@ -18,7 +19,12 @@ pub struct Probe {
 }
 
 /// Estimates a trivial kernel, outside any workspace of the user's.
-pub fn probe(host: Host, target: &Target, engine: Engine, observer: &dyn Observer) -> Result<Probe, Error> {
+pub fn probe(
+    host: Host,
+    target: &Target,
+    engine: Engine,
+    observer: &dyn Observer,
+) -> Result<Probe, Error> {
     let workspace = Scratch::temporary()?;
     let root = workspace.path().canonicalize().map_err(io("read", workspace.path()))?;
     let script = if target.is_gpu() {

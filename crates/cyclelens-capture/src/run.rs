@@ -18,8 +18,8 @@ use crate::remote::upload::Files;
 use crate::sources::{Sources, still_to_follow};
 use crate::stopping::Stopping;
 use crate::{
-    Capture, Draft, Engine, Error, Host, Manifest, Observer, Programs, Request, Store, Task, private_interpreter,
-    setup,
+    Capture, Draft, Engine, Error, Host, Manifest, Observer, Programs, Request, Store, Task,
+    private_interpreter, setup,
 };
 
 pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {

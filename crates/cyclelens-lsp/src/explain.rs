@@ -18,8 +18,8 @@ pub(crate) fn failure(
     error: &LoadError,
     set_up: Option<impl FnOnce() + Send + 'static>,
 ) {
-    let install =
-        set_up.map(|act| Button { title: "Install a private copy (up to 1.5 GB)", act: Box::new(act) });
+    let install = set_up
+        .map(|act| Button { title: "Install a private copy (up to 1.5 GB)", act: Box::new(act) });
     let choose = || editor.button(Cure::ChoosePython);
     let (mut message, mut buttons) = (error.to_string(), Vec::new());
     match error {

@@ -54,7 +54,14 @@ struct Reporter {
 
 impl Runs {
     pub(crate) fn new(state: Arc<State>, editor: Arc<Editor>, loader: Arc<Loader>) -> Runs {
-        Runs { state, editor, loader, active: Mutex::default(), started: AtomicU64::new(0), advised_on_engine: Once::new() }
+        Runs {
+            state,
+            editor,
+            loader,
+            active: Mutex::default(),
+            started: AtomicU64::new(0),
+            advised_on_engine: Once::new(),
+        }
     }
 
     /// Starts `job` in the background. If the same job is still running, that one is cancelled.

@@ -90,6 +90,8 @@ pub enum KernelDamage {
     Counts(serde_json::Error),
     #[error("its list of moved lines is damaged ({0})")]
     MovedLines(serde_json::Error),
+    #[error(transparent)]
+    Graph(cyclelens_predict::GraphError),
     #[error("its `{0}` is missing or damaged")]
     Part(&'static str),
     #[error("it is for the unknown chip `{0}`")]

@@ -9,6 +9,7 @@ use cyclelens_machine::{Bytes, Gpu, Machine};
 use cyclelens_model::{
     Assumption, Basis, Buffered, Call, FrontEnd, Hardware, Identity, Kernel, Origin, Runs, Sources,
 };
+use cyclelens_predict::Graph;
 use cyclelens_tpu::{Artefacts, Cache, Counted, Dump, Launch, Matmul, Operand};
 use serde::Deserialize;
 
@@ -16,6 +17,7 @@ use crate::error::KernelDamage;
 use crate::frames::{span, spans};
 use crate::{LoadError, compile_error, structure, triton, variants};
 
+const GRAPH: &str = "graph.json";
 const PLACEMENTS: &str = "placements.json";
 
 /// The values of a kernel's integer operands, by the operand's index.
@@ -75,6 +77,13 @@ pub(crate) fn kernel(
     let folder = capture.kernel_folder(record.number);
     match record.backend {
         Backend::Triton => {}
+        Backend::SparseCore if record.is_predicted => {
+            kernel.origin.method = Some(
+                "A SparseCore kernel cannot be predicted. With libtpu, `--engine compile` gives the \
+                 size of its code, and `cyclelens capture` measures its time."
+                    .to_owned(),
+            );
+        }
         Backend::SparseCore => {
             let text = fs::read_to_string(folder.join("sparsecore.txt")).unwrap_or_default();
             cyclelens_tpu::sparsecore(&text, &mut kernel)
@@ -85,6 +94,10 @@ pub(crate) fn kernel(
             let launch = stored.launch(scalars, &mut kernel.sources)?;
             kernel.call.buffered = buffered(record, &mut kernel.sources);
             let compiled_for = Machine::named(&capture.manifest.target);
+            if record.is_predicted {
+                stored.predict(compiled_for, &launch, &mut kernel)?;
+                return Ok(kernel);
+            }
             cyclelens_tpu::estimate(
                 stored.artefacts()?,
                 compiled_for,
@@ -120,8 +133,11 @@ impl Stored<'_> {
         } else {
             (FrontEnd::Pallas, Hardware::default())
         };
-        let basis =
-            if record.backend == Backend::TensorCore { Basis::Estimated } else { Basis::Static };
+        let basis = match record.backend {
+            Backend::TensorCore if record.is_predicted => Basis::Predicted,
+            Backend::TensorCore => Basis::Estimated,
+            _ => Basis::Static,
+        };
         let mut sources = Sources::default();
         Kernel {
             identity: Identity {
@@ -160,7 +176,10 @@ impl Stored<'_> {
     }
 
     fn launch(&self, mut scalars: Scalars, sources: &mut Sources) -> Result<Launch, LoadError> {
+        let call = self.record.call.clone().unwrap_or_default();
         let mut launch = Launch {
+            requested_vmem: call.vmem_limit.map(Bytes),
+            aliases: call.aliases,
             vmem_limit: self.record.vmem_limit.map(Bytes),
             is_alone: self.record.lacks_surroundings,
             p_state: self.record.p_state.clone(),
@@ -169,12 +188,19 @@ impl Stored<'_> {
             ..Launch::default()
         };
         for (index, operand) in self.record.operands.iter().enumerate() {
+            let is_shared = call.shared_with_xla.contains(&index);
+            let space = call.memory_spaces.iter().find(|(at, _)| *at == index);
             launch.operands.push(Operand {
                 name: Some(operand.name.clone()).filter(|name| !name.is_empty()),
                 block_spec: operand.block_spec.as_ref().and_then(|frame| span(sources, frame)),
                 size: size_of(&operand.dtype, &operand.shape),
                 values: scalars.remove(&index),
-                ..Operand::default()
+                shape: operand.shape.clone(),
+                dtype: operand.dtype.clone(),
+                is_output: operand.is_output,
+                is_made_by_xla: is_shared && !operand.is_output,
+                is_used_by_xla: is_shared && operand.is_output,
+                memory_space: space.map(|(_, name)| name.clone()),
             });
         }
         for matmul in &self.record.matmuls {
@@ -199,6 +225,22 @@ impl Stored<'_> {
             launch.moved.extend(span(sources, old).zip(span(sources, new)));
         }
         Ok(launch)
+    }
+
+    fn predict(
+        &self,
+        machine: Option<&Machine>,
+        launch: &Launch,
+        kernel: &mut Kernel,
+    ) -> Result<(), LoadError> {
+        let _timed = tracing::info_span!("predict", kernel = self.record.name).entered();
+        let unknown = || KernelDamage::UnknownChip(self.capture.manifest.target.clone());
+        let machine = machine.ok_or_else(|| self.damaged(unknown()))?;
+        let bytes = self.read(GRAPH).map_err(|_| self.damaged(KernelDamage::Part(GRAPH)))?;
+        let graph =
+            Graph::read(&bytes).map_err(|error| self.damaged(KernelDamage::Graph(error)))?;
+        cyclelens_predict::predict(&graph, machine, launch, kernel);
+        Ok(())
     }
 
     /// Without its file, nothing has been counted.
@@ -226,7 +268,11 @@ impl Stored<'_> {
     }
 
     fn damaged(&self, damage: KernelDamage) -> LoadError {
-        let compiler = if self.record.backend == Backend::Triton { "triton" } else { "libtpu" };
+        let compiler = match self.record.backend {
+            Backend::Triton => "triton",
+            _ if self.record.is_predicted => "jax",
+            _ => "libtpu",
+        };
         LoadError::damaged(self.capture, &self.record.name, compiler, damage)
     }
 }

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cyclelens_capture::{
-    Asked, Capture, Command, Connection, Draft, Engine, Error, Host, Observer, Options, Program, Recording, Request,
-    Runner, SetUpError, Store, Targets, Task, find_interpreter, run, set_up,
+    Asked, Capture, Command, Connection, Draft, Engine, Error, Host, Observer, Options, Program,
+    Recording, Request, Runner, SetUpError, Store, Targets, Task, find_interpreter, run, set_up,
 };
 use cyclelens_machine::Target;
 use cyclelens_tpu::TraceError;
@@ -79,7 +79,8 @@ impl Job {
         let Work::Estimate { target, options } = self.work.clone() else { return None };
         let is_harmless = !options.must_compute && settings.writable.0.is_empty();
         let work = Work::Estimate { target, options: Options { is_preview: true, ..options } };
-        (is_harmless && options.needed_engine() == Engine::Auto).then(|| Job { work, ..self.clone() })
+        (is_harmless && options.needed_engine() == Engine::Auto)
+            .then(|| Job { work, ..self.clone() })
     }
 
     /// Like [`Job::run`], but it leaves the store as it is. The profiles have no capture.
@@ -179,7 +180,9 @@ impl Job {
         let near: PathBuf = near.components().collect();
         let named = self.python.as_deref().or(settings.python.as_deref());
         let engine = match self.work {
-            Work::Estimate { options, .. } => Options { is_preview: false, ..options }.needed_engine(),
+            Work::Estimate { options, .. } => {
+                Options { is_preview: false, ..options }.needed_engine()
+            }
             Work::Record { .. } => Engine::Compile,
         };
         Ok(Host::Here(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
@@ -11,6 +10,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from cyclelens_driver.host import (
     following,
@@ -20,6 +20,7 @@ from cyclelens_driver.host import (
     reads,
     script,
     standard_input,
+    system,
 )
 from cyclelens_driver.host.imports import on_import
 from cyclelens_driver.host.reporter import Reporter
@@ -27,10 +28,12 @@ from cyclelens_driver.pallas import engine
 from cyclelens_driver.pallas.compile import libtpu
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import SCRATCH, Estimate, Recording, Request
-from cyclelens_driver.record.window import Window
 from cyclelens_driver.triton import stand_in
 from cyclelens_driver.triton.pytorch import torch_internals
 from cyclelens_driver.writes import guard
+
+if TYPE_CHECKING:
+    from cyclelens_driver.record.window import Window
 
 
 def main(is_wrapped: bool) -> None:
@@ -41,12 +44,10 @@ def main(is_wrapped: bool) -> None:
     os.chdir(os.path.join(request.root, request.directory))
     reporter = Reporter(request.attempt, is_main=True)
     if not is_wrapped:
-        # In a session of its own, the program can read from the terminal without being stopped.
-        with contextlib.suppress(PermissionError):
-            os.setsid()
+        system.start_session()
         if isinstance(task, Estimate):
             guard.begin(request, task, reporter)
-        processes.end_with_parent()
+        system.end_with_parent()
         reporter.emit(_started(request))
         if isinstance(task, Recording) and task.profiler in ("ncu", "rocprofv3"):
             from cyclelens_driver.record import gpu_tools
@@ -97,6 +98,9 @@ class _Hooks:
         if isinstance(request.task, Estimate):
             _prepare_estimate(self, request.task)
         else:
+            # It needs POSIX's file locks, which an estimate does not.
+            from cyclelens_driver.record.window import Window
+
             window = Window(request.task, reporter, self.endings.run)
             self.endings.add(window.check_reached)
             _prepare_recording(self, request.task, window)

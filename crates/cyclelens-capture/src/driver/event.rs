@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use crate::platform::Platform;
 use crate::{
-    CallRecord, Failure, Frame, KernelRecord, MatmulRecord, OperandRecord, PipelinedRecord, ProgramRecord,
-    ProgramRuns, Runs,
+    CallRecord, Failure, Frame, KernelRecord, MatmulRecord, OperandRecord, PipelinedRecord,
+    ProgramRecord, ProgramRuns, Runs,
 };
 
 /// The numbers from this on are those of the program's workers.

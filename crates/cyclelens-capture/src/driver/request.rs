@@ -14,8 +14,8 @@ use crate::counters::{self, Configuration};
 use crate::linux_paths;
 use crate::store::GENERATED;
 use crate::{
-    CounterError, Engine, Host, Length, Options, Profiler, Program, Programs, Recording, Request, Targets,
-    Task,
+    CounterError, Engine, Host, Length, Options, Profiler, Program, Programs, Recording, Request,
+    Targets, Task,
 };
 
 /// The passes of the TPU compiler whose dumps an estimate reads.

@@ -77,7 +77,7 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
         ),
     )?;
     if probed.capture.manifest.kernels.iter().any(|kernel| kernel.is_predicted) {
-        kernel.validation.as_deref().map(|it| say("accuracy", it)).transpose()?;
+        kernel.origin.validation.as_deref().map(|it| say("accuracy", it)).transpose()?;
     } else {
         target.tpu().map(|machine| say("accuracy", &machine.accuracy())).transpose()?;
     }

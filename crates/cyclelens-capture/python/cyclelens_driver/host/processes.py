@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import atexit
 import os
-import select
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from types import FrameType
 
+from cyclelens_driver.host import system
 from cyclelens_driver.host.patch import Original, around
 from cyclelens_driver.host.reporter import MAIN_PROCESS, Reporter
 from cyclelens_driver.protocol import events
@@ -24,7 +24,7 @@ class Endings:
         self._reporter = reporter
         self._functions: list[Callable[[], None]] = []
         self._lock, self._have_run = threading.RLock(), False
-        os.register_at_fork(after_in_child=self._after_fork)
+        system.after_fork(self._after_fork)
 
         # This is also how every forked worker of `multiprocessing` ends.
         @around(os, "_exit")
@@ -89,15 +89,3 @@ def reach_new_pythons() -> None:
 def wait_for_threads() -> None:
     """Waits for the program's other threads, as Python does before it exits."""
     threading._shutdown()  # type: ignore[attr-defined]
-
-
-def end_with_parent() -> None:
-    """Kills this process group once cyclelens ends, after which no one reads our output."""
-    output = select.poll()
-    output.register(os.dup(1), select.POLLHUP)
-
-    def watch() -> None:
-        output.poll()
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()

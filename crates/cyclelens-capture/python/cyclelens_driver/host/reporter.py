@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
+from cyclelens_driver.host import system
 from cyclelens_driver.host.paths import workspace_modules
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import SCRATCH
@@ -30,7 +30,7 @@ class Reporter:
         self._worker: int | None = 0 if is_main else None
         self._numbers: dict[str, Iterator[int]] = {}
         self._at_end: list[Callable[[], None]] = []
-        os.register_at_fork(after_in_child=self._become_worker)
+        system.after_fork(self._become_worker)
 
     @property
     def worker(self) -> int:
@@ -85,7 +85,7 @@ class Reporter:
         finally:
             if not self.is_main:
                 with contextlib.suppress(OSError):
-                    os.kill(int(os.environ[MAIN_PROCESS]), signal.SIGKILL)
+                    system.kill(int(os.environ[MAIN_PROCESS]))
             _exit(0)
 
     def _become_worker(self) -> None:

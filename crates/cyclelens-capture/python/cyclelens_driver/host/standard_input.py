@@ -45,4 +45,6 @@ class _Noticed(io.RawIOBase):
         if not self._has_read:
             self._has_read = True
             self._reporter.emit(events.ReadsInput())
-        return os.readv(self._source, [buffer])
+        read = os.read(self._source, len(buffer))
+        buffer[: len(read)] = read
+        return len(read)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import json
 import math
-import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,7 +17,7 @@ import jax
 import numpy as np
 from jax.interpreters import mlir
 
-from cyclelens_driver.host import log
+from cyclelens_driver.host import log, system
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import engine, equations, frames, jax_internals, sites
 from cyclelens_driver.pallas.analysis import counting
@@ -116,7 +115,7 @@ class _Session:
             dispatch.install(origins)
         self._unlaunched.install()
         self._is_forked_after_use = False
-        os.register_at_fork(after_in_child=self._after_fork)
+        system.after_fork(self._after_fork)
 
     def _after_fork(self) -> None:
         """The kernels so far are the parent's to report."""

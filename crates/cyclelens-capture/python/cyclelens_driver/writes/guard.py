@@ -7,7 +7,7 @@ import os
 import sys
 import tempfile
 
-from cyclelens_driver.host import log
+from cyclelens_driver.host import log, system
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import SCRATCH, Estimate, Request
@@ -19,6 +19,7 @@ from cyclelens_driver.writes import (
     overlay,
     places,
     redirect,
+    refusal,
     stores,
 )
 from cyclelens_driver.writes.copies import Copies
@@ -33,6 +34,10 @@ def begin(request: Request, estimate: Estimate, reporter: Reporter) -> None:
     for folder in (places.HELD, places.TEMPORARY):
         os.mkdir(folder)
     os.environ["TMPDIR"] = tempfile.tempdir = places.TEMPORARY
+    if not system.IS_POSIX:
+        _WRITABLE.write_text(json.dumps(writable), "utf-8")
+        follow(request, reporter)
+        return
     bytecode = held.Bytecode()
     covered = []
     if os.path.exists("/proc/self/mountinfo"):
@@ -51,6 +56,9 @@ def begin(request: Request, estimate: Estimate, reporter: Reporter) -> None:
 def follow(request: Request, reporter: Reporter) -> None:
     """Hooks one Python. What the system enforces, it has inherited."""
     stores.install()
+    if not system.IS_POSIX:
+        refusal.install(json.loads(_WRITABLE.read_text("utf-8")))
+        return
     if _WRITABLE.exists():
         copies = Copies(json.loads(_WRITABLE.read_text("utf-8")))
         redirect.install(copies)

@@ -6,6 +6,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from cyclelens_driver.host import log
 from cyclelens_driver.protocol.request import SCRATCH, Estimate, Request
@@ -22,13 +23,14 @@ _CACHE_VARIABLES = (
     "HF_HOME",
     "HF_HUB_CACHE",
     "JAX_COMPILATION_CACHE_DIR",
+    "PYTHONPYCACHEPREFIX",
     "TORCH_EXTENSIONS_DIR",
     "TORCH_HOME",
 )
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
-    return any(f"{path}/".startswith(os.path.join(it, "")) for it in folders)
+    return any(f"{path}/".startswith(f"{it.rstrip('/')}/") for it in folders)
 
 
 def writable(request: Request, estimate: Estimate) -> list[str]:
@@ -43,7 +45,7 @@ def writable(request: Request, estimate: Estimate) -> list[str]:
     # A variable may name any folder as a cache, even one that has the user's work in it.
     precious = (request.root, os.path.expanduser("~"), tempfile.gettempdir())
     for cache in map(os.path.realpath, _caches()):
-        if not any(is_within(os.path.realpath(it), [cache]) for it in precious):
+        if not any(Path(it).resolve().is_relative_to(cache) for it in precious):
             folders.append(cache)
     for folder in folders:
         with log.survive(f"the program cannot write in {folder}", "info"):

@@ -20,6 +20,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _READS = ("stat", "access", "chdir", "getxattr", "listxattr", "statvfs")
 _CHANGES = ("chmod", "chown", "utime", "truncate", "setxattr", "removexattr")
 _CREATES = ("mkdir", "mkfifo", "mknod")
+_LONGEST_PATH_ON_MACOS = 1024
 
 
 class _Thread(threading.local):
@@ -220,4 +221,11 @@ class _Hooks:
             and os.path.samefile(descriptor, real)
         ):
             return known
+        if sys.platform == "darwin":
+            import fcntl
+
+            path = fcntl.fcntl(
+                descriptor, fcntl.F_GETPATH, bytes(_LONGEST_PATH_ON_MACOS)
+            )
+            return os.fsdecode(path.rstrip(b"\0"))
         return os.readlink(f"/proc/self/fd/{descriptor}")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 from collections.abc import Callable, Mapping
 
+from cyclelens_driver.host import system
 from cyclelens_driver.host.background import Background
 from cyclelens_driver.host.patch import T
 from cyclelens_driver.host.reporter import Reporter
@@ -39,7 +39,7 @@ class CompileQueue:
         # This is cleared when the driver lowers programs that the user only traced.
         self.takes_programs = estimate.wants_programs and estimate.compiles_pallas
         self._start()
-        os.register_at_fork(after_in_child=self._start)
+        system.after_fork(self._start)
 
     def _start(self) -> None:
         # A thread of its own has none of the program's tracing state, and lets
