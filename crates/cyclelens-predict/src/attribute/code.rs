@@ -9,7 +9,7 @@ use cyclelens_model::{
 use cyclelens_timing::{Wait, Waits, add_waits};
 use rustc_hash::FxHashMap;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::flow::{Action, Origin};
 use crate::schedule::{Cost, Priced};
 

@@ -9,7 +9,7 @@ use cyclelens_model::{
 use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, code_fits, weigh};
 use cyclelens_timing::{network, physics};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::code::Known;
 use crate::flow::Origin;
 use crate::graph::{LATE_UNROLL, OpId};

@@ -3,8 +3,8 @@
 use cyclelens_model::{Kernel, Pipeline};
 use cyclelens_timing::steps_to_follow;
 
-use super::Outcome;
 use super::code::Waiters;
+use super::outcome::Outcome;
 use crate::flow::{Action, Loop};
 
 pub(super) fn of(outcome: &Outcome, waiters: &Waiters, kernel: &Kernel) -> Option<Pipeline> {
