@@ -4,9 +4,15 @@
 //! leads to no store, no effect and no later block is never scheduled. So an expansion may make
 //! every vreg of its result, whether or not anything uses it.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use cyclelens_model::MatmulForm;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::graph::OpId;
+
+/// A block with more instructions than this is not scheduled. They take about 200 MB.
+pub(crate) const MOST_INSTRUCTIONS: usize = if cfg!(fuzzing) { 20_000 } else { 1_500_000 };
 
 /// An instruction, and its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,9 +45,29 @@ pub(crate) enum Kind {
     TransposeIn,
     /// One vreg leaves it. A `Pop` takes it.
     TransposeOut,
+    /// Weights enter an MXU, and hold its input for these cycles.
+    Weights {
+        mxu: u8,
+        cycles: u8,
+    },
+    /// Rows of the left operand enter an MXU, and hold it for these cycles.
+    Matmul {
+        mxu: u8,
+        cycles: u8,
+    },
+    /// The immediate says how many cycles after its unit's first result this one is ready.
     Pop,
     Scalar,
+    /// A comparison or other logic whose result is a predicate, which is ready a cycle later.
+    Predicate,
     ScalarLoad,
+    /// The addresses of a transfer are checked, and then it starts.
+    DmaStart,
+    /// A semaphore is signalled.
+    Signal,
+    /// A wait for a semaphore that is ready. It ends its block.
+    Wait,
+    Branch,
     /// A vreg's element moves to a scalar register.
     ToScalar,
 }
@@ -77,13 +103,26 @@ pub(crate) struct Instruction {
     pub(crate) is_relayout: bool,
 }
 
+/// What a matmul computes, as it is written.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Multiplied {
+    pub(crate) flops: f64,
+    /// The MXU-cycles that those would take on a full array.
+    pub(crate) useful: f64,
+    pub(crate) form: MatmulForm,
+}
+
 pub(crate) struct Code {
     pub(crate) instructions: Vec<Instruction>,
     /// The instructions that must run, in the order of the source.
     pub(crate) effects: Vec<Node>,
     /// The least sure that any part of each op's expansion is.
     pub(crate) known: FxHashMap<OpId, Known>,
-    existing: FxHashMap<Operation, Node>,
+    pub(crate) matmuls: FxHashMap<OpId, Multiplied>,
+    /// The cycles of work that each MXU has been given.
+    pub(crate) mxu_loads: Vec<u64>,
+    /// The latest instruction with each hash.
+    existing: FxHashMap<u64, Node>,
     op: OpId,
     /// Set this while an expansion only moves data.
     pub(crate) is_relayout: bool,
@@ -95,6 +134,8 @@ impl Code {
             instructions: Vec::new(),
             effects: Vec::new(),
             known: FxHashMap::default(),
+            matmuls: FxHashMap::default(),
+            mxu_loads: Vec::new(),
             existing: FxHashMap::default(),
             op: OpId(0),
             is_relayout: false,
@@ -123,12 +164,23 @@ impl Code {
         let inputs = [0, 1, 2].map(|index| inputs.get(index).copied());
         let operation = Operation { kind, name, immediate, inputs };
         let next = Node(self.instructions.len() as u32);
-        let node = *self.existing.entry(operation).or_insert(next);
-        if node == next {
+        let node = self.existing.entry(FxBuildHasher.hash_one(operation)).or_insert(next);
+        if self.instructions.get(node.0 as usize).is_none_or(|it| it.operation != operation) {
+            *node = next;
             let (op, is_relayout) = (self.op, self.is_relayout);
             self.instructions.push(Instruction { operation, op, is_relayout });
         }
-        node
+        *node
+    }
+
+    /// Whether it has grown too large to schedule. An expansion may then stop where it is.
+    pub(crate) fn is_full(&self) -> bool {
+        self.instructions.len() >= MOST_INSTRUCTIONS
+    }
+
+    /// Returns the op that instructions are being added for.
+    pub(crate) fn op(&self) -> OpId {
+        self.op
     }
 
     /// Adds an instruction that equals no other.

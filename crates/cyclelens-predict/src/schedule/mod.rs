@@ -1,84 +1,68 @@
 //! Places a block's instructions on the chip's units, and tells what each op costs.
+//!
+//! It goes through the stages that the real compiler's schedules show:
+//!
+//! 1. `tasks` finds what each instruction needs. The MXUs, the XLUs and the EUP are queues, which take
+//!    their work in the order of the source. That is why two attention heads overlap so little.
+//! 2. `order` lists the instructions so that each value is used soon after it is made.
+//! 3. `slots` places them with no regard to registers, and then moves loads close to their uses.
+//! 4. `registers` goes through that schedule, spills what does not fit, and packs it all again.
+//! 5. `costs` shares the cycles among the ops.
+
+mod bound;
+mod costs;
+mod order;
+mod priced;
+mod registers;
+mod slots;
+mod tasks;
+#[cfg(test)]
+mod tests;
 
 use cyclelens_machine::Machine;
-use cyclelens_model::{MatmulForm, PerUnit, StallReason, Unit};
+use cyclelens_model::{PerUnit, Unit};
 
-use crate::code::{Code, Known};
-use crate::graph::OpId;
+#[allow(unused_imports)]
+pub(crate) use self::priced::{Cost, Priced, Stall, Stretch};
+use self::tasks::Tasks;
+use crate::code::Code;
+#[allow(unused_imports)]
+pub(crate) use crate::code::Multiplied;
 
-/// What one run of a block takes, apart from waits for transfers.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Priced {
-    pub(crate) cycles: f64,
-    /// Their work and their stalls add up to `cycles`. They are in the order of the schedule.
-    pub(crate) costs: Vec<Cost>,
-    /// The cycle in which each op that starts a transfer or signals a semaphore does so.
-    pub(crate) issued: Vec<(OpId, f64)>,
-    /// The length of its code, for the core's capacity.
-    pub(crate) code_length: usize,
-    /// It was too large to schedule, so `cycles` is only what its busiest unit needs.
-    pub(crate) is_lower_bound: bool,
-    /// What the units do in each of its cycles, for pictures.
-    pub(crate) timeline: Vec<Stretch>,
+pub(crate) fn knob(name: &str, default: u32) -> u32 {
+    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default)
 }
 
-/// What the instructions of one op on one unit cost in one run.
-#[derive(Clone, Debug)]
-pub(crate) struct Cost {
-    pub(crate) op: OpId,
-    pub(crate) unit: Unit,
-    pub(crate) known: Known,
-    pub(crate) instructions: u64,
-    /// The cycle of its first instruction.
-    pub(crate) start: f64,
-    /// Its part of the cycles in which some unit worked.
-    pub(crate) work: f64,
-    pub(crate) stalls: Vec<Stall>,
-    /// The cycles for which it occupied a slot of its unit, summed over the slots.
-    pub(crate) busy: f64,
-    pub(crate) is_relayout: bool,
-    /// Only a matmul's cost on the MXU has this.
-    pub(crate) matmul: Option<Multiplied>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Multiplied {
-    pub(crate) flops: f64,
-    /// The MXU-cycles that those would take on a full array.
-    pub(crate) useful: f64,
-    pub(crate) form: MatmulForm,
-}
-
-/// Cycles in which no unit works.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Stall {
-    pub(crate) reason: StallReason,
-    pub(crate) cycles: f64,
-    /// The index, in the block's costs, of what is waited for.
-    pub(crate) cause: Option<usize>,
-}
-
-/// A part of a block's cycles. A block has at most a few hundred.
-#[derive(Clone, Debug)]
-pub(crate) struct Stretch {
-    pub(crate) cycles: f64,
-    /// The slot-cycles of each unit in it.
-    pub(crate) busy: PerUnit,
-    /// The index, in the block's costs, of what has most of it.
-    pub(crate) cost: usize,
-}
-
-pub(crate) fn schedule(_code: &Code, _machine: &Machine) -> Priced {
-    Priced::default()
+pub(crate) fn schedule(code: &Code, machine: &Machine) -> Priced {
+    if code.is_full() {
+        return bound::busiest_unit(code, machine);
+    }
+    let tasks = Tasks::of(code, machine);
+    let order = order::depth_first(code, &tasks);
+    let order = slots::by_time(&tasks, order, machine);
+    let packed = registers::pack(&tasks, &order, machine);
+    costs::share(code, &tasks, &packed, machine)
 }
 
 /// Returns how many slots each unit has.
-pub(crate) fn capacity(_machine: &Machine) -> PerUnit {
-    PerUnit::default()
+pub(crate) fn capacity(machine: &Machine) -> PerUnit {
+    let slots = machine.core.slots.value;
+    PerUnit(Unit::ALL.map(|unit| match unit {
+        Unit::Mxu => machine.signature.mxus.into(),
+        Unit::Xlu => machine.signature.xlus.into(),
+        Unit::Eup => 1.0,
+        Unit::Valu => slots.valu.into(),
+        Unit::Load => slots.load.into(),
+        Unit::Store => slots.store.into(),
+        Unit::Scalar => slots.scalar.into(),
+    }))
 }
 
 /// Returns the scalar cycles that the compiler's own pipeline adds to each step of a grid. It copies
 /// this many `windows`, whose index maps have this many ops in all.
-pub(crate) fn step_cycles(_machine: &Machine, _windows: usize, _index_ops: usize) -> f64 {
-    0.0
+pub(crate) fn step_cycles(machine: &Machine, windows: usize, index_ops: usize) -> f64 {
+    let overhead = &machine.core.overhead;
+    overhead.step.value
+        + overhead.window.value * windows as f64
+        + overhead.index_op.value * index_ops as f64
 }

@@ -1,0 +1,261 @@
+//! Shares a block's cycles among its ops, by the rule that a compiled schedule's cycles are shared by.
+//!
+//! A cycle in which some unit works is split by each instruction's load on its unit's capacity. A
+//! cycle in which none works is a stall of the instruction that ends it, and has a cause.
+
+use cyclelens_machine::Machine;
+use cyclelens_model::{PerUnit, StallReason, Unit};
+use rustc_hash::FxHashMap;
+
+use super::capacity;
+use super::priced::{Cost, Priced, Stall, Stretch};
+use super::registers::Packed;
+use super::tasks::{NONE, Slot, Tasks};
+use crate::code::{Code, Instruction, Kind, Known};
+use crate::graph::OpId;
+
+/// The load of a pop, which takes a slot of its own and none of its unit.
+const POP_LOAD: f64 = 0.25;
+/// How far to look for the op that really needs a popped result.
+const CONSUMER_DEPTH: usize = 6;
+const MOST_STRETCHES: usize = 64;
+
+/// An instruction's hold on a unit.
+#[derive(Clone, Copy)]
+struct Claim {
+    cost: u32,
+    start: u32,
+    hold: u16,
+    /// The part of the unit's capacity that it takes.
+    load: f32,
+    /// It counts towards the unit's utilization.
+    occupies: bool,
+}
+
+/// The costs of a block, each of which is made when its first instruction is met.
+pub(super) struct Ledger<'a> {
+    code: &'a Code,
+    pub(super) costs: Vec<Cost>,
+    numbers: FxHashMap<(OpId, Unit, bool), usize>,
+}
+
+impl<'a> Ledger<'a> {
+    pub(super) fn new(code: &'a Code) -> Self {
+        Ledger { code, costs: Vec::new(), numbers: FxHashMap::default() }
+    }
+
+    pub(super) fn entry(&mut self, instruction: &Instruction, unit: Unit, start: f64) -> usize {
+        let Instruction { op, is_relayout, .. } = *instruction;
+        *self.numbers.entry((op, unit, is_relayout)).or_insert_with(|| {
+            self.costs.push(Cost {
+                op,
+                unit,
+                known: self.code.known.get(&op).copied().unwrap_or(Known::Guess),
+                instructions: 0,
+                start,
+                work: 0.0,
+                stalls: Vec::new(),
+                busy: 0.0,
+                is_relayout,
+                matmul: self.code.matmuls.get(&op).copied().filter(|_| unit == Unit::Mxu),
+            });
+            self.costs.len() - 1
+        })
+    }
+
+    fn stall(&mut self, waiter: u32, reason: StallReason, cause: Option<usize>, cycles: f64) {
+        let stalls = &mut self.costs[waiter as usize].stalls;
+        match stalls.iter_mut().find(|stall| (stall.reason, stall.cause) == (reason, cause)) {
+            Some(stall) => stall.cycles += cycles,
+            None => stalls.push(Stall { reason, cycles, cause }),
+        }
+    }
+}
+
+pub(super) fn share(code: &Code, tasks: &Tasks, packed: &Packed, machine: &Machine) -> Priced {
+    let mut ledger = Ledger::new(code);
+    let (claims, cost_of) = claims(tasks, packed, &capacity(machine), &mut ledger);
+    let branch = tasks.all.iter().rposition(|task| task.kind == Kind::Branch);
+    let ends = claims.iter().map(|claim| (claim.start + u32::from(claim.hold)) as usize);
+    let ends =
+        ends.chain(branch.map(|at| packed.times[at] as usize + 1 + machine.delay_slots.value));
+    let length = ends.max().unwrap_or(0);
+
+    let mut loads = vec![0.0_f64; length];
+    let mut is_filled = vec![false; length];
+    for claim in &claims {
+        loads[claim.cycles()].iter_mut().for_each(|load| *load += f64::from(claim.load));
+        is_filled[claim.start as usize] |= claim.hold > 0;
+    }
+    for claim in &claims {
+        let cost = &mut ledger.costs[claim.cost as usize];
+        cost.instructions += 1;
+        cost.work +=
+            loads[claim.cycles()].iter().map(|all| f64::from(claim.load) / all).sum::<f64>();
+        cost.busy += if claim.occupies { claim.hold.into() } else { 0.0 };
+    }
+    blame(tasks, packed, &loads, &cost_of, branch, &mut ledger);
+    let mut timeline = timeline(&claims, &ledger.costs, length);
+    let mut cycles = length as f64;
+    if let (Some(branch), Some(last)) = (branch, timeline.last_mut()) {
+        let extra = machine.core.overhead.branch.value;
+        ledger.stall(cost_of[branch], StallReason::BranchDelay, None, extra);
+        last.cycles += extra;
+        cycles += extra;
+    }
+    let issued = (tasks.all.iter().zip(&packed.times))
+        .filter(|(task, _)| matches!(task.kind, Kind::DmaStart | Kind::Signal))
+        .map(|(task, time)| {
+            (
+                code.instructions[task.instruction as usize].op,
+                f64::from(time + u32::from(task.hold)),
+            )
+        });
+    Priced {
+        cycles,
+        costs: ledger.costs,
+        issued: issued.collect(),
+        code_length: is_filled.iter().filter(|is_filled| **is_filled).count(),
+        is_lower_bound: false,
+        timeline,
+    }
+}
+
+impl Claim {
+    fn cycles(&self) -> std::ops::Range<usize> {
+        self.start as usize..self.start as usize + self.hold as usize
+    }
+}
+
+/// Lists the claims in the order of their times, and the cost that each task belongs to.
+fn claims(
+    tasks: &Tasks,
+    packed: &Packed,
+    capacity: &PerUnit,
+    ledger: &mut Ledger,
+) -> (Vec<Claim>, Vec<u32>) {
+    let own = (packed.times.iter().zip(0..)).map(|(&time, task)| (time, task, None));
+    let spills = packed.spills.iter().map(|spill| (spill.time, spill.value, Some(spill.slot)));
+    let mut all: Vec<(u32, u32, Option<Slot>)> = own.chain(spills).collect();
+    all.sort_by_key(|&(time, ..)| time);
+    let mut cost_of = vec![NONE; tasks.len()];
+    let claim = |(start, index, spill): (u32, u32, Option<Slot>)| {
+        let task = &tasks.all[index as usize];
+        let (unit, kind, hold) = match spill {
+            Some(Slot::Load) => (Unit::Load, Kind::Load, 1),
+            Some(_) => (Unit::Store, Kind::Store, 1),
+            None => (task.unit?, task.kind, task.hold),
+        };
+        let instruction = &ledger.code.instructions[task.instruction as usize];
+        let cost = ledger.entry(instruction, unit, start.into()) as u32;
+        if spill.is_none() {
+            cost_of[index as usize] = cost;
+        }
+        let load = if kind == Kind::Pop { POP_LOAD } else { 1.0 / capacity[unit] } as f32;
+        let occupies = !matches!(kind, Kind::Pop | Kind::Weights { .. });
+        (hold > 0).then_some(Claim { cost, start, hold, load, occupies })
+    };
+    (all.into_iter().filter_map(claim).collect(), cost_of)
+}
+
+/// Makes each cycle with no load a stall of the task that ends the wait.
+fn blame(
+    tasks: &Tasks,
+    packed: &Packed,
+    loads: &[f64],
+    cost_of: &[u32],
+    branch: Option<usize>,
+    ledger: &mut Ledger,
+) {
+    // A pop tells best what was waited for, and scalar code that fills a part of a wait does not end it.
+    let weight = |task: usize| match &tasks.all[task] {
+        task if task.kind == Kind::Pop => 2,
+        task => usize::from(task.unit != Some(Unit::Scalar)),
+    };
+    let mut starters: Vec<Option<usize>> = vec![None; loads.len()];
+    for task in (0..tasks.len()).filter(|&task| cost_of[task] != NONE && tasks.all[task].hold > 0) {
+        let starter = &mut starters[packed.times[task] as usize];
+        *starter = starter.filter(|&other| weight(other) >= weight(task)).or(Some(task));
+    }
+    let last = starters.iter().rev().flatten().next().copied();
+    let mut next: Option<usize> = None;
+    for (load, starter) in loads.iter().zip(starters).rev() {
+        if let Some(starter) =
+            starter.filter(|&it| weight(it) > 0 || next.is_none_or(|it| weight(it) == 0))
+        {
+            next = Some(starter);
+        }
+        if *load > 0.0 {
+            continue;
+        }
+        match (next, branch) {
+            (Some(task), _) => {
+                let (waiter, reason, cause) = explain(task, tasks, packed, cost_of, &ledger.costs);
+                ledger.stall(waiter, reason, cause, 1.0);
+            }
+            (None, Some(branch)) => {
+                ledger.stall(cost_of[branch], StallReason::BranchDelay, None, 1.0)
+            }
+            (None, None) => {
+                let waiter = last.map_or(0, |task| cost_of[task]);
+                ledger.stall(waiter, StallReason::Dependency, None, 1.0);
+            }
+        }
+    }
+}
+
+/// Returns the cost that waits before `task` can start, why it does, and the cost that it waits for.
+fn explain(
+    task: usize,
+    tasks: &Tasks,
+    packed: &Packed,
+    cost_of: &[u32],
+    costs: &[Cost],
+) -> (u32, StallReason, Option<usize>) {
+    let own = cost_of[task];
+    let reason = match tasks.all[task].unit.filter(|_| tasks.all[task].kind == Kind::Pop) {
+        Some(Unit::Mxu) => StallReason::MxuResult,
+        Some(Unit::Xlu) => StallReason::XluResult,
+        Some(Unit::Eup) => StallReason::EupResult,
+        _ => {
+            let inputs = tasks.all[task].inputs().filter(|&input| cost_of[input] != NONE);
+            let latest = inputs.max_by_key(|&input| packed.times[input]);
+            let is_reload = latest.is_some_and(|input| tasks.all[input].kind == Kind::Store);
+            let reason = if is_reload { StallReason::StoreToLoad } else { StallReason::Dependency };
+            return (own, reason, latest.map(|input| cost_of[input] as usize));
+        }
+    };
+    let first_user = |&at: &usize| tasks.users(at).first().map(|&user| user as usize);
+    let mut users = std::iter::successors(Some(task), first_user).take(CONSUMER_DEPTH);
+    let waiter = users.find_map(|user| {
+        (costs.get(cost_of[user] as usize)?.op != costs[own as usize].op).then_some(cost_of[user])
+    });
+    (waiter.unwrap_or(own), reason, Some(own as usize))
+}
+
+fn timeline(claims: &[Claim], costs: &[Cost], length: usize) -> Vec<Stretch> {
+    let width = length.div_ceil(MOST_STRETCHES).max(1);
+    let stretch = |start: usize| Stretch {
+        cycles: width.min(length - start) as f64,
+        busy: PerUnit::default(),
+        cost: 0,
+    };
+    let mut timeline: Vec<Stretch> = (0..length).step_by(width).map(stretch).collect();
+    for claim in claims.iter().filter(|claim| claim.occupies) {
+        let unit = costs[claim.cost as usize].unit;
+        claim.cycles().for_each(|cycle| timeline[cycle / width].busy[unit] += 1.0);
+    }
+    let (mut claims, mut heaviest) = (claims, 0);
+    for (index, stretch) in timeline.iter_mut().enumerate() {
+        let (here, later) =
+            claims.split_at(claims.partition_point(|it| it.start as usize / width <= index));
+        let mut sums: FxHashMap<u32, f32> = FxHashMap::default();
+        for claim in here {
+            *sums.entry(claim.cost).or_default() += claim.load * f32::from(claim.hold);
+        }
+        let most = sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(a.0.cmp(&b.0)));
+        heaviest = most.map_or(heaviest, |(cost, _)| cost as usize);
+        (stretch.cost, claims) = (heaviest, later);
+    }
+    timeline
+}
