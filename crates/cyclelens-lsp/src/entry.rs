@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use cyclelens_capture::{FailedRun, Manifest, Program};
+use cyclelens_capture::{Engine, FailedRun, Manifest, Program};
 use cyclelens_machine::Target;
-use cyclelens_model::{KernelReport, Place, configurations};
+use cyclelens_model::{Code, KernelReport, Place, configurations};
 use cyclelens_source::{Dependencies, Text, Texts};
 use cyclelens_workspace::Profile;
 use jiff::Timestamp;
@@ -80,6 +80,13 @@ impl Loaded {
         // set aside here, and the overview is treated as one more kernel. So is each program.
         profile.set_ops_aside();
         let report = &mut profile.report;
+        // A prediction that is shown while the kernel compiles leaves the budgets to that compile.
+        let manifest = profile.capture.as_ref().map(|capture| &capture.manifest);
+        if manifest.is_some_and(|it| it.engine == Engine::Auto && it.awaits_compile()) {
+            for kernel in &mut report.kernels {
+                kernel.findings.retain(|finding| finding.code != Code::Budget);
+            }
+        }
         report.kernels.append(&mut report.programs);
         report.kernels.extend(report.overview.take());
         let files = |kernel: &KernelReport| {

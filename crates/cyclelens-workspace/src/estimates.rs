@@ -22,6 +22,8 @@ use crate::{canonical, from_capture, variants};
 enum Refusal {
     #[error("it is for another chip")]
     OtherTarget,
+    #[error("it is a prediction, and only a compile can be matched with a trace")]
+    Predicted,
     #[error("its operands have other shapes or types")]
     OtherTypes,
     #[error("it has another grid")]
@@ -152,6 +154,8 @@ impl Estimate<'_> {
         // `trace.json` does not say which TPU it is from.
         let target = measured.identity.target.as_deref().unwrap_or_default();
         require(target == self.capture.manifest.target || target == "TPU", Refusal::OtherTarget)?;
+        // Only a compile has the HLO that shows whether it is of the kernel that ran.
+        require(!self.record.is_predicted, Refusal::Predicted)?;
 
         let folder =
             from_capture::placement_folder(self.capture, self.record.number, self.placement.index);

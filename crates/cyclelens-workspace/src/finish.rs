@@ -77,7 +77,8 @@ pub(crate) fn finish(
     let programs = ranked(data.programs, &mut report.programs);
     set_side_by_side(&mut report.programs);
     report.overview = report.overview.or(data.overview.as_mut().map(report_of));
-    report.kernels.iter_mut().for_each(|kernel| apply_budgets(kernel, &settings.budgets.0));
+    let budgets = settings.budgets_in_force();
+    report.kernels.iter_mut().for_each(|kernel| apply_budgets(kernel, &budgets));
     report.warnings.extend(Vec::from_iter(report.all().filter_map(imbalance)));
     report.warnings.extend(report.kernels.iter().filter_map(violation));
     let watched = data.capture.as_ref().map(|capture| watched::follow(capture, root, &mut matched));

@@ -239,14 +239,14 @@ fn comparable(
 ) -> Result<(Yardstick, f64, f64), String> {
     const CURE: &str = "Write the baseline again.";
     if difference.has_other_engine() {
-        let (was, is, engine) = match old.origin.is_predicted() {
-            true => ("predicted", "compiled", "`--engine predict`"),
-            false => ("compiled", "predicted", "`--engine compile`, which needs libtpu"),
+        let (was, is, needed, own) = match old.origin.is_predicted() {
+            true => ("predicted", "compiled", "`--engine predict`", "compile"),
+            false => ("compiled", "predicted", "`--engine compile`, which needs libtpu", "predict"),
         };
         return Err(format!(
             "that was {was} and this is {is}, and the two engines' figures differ. Estimate with \
-             {engine}. Or check out the code that the baseline is of, and renew it with `cyclelens \
-             check --write-baseline FILE`."
+             {needed}. Or check out the code that the baseline is of, and renew it with `cyclelens \
+             check --engine {own} --write-baseline FILE`."
         ));
     }
     if difference.has_other_model() {

@@ -242,7 +242,7 @@ pub(crate) struct Check {
     /// The most instructions that spill or fill a register
     #[arg(long, value_name = "N")]
     pub(crate) max_spills: Option<u64>,
-    /// Let these pass: an uncertain figure, or a program that stopped before its end
+    /// Let these pass: an uncertain or predicted figure, or a program that stopped before its end
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = doubt())]
     pub(crate) accept: Vec<Uncertainty>,
     /// A profile that no kernel may be slower than

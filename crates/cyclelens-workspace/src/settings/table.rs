@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cyclelens_capture::{Engine, Length, Options, Profiler, Programs, Recording, Sampling};
 use cyclelens_machine::Machine;
-use cyclelens_model::{Budget, Measure, Thresholds};
+use cyclelens_model::{Budget, Measure, Thresholds, Uncertainty};
 use serde_json::Value;
 
 use super::ValueError;
@@ -104,7 +104,7 @@ settings! {
     Project "baseline" => baseline: Option<String> = None,
     /// Limits for `check` and the `budget` diagnostic: tables of `kernel`, `target` and `variant`, with
     /// `maxCycles`, `maxTime`, `minMxu` or `maxSpills`. `accept` lets a `lower-bound`, a `guessed`
-    /// figure or a run that `ended-early` pass.
+    /// or a `predicted` figure, or a run that `ended-early`, pass.
     Project "budgets" => budgets: List<Budget> = List(Vec::new()),
     /// The programs that `check` estimates, each a script or a list of a script and its arguments. Without
     /// it, those of `scripts`.
@@ -170,6 +170,13 @@ impl Settings {
             programs: Programs::chosen(self.programs, self.eager_ops),
             devices: self.devices.map(|count| count.try_into().unwrap_or(u32::MAX)),
         }
+    }
+
+    /// Returns the budgets, with one more that accepts predictions if the user chose that engine.
+    pub fn budgets_in_force(&self) -> Vec<Budget> {
+        let accepting = Budget { accept: vec![Uncertainty::Predicted], ..Budget::default() };
+        let chosen = (self.engine == Engine::Predict).then_some(accepting);
+        self.budgets.0.iter().cloned().chain(chosen).collect()
     }
 
     pub fn recording(&self) -> Recording {

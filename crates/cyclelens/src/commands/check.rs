@@ -35,6 +35,7 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
             context.root.display()
         );
     }
+    context.settings.engine = arguments.tools.engine.unwrap_or(context.settings.engine);
     let flagged = Budget {
         kernel: arguments.kernel.clone(),
         max_cycles: arguments.max_cycles.map(|count| Cycles(count as f64)),
@@ -95,6 +96,7 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
     know_targets(&named_targets, given.as_ref())?;
     if let Some(profile) = &given {
         flags::check_target(arguments.tools.target, &[profile])?;
+        flags::check_engine(arguments.tools.engine, profile)?;
     }
     let baseline_can_move =
         baseline_name.zip(baseline.as_ref()).is_some_and(|(name, it)| is_by_place(&name, it));
@@ -112,12 +114,13 @@ pub(crate) fn run(arguments: &Check) -> anyhow::Result<ExitCode> {
             let compared = baseline.as_ref().map(|profile| &profile.report.kernels[..]);
             let earlier = compared.or(file.as_ref().map(BaselineFile::kernels)).unwrap_or_default();
             let targets = estimating::targets(arguments, &context.settings, earlier);
+            let engine = estimating::engine(&context.settings, earlier);
             // A new capture would take the baseline's place, and a retry would be compared with it.
             let must_store = !baseline_can_move;
-            estimating::estimate(arguments, &mut context, &targets, must_store)?
+            estimating::estimate(arguments, &mut context, &targets, engine, must_store)?
         }
     };
-    let budgets = &context.settings.budgets.0;
+    let budgets = &context.settings.budgets_in_force();
     apply_inner_budgets(&mut profile.report, &context.root, budgets).map_err(
         |(folder, problem)| {
             anyhow!("a setting in {} could hide a budget: {problem}", folder.display())

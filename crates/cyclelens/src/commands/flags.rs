@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{bail, ensure};
 use cyclelens_capture::{Engine, Length, Profiler, Recording};
 use cyclelens_machine::Target;
-use cyclelens_model::{FrontEnd, KernelReport};
+use cyclelens_model::{Basis, FrontEnd, KernelReport};
 use cyclelens_workspace::Profile;
 
 use crate::arguments::{Capture, Estimate, Format, Output};
@@ -123,4 +123,20 @@ pub(super) fn check_device(device: Option<&str>, profiles: &[&Profile]) -> anyho
 
 fn first_given<const N: usize>(flags: [(&'static str, bool); N]) -> Option<&'static str> {
     flags.into_iter().find(|(_, is_given)| *is_given).map(|(flag, _)| flag)
+}
+
+/// A profile that is made already keeps its engine.
+pub(super) fn check_engine(engine: Option<Engine>, profile: &Profile) -> anyhow::Result<()> {
+    let (engine, other) = match engine {
+        Some(engine @ Engine::Predict) => (engine, Basis::Estimated),
+        Some(engine @ Engine::Compile) => (engine, Basis::Predicted),
+        Some(Engine::Auto) | None => return Ok(()),
+    };
+    ensure!(
+        profile.report.kernels.iter().all(|kernel| kernel.origin.basis != other),
+        "`--engine {}` cannot apply, since the profile is from the other engine. Leave the flag \
+         out, or estimate again with it",
+        engine.name()
+    );
+    Ok(())
 }

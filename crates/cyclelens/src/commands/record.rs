@@ -18,9 +18,9 @@ pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
         let folder = portable(&context.directory.join(folder), &context.root);
         context.settings.writable.0.push(folder);
     }
+    context.settings.engine = arguments.tools.engine.unwrap_or(context.settings.engine);
     let usual = context.settings.estimating();
     let options = Options {
-        engine: arguments.tools.engine.unwrap_or(usual.engine),
         must_compute: arguments.compute || usual.must_compute,
         programs: Programs::chosen(arguments.programs, arguments.eager_ops).max(usual.programs),
         devices: arguments.devices.or(usual.devices),

@@ -1,9 +1,9 @@
 //! Estimates the programs that `check` is to judge.
 
 use anyhow::bail;
-use cyclelens_capture::{Command, Error, Options, Programs};
+use cyclelens_capture::{Command, Engine, Error, Options, Programs};
 use cyclelens_machine::Target;
-use cyclelens_model::KernelReport;
+use cyclelens_model::{Basis, KernelReport};
 use cyclelens_workspace::{Job, LoadError, Profile, Settings, Work};
 
 use crate::arguments::Check;
@@ -37,11 +37,21 @@ pub(super) fn targets(
     targets
 }
 
+/// Where no engine is chosen, predicted `earlier` kernels are predicted again, so that they compare.
+pub(super) fn engine(settings: &Settings, earlier: &[KernelReport]) -> Engine {
+    let has = |basis| earlier.iter().any(|kernel| kernel.origin.basis == basis);
+    match settings.engine {
+        Engine::Auto if has(Basis::Predicted) && !has(Basis::Estimated) => Engine::Predict,
+        chosen => chosen,
+    }
+}
+
 /// Estimates each configured program for each of `targets`.
 pub(super) fn estimate(
     arguments: &Check,
     context: &mut Context,
     targets: &[Option<&Target>],
+    engine: Engine,
     must_store: bool,
 ) -> anyhow::Result<Profile> {
     let settings = &context.settings;
@@ -61,9 +71,7 @@ pub(super) fn estimate(
     }
 
     // Budgets and baselines are for kernels.
-    let usual = context.settings.estimating();
-    let engine = arguments.tools.engine.unwrap_or(usual.engine);
-    let options = Options { engine, programs: Programs::None, ..usual };
+    let options = Options { engine, programs: Programs::None, ..context.settings.estimating() };
     let (progress, mut all) = (Progress::start(), Profile::default());
     for command in commands {
         let mut results = Vec::new();
