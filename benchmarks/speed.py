@@ -1,4 +1,4 @@
-"""Times the readers and the replay beside their peers, and on ten times the input.
+"""Times the readers, the replay and predictions beside their peers, and on ten times the input.
 
 Run it through `scripts/bench speed`. It needs 4 GB of disk and 10 GB of memory.
 The parts that compile a Pallas kernel run only where libtpu is installed.
@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 
 import serving
+from predicting import Predictions
 from timing import Usage, in_turns, run
 from wire import decode, encode, header
 
@@ -211,6 +212,18 @@ class Bench:
             "grid steps", [self.estimate(script, "--", n, 1) for n in (5_000, 50_000)]
         )
 
+    def predictions(self) -> Predictions:
+        return Predictions(self.options.cyclelens, self.options.python, self.folder)
+
+    def predict(self) -> None:
+        self.predictions().beside_lowering()
+
+    def price(self) -> None:
+        self.predictions().pricing(self.options.data / "v5e-measured.csv")
+
+    def context(self) -> None:
+        self.predictions().long_context()
+
     def server(self) -> None:
         serving.measure_requests(self.folder / "served")
 
@@ -219,7 +232,8 @@ class Bench:
 
 
 WITH_LIBTPU = ["splash", "kernels", "save"]
-PARTS = ["pallas", "large", "hosts", "ncu", "traces", "server", *WITH_LIBTPU]
+PARTS = ["pallas", "large", "hosts", "ncu", "traces", "server"]
+PARTS += ["predict", "price", "context", *WITH_LIBTPU]
 
 
 def main() -> None:

@@ -3,6 +3,9 @@
 import sys
 
 if __name__ == "__main__":
+    from cyclelens_driver.host import own_bytecode
+
+    own_bytecode.install()
     from cyclelens_driver import main
 
     # The user's program must not see the driver's folder on its import path.

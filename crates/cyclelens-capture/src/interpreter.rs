@@ -46,8 +46,12 @@ pub fn private_interpreter() -> Option<Interpreter> {
 }
 
 pub(crate) fn private_folder() -> Option<PathBuf> {
+    Some(cache_folder()?.join("tpu"))
+}
+
+pub(crate) fn cache_folder() -> Option<PathBuf> {
     let named = env::var_os("CYCLELENS_CACHE").and_then(|path| std::path::absolute(path).ok());
-    Some(named.or_else(|| Some(dirs::cache_dir()?.join("cyclelens")))?.join("tpu"))
+    named.or_else(|| Some(dirs::cache_dir()?.join("cyclelens")))
 }
 
 fn by_name(name: &str, root: &Path) -> Option<PathBuf> {

@@ -15,6 +15,9 @@ sys.path[:] = [entry for entry in sys.path if entry != _folder]
 # Another environment has other libraries, and perhaps no use for the driver's hooks.
 if os.environ.get("CYCLELENS_PREFIX") == sys.prefix:
     sys.path.insert(0, os.path.dirname(_folder))
+    from cyclelens_driver.host import own_bytecode
+
+    own_bytecode.install()
     from cyclelens_driver import main
 
     del sys.path[0]

@@ -9,6 +9,7 @@ use super::event::{Event, EventLog};
 use super::files;
 use super::request::{DriverRequest, DriverTask, Placed};
 use crate::error::io;
+use crate::interpreter::cache_folder;
 use crate::process::{self, Ended, Input};
 use crate::stopping::Stopping;
 use crate::{Error, Observer, Scratch};
@@ -35,6 +36,9 @@ pub(crate) fn run(
 
     let mut command = Command::new(python);
     command.arg("-u").arg(scratch.path().join("start.py")).current_dir(scratch.path());
+    if let Some(cache) = cache_folder() {
+        command.env("CYCLELENS_BYTECODE", cache.join("bytecode"));
+    }
     let mut log = EventLog::default();
     let input = if observer.shares_input() { Input::Shared } else { Input::Nothing };
     let ended = process::run(command, input, observer, |line, _| {

@@ -6,11 +6,13 @@ just before, so the driver imports none of them first.
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib.abc
 import importlib.machinery
 import importlib.util
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 
 
@@ -21,6 +23,20 @@ def on_import(
         after()
     else:
         sys.meta_path.insert(0, _Finder(name, before, after))
+
+
+@contextlib.contextmanager
+def _no_collections() -> Iterator[None]:
+    """What an import makes lives on, so it is searched for garbage neither now nor later."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -52,10 +68,11 @@ class _Finder(importlib.abc.MetaPathFinder):
             if module.__name__ != self._name or self not in sys.meta_path:
                 execute(module)
                 return
-            self._before()
-            execute(module)
-            sys.meta_path.remove(self)
-            self._after()
+            with _no_collections():
+                self._before()
+                execute(module)
+                sys.meta_path.remove(self)
+                self._after()
 
         spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec

@@ -28,7 +28,16 @@ def portable(path: str) -> str:
     """Relative to the workspace for a file inside it, and absolute otherwise."""
     if os.path.exists(os.path.join(_root, path)):
         path = os.path.join(_root, path)
-    return with_slashes(os.path.realpath(path).removeprefix(_root))
+    folder, name = os.path.split(path)
+    # JAX alone has hundreds of files, in few folders.
+    is_plain = os.path.isabs(path) and name.endswith(".py") and not os.path.islink(path)
+    real = os.path.join(_real(folder), name) if is_plain else os.path.realpath(path)
+    return with_slashes(real.removeprefix(_root))
+
+
+@functools.cache
+def _real(folder: str) -> str:
+    return os.path.realpath(folder)
 
 
 def with_slashes(path: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 import select
 import signal
@@ -10,9 +11,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
 IS_POSIX = hasattr(os, "fork")
 _SECONDS_BETWEEN_LOOKS = 0.5
+# Linux's `MAP_NORESERVE`, which allows a mapping that is larger than the memory.
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def after_fork(function: Callable[[], None]) -> None:
@@ -26,6 +30,13 @@ def start_session() -> None:
     if IS_POSIX:
         with contextlib.suppress(PermissionError):
             os.setsid()
+
+
+def untouched_memory() -> dict[str, Any]:
+    """Returns the options of `mmap` for pages that take no memory until they are used."""
+    if not IS_POSIX:
+        return {}
+    return {"flags": mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE}
 
 
 def kill(process: int) -> None:

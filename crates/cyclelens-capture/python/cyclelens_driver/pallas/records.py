@@ -9,9 +9,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from cyclelens_driver.pallas import surroundings
 from cyclelens_driver.pallas.equations import LaunchKey
 from cyclelens_driver.pallas.kernel import Kernel
-from cyclelens_driver.pallas.predict import surroundings
 from cyclelens_driver.pallas.program import Program
 from cyclelens_driver.protocol import events
 

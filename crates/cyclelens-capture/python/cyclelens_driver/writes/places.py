@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cyclelens_driver.host import log
+from cyclelens_driver.host import log, own_bytecode
 from cyclelens_driver.protocol.request import SCRATCH, Estimate, Request
 
 # What the program writes to `/a/b` is kept as `a/b` in here.
@@ -18,6 +18,7 @@ HELD = os.path.realpath(SCRATCH / "held")
 TEMPORARY = str(SCRATCH / "tmp")
 
 _CACHE_VARIABLES = (
+    own_bytecode.VARIABLE,
     "CUDA_CACHE_PATH",
     "HF_DATASETS_CACHE",
     "HF_HOME",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cyclelens_driver.host import log, room
 from cyclelens_driver.host.reporter import Reporter
-from cyclelens_driver.pallas import frames, jax_internals, p_state, vmem
+from cyclelens_driver.pallas import frames, jax_internals, op_graph, p_state, vmem
 from cyclelens_driver.pallas.compile import hlo_text, libtpu, lowering, reuse
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
 from cyclelens_driver.pallas.compile.hlo_text import KernelOp
@@ -20,7 +20,6 @@ from cyclelens_driver.pallas.compile.lowering import Call, ChipModule
 from cyclelens_driver.pallas.compile.slices import Slice
 from cyclelens_driver.pallas.hooks import locations
 from cyclelens_driver.pallas.hooks.locations import MosaicNotes
-from cyclelens_driver.pallas.predict import graph
 from cyclelens_driver.pallas.records import ProgramRecord, Record
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Estimate, Request
@@ -247,7 +246,7 @@ class Compiler:
         (folder / "mlir.txt").write_text(notes.mlir, encoding="utf-8")
         described = None
         with log.survive("a compiled kernel is stored without its op graph"):
-            (folder / graph.FILE).write_text(notes.graph(), encoding="utf-8")
+            (folder / op_graph.FILE).write_text(notes.graph(), encoding="utf-8")
             described = call.record.describe_call()
         self._reporter.emit(
             events.Compiled(

@@ -13,9 +13,9 @@ from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.compile import lowering
 from cyclelens_driver.pallas.compile.compiler import Compiler, Unit
+from cyclelens_driver.pallas.compile.graph_writer import GraphWriter
 from cyclelens_driver.pallas.compile.slices import DescribedSlice, Slice
 from cyclelens_driver.pallas.hooks import programs
-from cyclelens_driver.pallas.predict.writer import GraphWriter
 from cyclelens_driver.pallas.records import ProgramRecord, Record
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Estimate, Request

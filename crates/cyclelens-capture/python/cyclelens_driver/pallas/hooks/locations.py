@@ -23,10 +23,9 @@ from jax.extend.mlir import ir
 
 from cyclelens_driver.host.parts import MissingParts
 from cyclelens_driver.host.patch import Original, T
-from cyclelens_driver.pallas import frames, jax_internals
+from cyclelens_driver.pallas import frames, jax_internals, op_graph
 from cyclelens_driver.pallas.analysis import matmuls
 from cyclelens_driver.pallas.analysis.matmuls import Matmuls
-from cyclelens_driver.pallas.predict import graph
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.frame import Frame, Stack
 from cyclelens_driver.protocol.request import OWN_CODE
@@ -81,7 +80,7 @@ class MosaicNotes:
         if self.module is None:
             raise ValueError("JAX has lowered the kernel without a Mosaic module")
         stacks = (stack for tags in self.tags.values() for stack in tags)
-        return graph.text(self.module, {self.tagged(it)[0]: it for it in stacks})
+        return op_graph.text(self.module, {self.tagged(it)[0]: it for it in stacks})
 
     def numbered_stacks(self) -> list[list[int]]:
         """Tells which ops share which frames, wherever those are."""

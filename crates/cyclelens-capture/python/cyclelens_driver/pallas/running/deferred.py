@@ -22,6 +22,7 @@ import jax
 import numpy as np
 from jax.core import AbstractValue, ShapedArray
 
+from cyclelens_driver.host import system
 from cyclelens_driver.host.patch import Original, T, around
 from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.integers import host_reads
@@ -32,8 +33,6 @@ if TYPE_CHECKING:
 
 # XLA uses a buffer in place if it starts at a multiple of this.
 _ALIGNMENT = 64
-# Linux's `MAP_NORESERVE`, which allows a mapping that is larger than the memory.
-_NO_RESERVE = 0x4000
 # Computations that are put off may keep this many bytes of real inputs alive.
 _MOST_KEPT_BYTES = 1 << 30
 
@@ -170,8 +169,7 @@ class Deferred:
             part: n for n, part in enumerate(dict.fromkeys(map(str, indices.values())))
         }
         shards = [_Shard(d, parts[str(index)] * stride) for d, index in indices.items()]
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
-        pages = _Pages(-1, len(parts) * stride, flags=flags)
+        pages = _Pages(-1, len(parts) * stride, **system.untouched_memory())
         pages.work = work
         work.results.append((weakref.ref(pages), shards))
         arrays = []

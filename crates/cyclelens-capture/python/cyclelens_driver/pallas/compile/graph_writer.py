@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from cyclelens_driver.host import log
 from cyclelens_driver.host.reporter import Reporter
-from cyclelens_driver.pallas import frames, p_state, vmem
+from cyclelens_driver.pallas import frames, op_graph, p_state, vmem
 from cyclelens_driver.pallas.compile import lowering
 from cyclelens_driver.pallas.compile.slices import Slice
 from cyclelens_driver.pallas.hooks import locations
-from cyclelens_driver.pallas.predict import graph
 from cyclelens_driver.pallas.records import Record
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Request
@@ -38,7 +37,7 @@ class GraphWriter:
     def _store(self, record: Record, notes: locations.MosaicNotes) -> None:
         folder = self._request.kernel_folder(record.number)
         (folder / "mlir.txt").write_text(notes.mlir, encoding="utf-8")
-        (folder / graph.FILE).write_text(notes.graph(), encoding="utf-8")
+        (folder / op_graph.FILE).write_text(notes.graph(), encoding="utf-8")
         flags, program = self._slice.flags, record.kernel.program
         options = program.compiler_options if program else ()
         self._reporter.emit(

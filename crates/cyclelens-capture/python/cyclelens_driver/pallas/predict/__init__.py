@@ -1,1 +1,0 @@
-"""Writes down what cyclelens needs to predict a kernel. It knows no chip and no libtpu."""
