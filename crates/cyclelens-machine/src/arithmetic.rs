@@ -20,6 +20,8 @@ pub struct Arithmetic {
     pub direct_conversions: Parameter<Vec<[String; 2]>>,
     /// Its reciprocals and roots are so coarse that a step of Newton's method follows each.
     pub refines_reciprocals: Parameter<bool>,
+    /// One instruction puts together half of the sublanes of each of two vregs.
+    pub combines_halves: Parameter<bool>,
     /// One instruction rotates a vreg by one sublane, and no further.
     pub rotates_by_one_sublane: Parameter<bool>,
 }

@@ -14,6 +14,7 @@ mod layout;
 mod placement;
 mod play;
 mod schedule;
+mod shuffle;
 mod tiles;
 mod vmem;
 

@@ -3,30 +3,48 @@
 use cyclelens_machine::Machine;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{moves, rule, scalar};
-use crate::code::{Code, Known, Node};
+use super::stores::{Stores, viewed_buffer};
+use crate::code::{Code, Kind, Known, Node};
 use crate::graph::{Graph, Op, OpId, ValueId};
 use crate::layout::{Layout, Layouts, Vregs};
+use crate::shuffle::Shuffler;
+
+/// Either half returns None for an op that it does not understand. The result then has the native
+/// layout, or the op's cost is a guess.
+#[derive(Clone, Copy)]
+pub(crate) struct Rule {
+    pub(crate) layout: fn(&Layouts, &Op) -> Option<Layout>,
+    pub(crate) expand: fn(&mut Expander, &Op) -> Option<()>,
+}
 
 pub(crate) struct Expander<'a> {
     pub(crate) code: Code,
     pub(crate) graph: &'a Graph,
     pub(crate) machine: &'a Machine,
     pub(crate) layouts: &'a Layouts<'a>,
-    pub(super) memory: moves::Memory,
+    pub(super) stores: Stores,
+    rule: fn(&str) -> Option<Rule>,
+    expand_scalar: fn(&mut Expander, &Op),
     block: FxHashSet<OpId>,
     vectors: FxHashMap<ValueId, Vregs>,
     scalars: FxHashMap<ValueId, Node>,
 }
 
 impl<'a> Expander<'a> {
-    pub(super) fn expand_block(layouts: &'a Layouts<'a>, block: &[OpId]) -> Code {
+    pub(super) fn expand_block(
+        layouts: &'a Layouts<'a>,
+        block: &[OpId],
+        rule: fn(&str) -> Option<Rule>,
+        expand_scalar: fn(&mut Expander, &Op),
+    ) -> Code {
         let mut expander = Expander {
             code: Code::new(),
             graph: layouts.graph,
             machine: layouts.machine,
             layouts,
-            memory: moves::Memory::default(),
+            stores: Stores::default(),
+            rule,
+            expand_scalar,
             block: block.iter().copied().collect(),
             vectors: FxHashMap::default(),
             scalars: FxHashMap::default(),
@@ -41,7 +59,7 @@ impl<'a> Expander<'a> {
     /// Returns a vector's vregs in the `wanted` layout. A relayout is charged to the present op.
     pub(crate) fn vregs(&mut self, value: ValueId, wanted: Layout) -> Option<Vregs> {
         let vregs = self.own_vregs(value)?;
-        Some(self.relayout(&vregs, self.shape(value)?, wanted))
+        self.relayout_value(value, &vregs, wanted)
     }
 
     /// Returns a vector's vregs in the layout that it has.
@@ -54,10 +72,33 @@ impl<'a> Expander<'a> {
 
     /// Moves the vregs of a vector of this `shape` into the `wanted` layout.
     pub(crate) fn relayout(&mut self, vregs: &Vregs, shape: &[usize], wanted: Layout) -> Vregs {
-        let was_relayout = std::mem::replace(&mut self.code.is_relayout, true);
-        let moved = moves::relayout(self, vregs, shape, wanted);
-        self.code.is_relayout = was_relayout;
-        moved
+        let is_mask = self.code.kind(vregs.nodes()[0]) == Kind::Mask;
+        self.moving(|shuffler| match is_mask {
+            true => shuffler.relayout_mask(vregs, shape, wanted),
+            false => shuffler.relayout(vregs, shape, wanted),
+        })
+    }
+
+    /// Moves the elements of `vregs`, which have the type that those of `like` have.
+    pub(super) fn shuffle(
+        &mut self,
+        like: ValueId,
+        vregs: &Vregs,
+        shuffle: impl FnOnce(&mut Shuffler, &Vregs) -> Vregs,
+    ) -> Vregs {
+        let is_mask = self.is_mask(like);
+        self.moving(|shuffler| match is_mask {
+            true => shuffler.as_numbers(vregs, shuffle),
+            false => shuffle(shuffler, vregs),
+        })
+    }
+
+    pub(super) fn shuffler(&mut self) -> Shuffler<'_> {
+        Shuffler { code: &mut self.code, machine: self.machine }
+    }
+
+    pub(super) fn is_mask(&self, value: ValueId) -> bool {
+        self.graph.type_of(value).element().is_mask()
     }
 
     /// A scalar, or the address of a memref. One of an earlier block is there from the start.
@@ -68,7 +109,7 @@ impl<'a> Expander<'a> {
 
     /// If `vregs` are not in the layout that was chosen for `value`, they are moved into it.
     pub(crate) fn define(&mut self, value: ValueId, vregs: Vregs) -> Option<()> {
-        let vregs = self.relayout(&vregs, self.shape(value)?, self.layout(value)?);
+        let vregs = self.relayout_value(value, &vregs, self.layout(value)?)?;
         self.vectors.insert(value, vregs);
         Some(())
     }
@@ -87,7 +128,22 @@ impl<'a> Expander<'a> {
 
     /// Returns something that comes after this block's stores so far to the buffer of `memref`.
     pub(crate) fn after_stores(&mut self, memref: ValueId) -> Option<Node> {
-        moves::after_stores(self, memref)
+        self.stores.after(&mut self.code, viewed_buffer(self.layouts, memref))
+    }
+
+    fn relayout_value(&mut self, value: ValueId, vregs: &Vregs, wanted: Layout) -> Option<Vregs> {
+        let (shape, is_mask) = (self.shape(value)?, self.is_mask(value));
+        Some(self.moving(|shuffler| match is_mask {
+            true => shuffler.relayout_mask(vregs, shape, wanted),
+            false => shuffler.relayout(vregs, shape, wanted),
+        }))
+    }
+
+    fn moving(&mut self, shuffle: impl FnOnce(&mut Shuffler) -> Vregs) -> Vregs {
+        let was_relayout = std::mem::replace(&mut self.code.is_relayout, true);
+        let moved = shuffle(&mut self.shuffler());
+        self.code.is_relayout = was_relayout;
+        moved
     }
 
     fn expand_op(&mut self, id: OpId) {
@@ -100,8 +156,8 @@ impl<'a> Expander<'a> {
             for (operand, receiver) in handed_on {
                 self.hand_on(operand, receiver);
             }
-            scalar::expand(self, op);
-        } else if rule(&op.name).and_then(|rule| (rule.expand)(self, op)).is_none() {
+            (self.expand_scalar)(self, op);
+        } else if (self.rule)(&op.name).and_then(|rule| (rule.expand)(self, op)).is_none() {
             self.guess(op);
         }
         self.code.is_relayout = was_relayout;
@@ -114,7 +170,7 @@ impl<'a> Expander<'a> {
         let vectors = Vec::from_iter(op.operands.iter().filter_map(|&it| self.own_vregs(it)));
         let mut one = |index: &[usize]| {
             let inputs = Vec::from_iter(vectors.iter().map(|vregs| vregs.at(index)));
-            self.code.add_distinct(crate::code::Kind::Valu, "unknown", &inputs)
+            self.code.add_distinct(Kind::Valu, "unknown", &inputs)
         };
         let layouts = self.layouts;
         let mut over = |value: ValueId| {
@@ -132,7 +188,7 @@ impl<'a> Expander<'a> {
     /// Gets a vector that another block defines.
     fn bring_in(&mut self, value: ValueId) -> Option<()> {
         let (layout, shape) = (self.layout(value)?, self.shape(value)?);
-        match self.layouts.uses.definer(value).filter(|&id| self.is_made_again(id)) {
+        match self.layouts.uses.maker(value).filter(|&id| self.is_made_again(id)) {
             Some(id) => self.expand_op(id),
             None => {
                 let vregs = Vregs::from_fn(layout, &layout.grid(shape), |_| self.code.incoming());
@@ -145,7 +201,9 @@ impl<'a> Expander<'a> {
     /// What comes from scalars or from memory alone is made in each block that uses it.
     fn is_made_again(&self, id: OpId) -> bool {
         let op = self.graph.op(id);
-        moves::is_cheap_to_repeat(op) && op.operands.iter().all(|&it| self.shape(it).is_none())
+        let names =
+            ["arith.constant", "tpu.iota", "vector.broadcast", "vector.load", "tpu.vector_load"];
+        names.contains(&op.name.as_str()) && op.operands.iter().all(|&it| self.shape(it).is_none())
     }
 
     /// Keeps the results of an op for the other blocks that use them.

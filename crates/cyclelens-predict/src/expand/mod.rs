@@ -12,25 +12,18 @@ mod moves;
 mod random;
 mod reductions;
 mod scalar;
+mod stores;
 
 use cyclelens_machine::Machine;
 
-pub(crate) use self::expander::Expander;
+pub(crate) use self::expander::{Expander, Rule};
 use crate::code::Code;
 use crate::graph::{Graph, Op, OpId};
-use crate::layout::{Layout, Layouts};
+use crate::layout::Layouts;
 
 /// What all blocks of a module are expanded with.
 pub(crate) struct Module<'a> {
     layouts: Layouts<'a>,
-}
-
-/// Either half returns None for an op that it does not understand. The result then has the native
-/// layout, or the op's cost is a guess.
-#[derive(Clone, Copy)]
-pub(crate) struct Rule {
-    pub(crate) layout: fn(&Layouts, &Op) -> Option<Layout>,
-    pub(crate) expand: fn(&mut Expander, &Op) -> Option<()>,
 }
 
 impl<'a> Module<'a> {
@@ -42,7 +35,7 @@ impl<'a> Module<'a> {
     /// Expands a block: ops that follow each other in one region. Only its last op may be a wait, a
     /// branch, a loop or the end of a region.
     pub(crate) fn expand(&self, block: &[OpId]) -> Code {
-        Expander::expand_block(&self.layouts, block)
+        Expander::expand_block(&self.layouts, block, rule, scalar::expand)
     }
 }
 

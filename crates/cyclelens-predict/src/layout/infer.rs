@@ -6,8 +6,8 @@
 use cyclelens_machine::Machine;
 use rustc_hash::FxHashMap;
 
-use super::{Layout, Uses};
-use crate::graph::{Graph, Op, OpId, Region, ValueId};
+use super::Layout;
+use crate::graph::{Graph, Op, OpId, Region, Uses, ValueId};
 
 /// Chooses the layout of an op's results. Without a choice, it is the native one.
 pub(crate) type Choose = fn(&Layouts, &Op) -> Option<Layout>;
@@ -48,7 +48,7 @@ impl<'a> Layouts<'a> {
     }
 
     pub(crate) fn definer(&self, value: ValueId) -> Option<&'a Op> {
-        self.uses.definer(value).map(|id| self.graph.op(id))
+        self.uses.maker(value).map(|id| self.graph.op(id))
     }
 
     /// Returns the value of a scalar that is an integer constant.

@@ -6,12 +6,12 @@
 //! holds two rows of `bf16`, and the window has 16 rows.
 
 mod infer;
-mod uses;
 mod vregs;
 
+use std::ops::Range;
+
 pub(crate) use self::infer::Layouts;
-pub(crate) use self::uses::Uses;
-pub(crate) use self::vregs::{Vregs, for_each_index};
+pub(crate) use self::vregs::{Vregs, flatten, for_each_index, unflatten};
 use crate::graph::{Element, Shape};
 
 pub(crate) const SUBLANES: usize = 8;
@@ -107,13 +107,68 @@ impl Layout {
 
     /// Returns how many vregs a vector takes along each axis of its full shape.
     pub(crate) fn grid(self, shape: &[usize]) -> Shape {
-        let mut grid = self.full_shape(shape);
+        self.grid_of_full(&self.full_shape(shape))
+    }
+
+    pub(crate) fn grid_of_full(self, full: &[usize]) -> Shape {
+        let mut grid = full.to_vec();
         let first = grid.len() - 2;
         for (axis, size) in grid[first..].iter_mut().enumerate() {
             let windows = |at: usize| size.saturating_add(at).div_ceil(self.window()[axis]);
             *size = self.offsets[axis].map_or(1, windows);
         }
         grid
+    }
+
+    /// Returns the rows and the columns of a full shape that the vreg at `index` holds. Along a
+    /// replicated axis, that is the first.
+    pub(crate) fn elements_in(self, full: &[usize], index: &[usize]) -> [Range<usize>; 2] {
+        [0, 1].map(|axis| {
+            let Some(offset) = self.offsets[axis] else { return 0..1 };
+            let (size, window) = (full[full.len() - 2 + axis], self.window()[axis]);
+            let start = index[index.len() - 2 + axis] * window;
+            start.saturating_sub(offset)..(start + window).saturating_sub(offset).min(size)
+        })
+    }
+
+    /// Returns the rows and the columns of its window that the vreg at `index` fills.
+    pub(crate) fn filled_part(self, full: &[usize], index: &[usize]) -> [Range<usize>; 2] {
+        let elements = self.elements_in(full, index);
+        [0, 1].map(|axis| {
+            let Some(offset) = self.offsets[axis] else { return 0..self.window()[axis] };
+            let start = (elements[axis].start + offset) % self.window()[axis];
+            start..start + elements[axis].len()
+        })
+    }
+
+    /// Returns the layout without implicit axes that a vector in this one is cheapest to move to.
+    pub(crate) fn for_full_matrix(self, shape: &[usize]) -> Layout {
+        let native = Layout::native(self.bits, shape.len());
+        let is_one_row = native.matrix(shape)[0] == 1 && self.implicit == Implicit::Columns;
+        let column = if self.implicit == Implicit::Rows { self.offsets[1] } else { Some(0) };
+        native.with_offsets([(!is_one_row).then_some(0), column]).with_native_rows()
+    }
+
+    /// Turns the index of an element into that of its vreg, and returns its slot and its lane
+    /// there. The slots of a vreg hold the first 128 columns of each row, then the next 128.
+    pub(crate) fn place(self, index: &mut [usize]) -> (usize, usize) {
+        let (first, window) = (index.len() - 2, self.window());
+        let [row, column] = [0, 1].map(|axis| {
+            let at = self.offsets[axis].map_or(0, |offset| offset + index[first + axis]);
+            index[first + axis] = at / window[axis];
+            at % window[axis]
+        });
+        (column / LANES * self.rows + row, column % LANES)
+    }
+
+    /// Takes those offsets of `wanted` that whole windows of `from`, or of this, can move to.
+    pub(crate) fn aligned_towards(self, from: Layout, wanted: Layout) -> Layout {
+        self.with_offsets([0, 1].map(|axis| {
+            let (own, window) = (self.offsets[axis]?, self.window()[axis]);
+            let step = window.min(from.window()[axis]);
+            let fits = |offset: &usize| offset % step == own % step && *offset < window;
+            wanted.offsets[axis].filter(fits).or(Some(own))
+        }))
     }
 
     /// Tells whether the vregs of a vector in this layout serve, as they are, for `other`.

@@ -56,6 +56,73 @@ impl Vregs {
         Vregs { layout, ..self }
     }
 
+    /// Returns the same vregs, if they serve for another layout of their vector.
+    pub(crate) fn seen_as(&self, layout: Layout, shape: &[usize]) -> Option<Vregs> {
+        let own = Layout { implicit: layout.implicit, ..self.layout };
+        let serves = self.layout.serves_as(layout, shape);
+        serves.then(|| self.reshaped(shape, own, shape).with_layout(layout))
+    }
+
+    /// Returns the same vregs, in the same order, as those of a vector of another shape.
+    pub(crate) fn reshaped(&self, shape: &[usize], layout: Layout, new_shape: &[usize]) -> Vregs {
+        if (shape, self.layout) == (new_shape, layout) {
+            return self.clone();
+        }
+        if let [only] = *self.nodes {
+            return Vregs::splat(layout, new_shape, only);
+        }
+        let old_grid = self.layout.grid(shape);
+        let (mut position, mut source) = (0, old_grid.clone());
+        Vregs::from_fn(layout, &layout.grid(new_shape), |_| {
+            unflatten(position, &old_grid, &mut source);
+            position += 1;
+            self.at(&source)
+        })
+    }
+
+    /// Makes the vregs of a layout whose windows are cut from these, or put together from them.
+    /// `make` gets the old vregs that a new one overlaps, with None for those of padding alone,
+    /// and which part of each it needs.
+    pub(crate) fn regrouped(
+        &self,
+        shape: &[usize],
+        to: Layout,
+        mut make: impl FnMut(&[Option<Node>], usize) -> Option<Node>,
+    ) -> Vregs {
+        let (from, old_grid) = (self.layout, self.layout.grid(shape));
+        let mut grid = to.grid(shape);
+        let first = grid.len() - 2;
+        for (size, &kept) in grid[..first].iter_mut().zip(&self.grid) {
+            *size = kept.min(*size);
+        }
+        let (mut sources, mut source) = (Vec::new(), grid.clone());
+        Vregs::from_fn(to, &grid, |index| {
+            let mut part = 0;
+            let [rows, columns] = [0, 1].map(|axis| {
+                let (old, new) = (from.window()[axis] as isize, to.window()[axis] as isize);
+                let start = from.offsets[axis].map(|offset| {
+                    let moved = offset as isize - to.offsets[axis].unwrap_or(0) as isize;
+                    index[first + axis] as isize * new + moved
+                });
+                part = part * (old / new).max(1) + start.unwrap_or(0).rem_euclid(old) / new;
+                let count = old_grid[first + axis];
+                (0..(new / old).max(1)).map(move |step| {
+                    let at = start.map_or(0, |start| start.div_euclid(old) + step);
+                    usize::try_from(at).ok().filter(|&at| at < count)
+                })
+            });
+            source.copy_from_slice(index);
+            sources.clear();
+            for column in columns {
+                sources.extend(rows.clone().map(|row| {
+                    source[first..].copy_from_slice(&[row?, column?]);
+                    Some(self.at(&source))
+                }));
+            }
+            make(&sources, part as usize).unwrap_or(self.nodes[0])
+        })
+    }
+
     pub(crate) fn map(&self, change: impl FnMut(Node) -> Node) -> Vregs {
         let nodes = self.nodes.iter().copied().map(change).collect();
         Vregs { layout: self.layout, grid: self.grid.clone(), nodes }
@@ -96,5 +163,17 @@ pub(crate) fn for_each_index(shape: &[usize], mut visit: impl FnMut(&[usize])) {
         };
         index[axis] += 1;
         index[axis + 1..].fill(0);
+    }
+}
+
+/// Returns how many elements of an array come before the one at `index`.
+pub(crate) fn flatten(index: &[usize], shape: &[usize]) -> usize {
+    index.iter().zip(shape).fold(0, |position, (at, size)| position * size + at)
+}
+
+pub(crate) fn unflatten(mut position: usize, shape: &[usize], index: &mut [usize]) {
+    for (at, &size) in index.iter_mut().zip(shape).rev() {
+        *at = position % size.max(1);
+        position /= size.max(1);
     }
 }

@@ -1,31 +1,50 @@
 //! Ops that only move data: between memory and vregs, or from one vreg to another.
 
-use super::{Expander, Rule};
-use crate::code::{Known, Node};
-use crate::graph::{Op, ValueId};
+mod access;
+mod bitcast;
+mod gather;
+mod memory;
+mod reshape;
+mod roll;
+mod slices;
+mod spread;
+mod transpose;
+
+use super::expander::{Expander, Rule};
+use crate::code::Node;
 use crate::layout::{Layout, Vregs};
 
-#[derive(Default)]
-pub(super) struct Memory {}
-
-pub(super) fn rule(_name: &str) -> Option<Rule> {
-    None
+pub(super) fn rule(name: &str) -> Option<Rule> {
+    Some(match name {
+        "arith.constant" => spread::CONSTANT,
+        "tpu.iota" => spread::IOTA,
+        "vector.broadcast" => spread::BROADCAST,
+        "vector.load" | "tpu.vector_load" | "tpu.strided_load" => memory::LOAD,
+        "vector.store" | "tpu.vector_store" | "tpu.strided_store" => memory::STORE,
+        "vector.shape_cast" | "tpu.reshape" => reshape::RESHAPE,
+        "tpu.bitcast" => bitcast::BITCAST,
+        "vector.extract_strided_slice" => slices::SLICE,
+        "vector.extract" => slices::EXTRACT,
+        "tpu.concatenate" | "tpu.repeat" => slices::CONCATENATE,
+        "tpu.transpose" | "vector.transpose" => transpose::TRANSPOSE,
+        "tpu.dynamic_gather" | "tpu.gather" => gather::GATHER,
+        "tpu.dynamic_rotate" | "tpu.rotate" => roll::ROLL,
+        _ => return None,
+    })
 }
 
-pub(super) fn is_cheap_to_repeat(op: &Op) -> bool {
-    let names =
-        ["arith.constant", "tpu.iota", "vector.broadcast", "vector.load", "tpu.vector_load"];
-    names.contains(&op.name.as_str())
+/// Packs or unpacks a vector into a layout of another width. Only a further move is a relayout.
+pub(super) fn repack(ex: &mut Expander, vregs: &Vregs, shape: &[usize], to: Layout) -> Vregs {
+    ex.shuffler().repack(vregs, shape, to)
 }
 
-pub(super) fn after_stores(_expander: &mut Expander, _memref: ValueId) -> Option<Node> {
-    None
-}
-
-pub(super) fn relayout(ex: &mut Expander, vregs: &Vregs, shape: &[usize], wanted: Layout) -> Vregs {
-    if vregs.layout.serves_as(wanted, shape) {
-        return vregs.clone().with_layout(wanted);
-    }
-    ex.code.known_by(Known::Guess);
-    Vregs::from_fn(wanted, &wanted.grid(shape), |index| ex.code.valu("move", &[vregs.at(index)]))
+/// Returns the mask of the elements in the vreg at `index`, if it has padding too.
+pub(super) fn padding_mask(
+    ex: &mut Expander,
+    layout: Layout,
+    shape: &[usize],
+    index: &[usize],
+) -> Option<Node> {
+    let filled = layout.filled_part(&layout.full_shape(shape), index);
+    (filled != layout.window().map(|size| 0..size)).then(|| ex.shuffler().mask_of(filled))
 }
