@@ -1,7 +1,0 @@
-//! Matrix multiplications.
-
-use super::Rule;
-
-pub(super) fn rule(_name: &str) -> Option<Rule> {
-    None
-}
