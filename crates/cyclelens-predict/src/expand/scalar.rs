@@ -37,7 +37,7 @@ pub(super) fn expand(expander: &mut Expander, op: &Op) {
         let inputs = if last.is_some() { last.as_slice() } else { &inputs };
         Some(expander.code.add_distinct(kind, "scalar", inputs))
     });
-    // A scalar is cheap, and only the ops of this block are at hand to tell whether it is needed.
+    // The graph has no dead ops, so a result that this block does not use is for a later one.
     if let Some(last) = last.filter(|_| is_effect || !op.results.is_empty()) {
         expander.code.keep(last);
     }
