@@ -66,6 +66,25 @@ pub(crate) fn run(input: &[u8]) {
                 show(&kernel);
             }
         }
+        b'm' => {
+            // Each operand is its shape, whether it is an output, whether XLA makes it, and its values.
+            let operands: Vec<_> = serde_json::from_str(&text(1)).unwrap_or_default();
+            let operand = |(shape, is_output, is_made_by_xla, values)| cyclelens_tpu::Operand {
+                shape,
+                is_output,
+                is_made_by_xla,
+                values,
+                ..Default::default()
+            };
+            let operands = operands.into_iter().map(operand).collect();
+            let launch = cyclelens_tpu::Launch { operands, ..Default::default() };
+            let graph = cyclelens_predict::Graph::read(parts[0]);
+            if let (Ok(graph), Some(machine)) = (graph, cyclelens_machine::Machine::named(&text(2)))
+            {
+                cyclelens_predict::predict(&graph, machine, &launch, &mut kernel);
+                show(&kernel);
+            }
+        }
         b'x' => {
             write(&["hlo.txt", "1-TLP-01-packed-bundles-post-ra.txt"]);
             let launch = cyclelens_tpu::ProgramLaunch {

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from assembled import US, Plane
@@ -52,6 +53,28 @@ def trace_of(module: bytes) -> bytes:
     return bytes(device) + encode((1, encode(*fields)))
 
 
+def graphs() -> Iterator[list[bytes]]:
+    """Each predicted kernel's graph, its operands and its chip."""
+    for path in sorted((REPO / "fixtures/predicted").glob("*/manifest.json")):
+        manifest = json.loads(path.read_text())
+        for kernel in manifest["kernels"]:
+            folder = path.parent / "kernels" / str(kernel["number"])
+            if not (folder / "graph.json").exists():
+                continue
+            scalars = folder / "scalars.json"
+            values = json.loads(scalars.read_text()) if scalars.exists() else {}
+            shared = kernel["call"]["shared_with_xla"]
+            operands = [
+                [it["shape"], it["is_output"], index in shared, values.get(str(index))]
+                for index, it in enumerate(kernel["operands"])
+            ]
+            yield [
+                (folder / "graph.json").read_bytes(),
+                json.dumps(operands).encode(),
+                manifest["target"].encode(),
+            ]
+
+
 def make(workspace: Workspace) -> list[tuple[str, list[bytes]]]:
     def files(folder: Path, *patterns: str) -> list[bytes]:
         found = (next(folder.rglob(pattern), None) for pattern in patterns)
@@ -60,7 +83,7 @@ def make(workspace: Workspace) -> list[tuple[str, list[bytes]]]:
     def newest(*patterns: str) -> list[bytes]:
         return files(workspace.captures()[-1], *patterns)
 
-    seeds = []
+    seeds = [("m", parts) for parts in graphs()]
     dump = ("*post-ra.txt", "*utilization.txt", "*.pb")
     for name in ("steered-v4", "findings-v5e", "fast-v6e", "pipeline-tpu7x"):
         seeds += [("d", files(CAPTURES / name, *dump, "hlo.txt"))]

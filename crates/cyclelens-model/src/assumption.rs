@@ -125,6 +125,8 @@ pub enum Guess {
     Collective,
     /// An op of a program has no schedule on the TensorCore, and nothing else tells its time.
     NotReplayed,
+    /// No recorded compile shows how two cores share a parallel axis inside one that is not.
+    InnerAxisIsShared,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -166,6 +168,7 @@ impl Guess {
         match self {
             Guess::BodyRuns | Guess::Unsupported | Guess::RemoteCopy => Certainty::Guessed,
             Guess::SlowestBranch | Guess::Collective => Certainty::Guessed,
+            Guess::InnerAxisIsShared => Certainty::Guessed,
             _ => Certainty::LowerBound,
         }
     }
@@ -449,6 +452,10 @@ impl fmt::Display for Guess {
             Guess::Collective => {
                 "Collectives are assumed to fill the links among their devices, and all devices \
                  to keep in step"
+            }
+            Guess::InnerAxisIsShared => {
+                "Two cores are assumed to share a parallel axis of the grid that follows an \
+                 arbitrary one"
             }
             Guess::NotReplayed => "Ops that cannot be replayed are left out",
             Guess::ForeignWait => "A wait for another core or device is assumed to take no time",

@@ -19,6 +19,12 @@ pub(crate) fn padded_size(shape: &[u64], bits: u64) -> Bytes {
     transfer_shape(&sides, bits).size
 }
 
+/// Returns the rows of a tile. An array of few rows has a lower one, which still holds whole words.
+pub(crate) fn tile_height(rows: u64, bits: u64) -> u64 {
+    let packing = if bits == 1 { 1 } else { (32 / bits).max(1) };
+    rows.clamp(packing, SUBLANES.max(packing)).next_power_of_two()
+}
+
 /// Returns how a part of an array lies in the whole, for the DMA that moves it.
 pub(crate) fn transfer_shape(sides: &[Side], bits: u64) -> Shape {
     // A mask takes a word in memory.
@@ -38,8 +44,7 @@ pub(crate) fn transfer_shape(sides: &[Side], bits: u64) -> Shape {
             pieces(Bytes(unit * bits / 8), [in_tiles(only, unit)].into_iter())
         }
         [ref leading @ .., rows, columns] => {
-            // An array of few rows has a lower tile, which still holds whole words.
-            let height = rows.whole.clamp(packing, SUBLANES.max(packing)).next_power_of_two();
+            let height = tile_height(rows.whole, bits);
             let is_within_tile = rows.part < height.min(rows.whole);
             let within =
                 Side { part: if is_within_tile { rows.part } else { height }, whole: height };

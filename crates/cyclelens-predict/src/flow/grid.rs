@@ -50,6 +50,9 @@ impl Grid {
         code.program.cores = cores.min(positions).max(1);
         let mut first = vec![code.constant(0); bounds.len()];
         let share = (code.program.cores > 1).then(|| {
+            if bounds[..axes.start].iter().any(|&bound| bound > 1) {
+                code.push(Action::Guess(Guess::InnerAxisIsShared));
+            }
             let positions = positions.div_ceil(code.program.cores);
             let mut position = code.with(Arithmetic::Multiply, Register::CORE, positions);
             for axis in axes.clone().rev().filter(|&axis| bounds[axis] > 1) {

@@ -19,6 +19,7 @@ use super::grid::Grid;
 use super::program::{Action, Origin, Place, Register, Transfer, View};
 use super::regions::Decoder;
 use crate::interface::{Argument, Interface, Memory, Role, Window};
+use crate::tiles::tile_height;
 
 /// A window, and the registers that carry its state from step to step.
 struct Stream<'a> {
@@ -266,7 +267,11 @@ impl<'a> Stream<'a> {
         let (mut starts, mut sizes) = (Vec::new(), Vec::new());
         for (at, (&block, &whole)) in self.argument.shape.iter().zip(&self.window.whole).enumerate()
         {
-            let (mut size, end) = (code.size(block), code.size(whole));
+            // The pipeline copies the last row of tiles whole, with its padding.
+            let is_rows = at + 2 == index.len();
+            let height = if is_rows { tile_height(whole, self.argument.bits) } else { 1 };
+            let (mut size, end) =
+                (code.size(block), code.size(whole.div_ceil(height).saturating_mul(height)));
             let mut start = match &self.window.padding {
                 Some(padding) => code.with(
                     Arithmetic::Subtract,

@@ -30,7 +30,9 @@ impl Core<'_> {
         // A short block at an array's edge fills only a part of its buffer.
         let measured = if from.memory == Memory::Hbm { &transfer.from } else { &transfer.to };
         let words = self.words_in(measured);
-        if self.is_spared(index) || words.get() == Some(0) {
+        // A wait for no data would leave an empty copy of the kernel's own in its queue for ever.
+        let is_empty = words.get() == Some(0) && matches!(program.origins[index], Origin::Op(_));
+        if is_empty || self.is_spared(index) {
             return;
         }
         let shape = |view: &View| words.get().map_or_else(Shape::default, |_| self.shape_of(view));

@@ -9,6 +9,8 @@ mod core;
 mod memory;
 mod prices;
 mod steady;
+#[cfg(test)]
+mod tests;
 
 use cyclelens_machine::Machine;
 use cyclelens_timing::{Chronicle, Launch};
