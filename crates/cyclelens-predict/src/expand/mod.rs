@@ -4,13 +4,10 @@
 //! whole module. Its second half asks the [`Expander`] for the operands' vregs, in whatever layouts
 //! it needs them, and adds the instructions.
 
-mod arithmetic;
-mod casts;
+mod compute;
 mod expander;
 mod matmul;
 mod moves;
-mod random;
-mod reductions;
 mod scalar;
 mod stores;
 
@@ -41,7 +38,6 @@ impl<'a> Module<'a> {
 
 /// Finds the rule of an op that takes or gives a vector.
 fn rule(name: &str) -> Option<Rule> {
-    let families =
-        [moves::rule, matmul::rule, casts::rule, reductions::rule, random::rule, arithmetic::rule];
+    let families = [moves::rule, matmul::rule, compute::rule];
     families.into_iter().find_map(|rule| rule(name))
 }

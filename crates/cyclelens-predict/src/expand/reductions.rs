@@ -1,7 +1,0 @@
-//! Ops that reduce a vector along some axes.
-
-use super::Rule;
-
-pub(super) fn rule(_name: &str) -> Option<Rule> {
-    None
-}
