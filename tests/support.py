@@ -24,6 +24,8 @@ PYTHONS = {
     "system": TOOLS / "python-3.9/bin/python",
     "oldest": TOOLS / "jax-oldest/bin/python",
     "measured": TOOLS / "jax-measured/bin/python",
+    # The last JAX that can run Mosaic's own passes.
+    "mosaic": TOOLS / "jax-0.8/bin/python",
     "bare": TOOLS / "conda/bin/python",
     "triton": TOOLS / "triton/bin/python",
     "xprof": TOOLS / "xprof/bin/python",

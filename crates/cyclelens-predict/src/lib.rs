@@ -5,6 +5,7 @@
 
 mod attribute;
 mod code;
+mod count;
 mod engine;
 mod expand;
 mod flow;
@@ -18,5 +19,6 @@ mod shuffle;
 mod tiles;
 mod vmem;
 
+pub use count::{Counts, count_instructions};
 pub use engine::{cycles, predict};
 pub use graph::{Graph, GraphError};
