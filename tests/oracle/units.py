@@ -18,7 +18,7 @@ _OF_KINDS = {
 _ONE_VALU = """
     arith.addf arith.subf arith.mulf arith.maximumf arith.minimumf arith.negf math.absf
     arith.addi arith.subi arith.muli arith.andi arith.ori arith.xori arith.shli arith.shrui
-    arith.shrsi arith.cmpf arith.cmpi arith.select arith.sitofp arith.extui math.floor
+    arith.shrsi arith.cmpf arith.cmpi arith.select arith.sitofp arith.extui math.floor math.trunc
     tpu.pack_subelements tpu.unpack_subelements tpu.create_mask tpu.create_subelement_mask
     tpu.pack_vmsk tpu.sublane_shuffle tpu.iota vector.broadcast
 """
