@@ -16,8 +16,12 @@ enum Cast {
     /// From one float to another, or from one integer to another.
     Resize,
     ZeroExtend,
-    ToFloat { is_signed: bool },
-    ToInteger { is_signed: bool },
+    ToFloat {
+        is_signed: bool,
+    },
+    ToInteger {
+        is_signed: bool,
+    },
     Stochastic,
 }
 

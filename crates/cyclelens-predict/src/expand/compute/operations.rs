@@ -34,7 +34,10 @@ pub(super) enum Recipe {
     /// One instruction, whose result is a mask.
     Comparison(&'static str),
     Routine(Routine),
-    IntegerDivision { is_signed: bool, is_remainder: bool },
+    IntegerDivision {
+        is_signed: bool,
+        is_remainder: bool,
+    },
     Other(fn(&mut Alu, &[Node]) -> Node),
 }
 

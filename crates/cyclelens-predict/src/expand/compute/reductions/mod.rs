@@ -40,8 +40,9 @@ impl Reduction {
         let attributes = ["reduction_dims", "dimensions", "axis", "dim"];
         let axes = attributes.iter().find_map(|name| op.integers(name)).unwrap_or(vec![0]);
         let is_reduced = Vec::from_iter((0..shape.len() as i64).map(|axis| axes.contains(&axis)));
-        let is_within_vregs = own.implicit.insert(&is_reduced, false).iter().rev().take(2);
-        let source = match (is_within_vregs.into_iter().any(|&it| it), op.name.as_str()) {
+        let is_within_vregs =
+            own.implicit.insert(&is_reduced, false).iter().rev().take(2).any(|&it| it);
+        let source = match (is_within_vregs, op.name.as_str()) {
             (false, _) => own,
             (true, "tpu.reduce_index") => Layout::native(own.bits, shape.len()),
             (true, _) => own.with_native_rows(),

@@ -142,7 +142,8 @@ impl Reducer {
             let mut indices = alu.code.constant(position as u64);
             if sublanes || lanes {
                 let iota = alu.code.add(Kind::Valu, "positions", u64::from(lanes), &[]);
-                indices = if position == 0 { iota } else { alu.valu("add.integer", &[iota, indices]) };
+                indices =
+                    if position == 0 { iota } else { alu.valu("add.integer", &[iota, indices]) };
             }
             [chain[position], indices]
         };
@@ -154,7 +155,11 @@ impl Reducer {
         if lanes {
             let lane = alu.code.lane_reduce(name, best[0]);
             let is_whole = chain.len() == 1;
-            return if is_whole { lane } else { alu.code.lane_permute("gather", 0, &[best[1], lane]) };
+            return if is_whole {
+                lane
+            } else {
+                alu.code.lane_permute("gather", 0, &[best[1], lane])
+            };
         }
         for distance in HALVINGS.into_iter().filter(|_| sublanes) {
             let rotated = best.map(|part| alu.rotate_sublanes(part, distance));
