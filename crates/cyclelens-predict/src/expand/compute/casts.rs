@@ -4,8 +4,7 @@
 //! there, and packs the result.
 
 use super::alu::{Alu, Routine};
-use super::elementwise::is_mask;
-use super::{repacked, unpacked};
+use super::operands::{is_mask, repacked, unpacked};
 use crate::code::{Known, Node};
 use crate::expand::{Expander, Rule};
 use crate::graph::{Element, Op, ValueId};

@@ -3,7 +3,7 @@
 
 use super::alu::{Alu, Division};
 use super::operations::{self, Operation, Packed, Recipe};
-use super::{constant, repacked, unpacked};
+use super::operands::{constant, is_mask, repacked, unpacked};
 use crate::code::{Kind, Known, Node};
 use crate::expand::{Expander, Rule};
 use crate::graph::{Op, ValueId};
@@ -20,7 +20,7 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
 
 /// Returns the layout that an op's operands are brought into. A mask, and a vector that is the same
 /// everywhere, follow the others.
-pub(super) fn common_layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
+fn common_layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
     let shape = layouts.shape(*op.results.first()?)?;
     let all = op.operands.iter().filter_map(|&operand| layouts.of(operand));
     let mut varying = all.clone().filter(|layout| layout.offsets != [None; 2]).peekable();
@@ -163,8 +163,4 @@ fn within_words(ex: &mut Expander, op: &Op) -> Option<()> {
         None => alu.pack(parts),
     });
     ex.define(result, computed)
-}
-
-pub(super) fn is_mask(layouts: &Layouts, value: ValueId) -> bool {
-    layouts.graph.type_of(value).element().is_mask()
 }

@@ -8,7 +8,7 @@ mod within;
 
 use self::within::{Combine, Reducer};
 use super::alu::Alu;
-use super::{enclosed, repacked, unpacked};
+use super::operands::{enclosed, repacked, unpacked};
 use crate::code::{Kind, Node};
 use crate::expand::{Expander, Rule, moves};
 use crate::graph::Op;
