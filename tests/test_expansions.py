@@ -15,7 +15,9 @@ def test_generated_kernels_have_the_instructions_of_mosaics_passes() -> None:
     assert not wrong, "\n".join(wrong)
 
     # Guesses and refusals must not leave a family unchecked.
-    drawn, compared = (Counter(it.case.family for it in some) for some in (outcomes, checked))
+    drawn, compared = (
+        Counter(it.case.family for it in some) for some in (outcomes, checked)
+    )
     assert {family for family in drawn if compared[family] < drawn[family] / 2} == set()
     # A difference that explains nothing would only hide a later fault.
     needed = {difference for it in checked for difference in it.explained}

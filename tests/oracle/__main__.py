@@ -16,7 +16,9 @@ from oracle import comparison
 from oracle.case import Case
 
 
-def _remembering(python: str, module: str, cases: list[Case]) -> list[comparison.Answer]:
+def _remembering(
+    python: str, module: str, cases: list[Case]
+) -> list[comparison.Answer]:
     path = REPO / f"target/oracle/{module}.json"
     known = json.loads(path.read_text()) if path.exists() else {}
     new = [case for case in cases if repr(case) not in known]
@@ -28,16 +30,24 @@ def _remembering(python: str, module: str, cases: list[Case]) -> list[comparison
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m oracle", description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", help="only the kernels it finds")
+    parser.add_argument(
+        "pattern", nargs="?", default="", help="only the kernels it finds"
+    )
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--ops", action="store_true", help="list both sides' instructions")
-    parser.add_argument("--all", action="store_true", help="also what agrees or is refused")
+    parser.add_argument(
+        "--ops", action="store_true", help="list both sides' instructions"
+    )
+    parser.add_argument(
+        "--all", action="store_true", help="also what agrees or is refused"
+    )
     arguments = parser.parse_args()
     cases = comparison.generate(arguments.seed)
     cases = [case for case in cases if re.search(arguments.pattern, str(case))]
     tally: Counter[str] = Counter()
     for it in comparison.compare(cases, _remembering):
-        verdict = "differs" if it.mismatches else "explained" if it.explained else "agrees"
+        verdict = (
+            "differs" if it.mismatches else "explained" if it.explained else "agrees"
+        )
         if not it.is_checked:
             verdict = "refused" if it.refusal else f"guessed, and {verdict}"
         tally[verdict] += 1

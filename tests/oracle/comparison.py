@@ -17,7 +17,9 @@ from oracle.case import Case
 # A chip of each of Mosaic's hardware generations.
 CHIPS = {"v5e": "5", "v6e": "6"}
 _COUNTER = BINARY.parent / "examples/count_instructions"
-_PATH = os.pathsep.join(map(str, [REPO / "tests", REPO / "crates/cyclelens-capture/python"]))
+_PATH = os.pathsep.join(
+    map(str, [REPO / "tests", REPO / "crates/cyclelens-capture/python"])
+)
 
 Answer = dict[str, Any]
 
@@ -97,5 +99,7 @@ def _run(command: list[str], lines: list[str]) -> list[Answer]:
         text=True,
     )
     answers = done.stdout.splitlines()
-    assert done.returncode == 0, f"at {lines[len(answers) :][:1]}:\n{done.stderr[-3000:]}"
+    assert done.returncode == 0, (
+        f"at {lines[len(answers) :][:1]}:\n{done.stderr[-3000:]}"
+    )
     return [json.loads(answer) for answer in answers]

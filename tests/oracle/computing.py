@@ -16,12 +16,27 @@ def _shape(draw: Random) -> tuple[int, ...]:
 
 
 def elementwise(draw: Random) -> Iterator[Case]:
-    floats = ["x + y", "x * y - x", "jnp.maximum(x, y)", "jnp.exp(x)", "jnp.tanh(x) * 2"]
-    floats += ["jnp.log(x)", "jnp.where(x > y, x, y)", "jnp.where((x > 0) & (y < 1), x, 0)"]
+    floats = [
+        "x + y",
+        "x * y - x",
+        "jnp.maximum(x, y)",
+        "jnp.exp(x)",
+        "jnp.tanh(x) * 2",
+    ]
+    floats += [
+        "jnp.log(x)",
+        "jnp.where(x > y, x, y)",
+        "jnp.where((x > 0) & (y < 1), x, 0)",
+    ]
     expressions = {
         F32: [*floats, "x / y", "lax.rsqrt(jnp.abs(x))", "-jnp.floor(x)"],
         BF16: floats,
-        I32: ["x * y + 1", "(x << 3) ^ (y >> x)", "jnp.maximum(x, y)", "jnp.where(x == y, x, 7)"],
+        I32: [
+            "x * y + 1",
+            "(x << 3) ^ (y >> x)",
+            "jnp.maximum(x, y)",
+            "jnp.where(x == y, x, 7)",
+        ],
         I16: ["x + y", "x & y", "jnp.where(x < y, x, y)"],
         I8: ["x | y", "x ^ y"],
     }
@@ -46,7 +61,14 @@ def masks(draw: Random) -> Iterator[Case]:
 
 def casts(draw: Random) -> Iterator[Case]:
     pairs = [(F32, BF16), (F32, I32), (F32, I8), (F32, I16), (BF16, I8), (BF16, I32)]
-    pairs += [(I32, I16), (I32, I8), (I16, I8), (I32, "uint8"), (I32, "int4"), (BF16, "int4")]
+    pairs += [
+        (I32, I16),
+        (I32, I8),
+        (I16, I8),
+        (I32, "uint8"),
+        (I32, "int4"),
+        (BF16, "int4"),
+    ]
     pairs += [(F32, "float8_e5m2"), (BF16, "float8_e5m2"), (I8, "int4")]
     for pair in pairs:
         for source, target in (pair, pair[::-1]):
@@ -58,7 +80,9 @@ def reductions(draw: Random) -> Iterator[Case]:
     for dtype in (F32, BF16, I32):
         for function in ("sum", "max", "min"):
             for axis in (-1, -2, 0):
-                shape = _shape(draw) if axis else (draw.choice([2, 5]), *_shape(draw)[-2:])
+                shape = (
+                    _shape(draw) if axis else (draw.choice([2, 5]), *_shape(draw)[-2:])
+                )
                 text = f"jnp.{function}(x, {axis}, keepdims=True)"
                 yield Case("reduction", text, ((shape, dtype),))
     for function in ("argmax", "argmin"):

@@ -21,7 +21,9 @@ class Difference(NamedTuple):
 DIFFERENCES: list[Difference] = []
 
 
-def is_close(unit: str, ours: int, mosaic: int, low: float = 1, high: float = 1) -> bool:
+def is_close(
+    unit: str, ours: int, mosaic: int, low: float = 1, high: float = 1
+) -> bool:
     slack = _SLACK.get(unit, 0) + _SHARE * mosaic
     return low * mosaic - slack <= ours <= high * mosaic + slack
 

@@ -81,7 +81,11 @@ def _describe(op: Any) -> tuple[str, int]:
 
 def _users(op: Any) -> list[Any]:
     direct = [use.owner.operation for use in op.results[0].uses]
-    return [it for user in direct for it in (_users(user) if user.name in _VIEWS else [user])]
+    return [
+        it
+        for user in direct
+        for it in (_users(user) if user.name in _VIEWS else [user])
+    ]
 
 
 def _is_repack(op: Any) -> bool:

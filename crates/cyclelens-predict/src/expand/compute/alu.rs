@@ -3,14 +3,16 @@
 //! Unless a function says otherwise, they were seen in schedules for v4, v6e or tpu7x. A constant
 //! operand is part of its instruction, so it is left out here.
 
-use cyclelens_machine::Arithmetic;
+use cyclelens_machine::Machine;
 
 use crate::code::{Code, Kind, Known, Node};
-use crate::expand::Expander;
+use crate::expand::expander::Expander;
+use crate::layout::SUBLANES;
+use crate::shuffle::Shuffler;
 
 pub(super) struct Alu<'a> {
     pub(super) code: &'a mut Code,
-    chip: &'a Arithmetic,
+    machine: &'a Machine,
 }
 
 /// A long routine, of which only the size and the critical path matter.
@@ -30,7 +32,7 @@ impl Routine {
 
 impl<'a> Alu<'a> {
     pub(super) fn of(ex: &'a mut Expander) -> Alu<'a> {
-        Alu { code: &mut ex.code, chip: &ex.machine.arithmetic }
+        Alu { code: &mut ex.code, machine: ex.machine }
     }
 
     pub(super) fn valu(&mut self, name: &'static str, inputs: &[Node]) -> Node {
@@ -64,12 +66,13 @@ impl<'a> Alu<'a> {
         self.select(mask, pair)
     }
 
-    pub(super) fn rotate_sublanes(&mut self, x: Node, by: u64) -> Node {
-        if self.chip.rotates_by_one_sublane.value {
-            (0..by).fold(x, |x, _| self.code.add(Kind::Valu, "rotate.sublanes", 1, &[x]))
-        } else {
-            self.code.add(Kind::Valu, "rotate.sublanes", by, &[x])
-        }
+    pub(super) fn shuffler(&mut self) -> Shuffler<'_> {
+        Shuffler { code: self.code, machine: self.machine }
+    }
+
+    /// Moves each sublane to the one that is `by` lower.
+    pub(super) fn rotate_down(&mut self, x: Node, by: usize) -> Node {
+        self.shuffler().rotate_sublanes(x, SUBLANES - by)
     }
 
     pub(super) fn exp(&mut self, x: Node) -> Node {
@@ -105,7 +108,7 @@ impl<'a> Alu<'a> {
     }
 
     pub(super) fn reciprocal(&mut self, x: Node) -> Node {
-        if self.chip.refines_reciprocals.value {
+        if self.machine.arithmetic.refines_reciprocals.value {
             self.refined_reciprocal(x)
         } else {
             self.code.eup("reciprocal", x)
@@ -130,7 +133,7 @@ impl<'a> Alu<'a> {
 
     pub(super) fn rsqrt(&mut self, x: Node) -> Node {
         let coarse = self.code.eup("rsqrt", x);
-        if !self.chip.refines_reciprocals.value {
+        if !self.machine.arithmetic.refines_reciprocals.value {
             return coarse;
         }
         // Only the step for a reciprocal was seen.
@@ -225,14 +228,10 @@ impl<'a> Alu<'a> {
         self.valu("min.unsigned", &[x, negative])
     }
 
-    /// Joins the vregs of 32-bit `parts` into one, two at a time.
+    /// Packs one element of each of `parts`, which is not empty, into every word.
     pub(super) fn pack(&mut self, parts: &[Node]) -> Node {
-        if parts.len() <= 2 {
-            return self.valu("pack.interleaved", parts);
-        }
-        let (first, second) = parts.split_at(parts.len() / 2);
-        let halves = [self.pack(first), self.pack(second)];
-        self.valu("pack.interleaved", &halves)
+        let all = Vec::from_iter(parts.iter().copied().map(Some));
+        self.shuffler().pack(&all, "interleaved").unwrap_or(parts[0])
     }
 }
 

@@ -6,15 +6,17 @@
 use super::alu::{Alu, Routine};
 use super::operands::{is_mask, repacked, unpacked};
 use crate::code::{Known, Node};
-use crate::expand::{Expander, Rule};
+use crate::expand::expander::{Expander, Rule};
 use crate::graph::{Element, Op, ValueId};
-use crate::layout::{Layout, Layouts, Vregs};
+use crate::layout::{Layout, Layouts, SUBLANES, Vregs};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Cast {
     /// From one float to another, or from one integer to another.
     Resize,
     ZeroExtend,
+    /// The same bits are read as another type.
+    Bits,
     ToFloat {
         is_signed: bool,
     },
@@ -32,6 +34,7 @@ fn named(name: &str) -> Option<Cast> {
     Some(match name {
         "arith.extf" | "arith.truncf" | "tpu.extf" | "tpu.truncf" => Cast::Resize,
         "arith.extsi" | "arith.trunci" | "arith.index_cast" => Cast::Resize,
+        "arith.bitcast" | "vector.bitcast" => Cast::Bits,
         "arith.extui" => Cast::ZeroExtend,
         "arith.sitofp" | "tpu.sitofp" => Cast::ToFloat { is_signed: true },
         "arith.uitofp" | "tpu.uitofp" => Cast::ToFloat { is_signed: false },
@@ -50,7 +53,10 @@ fn layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
     } else if bits > source.bits {
         unpacked(source, bits)
     } else {
-        Layout { bits, ..source.with_native_rows() }.with_native_rows()
+        // A load gives a tall vector whole windows too. A flat one has more columns in each.
+        let packed = Layout { bits, ..source.with_native_rows() };
+        let is_tall = source.matrix(layouts.shape(result)?)[0] > SUBLANES;
+        if is_tall { packed.with_native_rows() } else { packed.with_rows(SUBLANES) }
     })
 }
 
@@ -61,6 +67,9 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
         return with_mask(ex, operand, result);
     }
     let (shape, source, target) = (ex.shape(result)?, ex.layout(operand)?, ex.layout(result)?);
+    if cast == Cast::Bits && ex.shape(operand) != Some(shape) {
+        return None;
+    }
     let is_narrowed = target.bits < source.bits;
     let vregs = ex.vregs(operand, if is_narrowed { source.with_native_rows() } else { source })?;
     ex.code.known_by(known(cast, from, to));
@@ -96,6 +105,7 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
 fn is_direct(ex: &Expander, cast: Cast, from: &Element, to: &Element) -> bool {
     let mut direct = ex.machine.arithmetic.direct_conversions.value.iter();
     match cast {
+        Cast::Bits => true,
         Cast::Resize | Cast::ZeroExtend if !from.is_float() => true,
         Cast::Resize | Cast::ToFloat { is_signed: true } | Cast::ToInteger { is_signed: true } => {
             direct.any(|[source, target]| *source == from.0 && *target == to.0)
@@ -113,7 +123,7 @@ fn is_emulated(ex: &Expander, element: &Element) -> bool {
 fn convert(alu: &mut Alu, cast: Cast, [from, to]: [&Element; 2], inputs: [Node; 2]) -> Node {
     let [x, _random_bits] = inputs;
     match cast {
-        Cast::Resize | Cast::ZeroExtend => x,
+        Cast::Resize | Cast::ZeroExtend | Cast::Bits => x,
         Cast::Stochastic => alu.valu("round.stochastic", &inputs),
         Cast::ToFloat { is_signed: true } => alu.valu("to_float", &[x]),
         Cast::ToFloat { .. } if from.bits() < 32 => alu.run(Routine::new("to_float", 2, 2), &[x]),
@@ -132,6 +142,7 @@ fn convert(alu: &mut Alu, cast: Cast, [from, to]: [&Element; 2], inputs: [Node; 
 
 fn known(cast: Cast, from: &Element, to: &Element) -> Known {
     match (cast, from.0.as_str(), to.0.as_str()) {
+        (Cast::Bits, ..) => Known::Schedule,
         (Cast::Resize, "f32", "bf16") | (Cast::Resize, "bf16", "f32") => Known::Schedule,
         (Cast::Resize, "i8", "i32") | (Cast::Stochastic, "f32", "bf16") => Known::Schedule,
         (Cast::ToFloat { is_signed: true }, "i32", "f32") => Known::Schedule,

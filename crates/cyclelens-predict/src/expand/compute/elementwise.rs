@@ -2,10 +2,10 @@
 //! instructions. What is the same along an axis is computed once.
 
 use super::alu::{Alu, Division};
-use super::operations::{self, Operation, Packed, Recipe};
 use super::operands::{constant, is_mask, repacked, unpacked};
+use super::operations::{self, Operation, Packed, Recipe};
 use crate::code::{Kind, Known, Node};
-use crate::expand::{Expander, Rule};
+use crate::expand::expander::{Expander, Rule};
 use crate::graph::{Op, ValueId};
 use crate::layout::{Layout, Layouts, Vregs};
 

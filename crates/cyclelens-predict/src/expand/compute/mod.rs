@@ -12,7 +12,7 @@ mod operations;
 mod random;
 mod reductions;
 
-use super::Rule;
+use super::expander::Rule;
 
 pub(super) fn rule(name: &str) -> Option<Rule> {
     let families = [elementwise::rule, casts::rule, reductions::rule, random::rule];

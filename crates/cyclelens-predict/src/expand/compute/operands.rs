@@ -1,6 +1,7 @@
 //! What all ops that compute need to know of their operands, and to do with them.
 
-use crate::expand::{Expander, moves};
+use crate::expand::expander::Expander;
+use crate::expand::moves;
 use crate::graph::{Op, ValueId};
 use crate::layout::{Layout, Layouts, SUBLANES, Vregs};
 

@@ -1,7 +1,7 @@
 //! The chip's generator of random bits. No schedule of it was seen.
 
 use crate::code::{Kind, Known};
-use crate::expand::{Expander, Rule};
+use crate::expand::expander::{Expander, Rule};
 use crate::graph::Op;
 use crate::layout::Vregs;
 

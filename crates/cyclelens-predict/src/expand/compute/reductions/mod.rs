@@ -10,7 +10,8 @@ use self::within::{Combine, Reducer};
 use super::alu::Alu;
 use super::operands::{enclosed, repacked, unpacked};
 use crate::code::{Kind, Node};
-use crate::expand::{Expander, Rule, moves};
+use crate::expand::expander::{Expander, Rule};
+use crate::expand::moves;
 use crate::graph::Op;
 use crate::layout::{Implicit, Layout, Layouts, Vregs, for_each_index};
 

@@ -22,7 +22,7 @@ pub(super) struct Reducer {
 }
 
 /// The distances by which the sublanes are rotated, so that each meets all the others.
-const HALVINGS: [u64; 3] = [SUBLANES as u64 / 2, SUBLANES as u64 / 4, 1];
+const HALVINGS: [usize; 3] = [SUBLANES / 2, SUBLANES / 4, 1];
 
 impl Combine {
     pub(super) fn named(kind: &str) -> Option<Combine> {
@@ -125,10 +125,10 @@ impl Reducer {
             x = rows[1..].iter().fold(rows[0], |all, &next| self.pair(alu, all, next));
         }
         for distance in HALVINGS {
-            let rotated = alu.rotate_sublanes(x, distance);
+            let rotated = alu.rotate_down(x, distance);
             x = self.pair(alu, x, rotated);
         }
-        if self.packing > 1 { alu.pack(&[x]) } else { x }
+        alu.pack(&vec![x; self.packing])
     }
 
     /// The best values so far are carried along with their indices.
@@ -162,7 +162,7 @@ impl Reducer {
             };
         }
         for distance in HALVINGS.into_iter().filter(|_| sublanes) {
-            let rotated = best.map(|part| alu.rotate_sublanes(part, distance));
+            let rotated = best.map(|part| alu.rotate_down(part, distance));
             best = better(alu, best, rotated);
         }
         best[1]
