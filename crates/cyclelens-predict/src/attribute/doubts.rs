@@ -10,12 +10,10 @@ use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, 
 use cyclelens_timing::{network, physics};
 
 use super::outcome::Outcome;
-use crate::code::Known;
+use crate::code::{Known, MOST_INSTRUCTIONS};
 use crate::flow::Origin;
 use crate::graph::{LATE_UNROLL, OpId};
 use crate::play::{Played, Player};
-
-const MOST_INSTRUCTIONS: usize = 1_500_000;
 
 /// The assumptions of the play go before any that `kernel` has.
 pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {

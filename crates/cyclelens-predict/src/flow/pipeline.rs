@@ -60,10 +60,8 @@ pub(super) fn add_launch(
         is_needed.then(|| code.push(Action::Bookkeeping));
     };
     keep_books(code, has_loop || !streams.is_empty());
-    let mut first_reads = Vec::from_iter(inputs.iter().map(|&at| &streams[at]));
-    first_reads.sort_by_key(|stream| !stream.is_constant(code));
     let always = code.constant(1);
-    for stream in first_reads {
+    for stream in inputs.iter().map(|&at| &streams[at]) {
         if !stream.is_synchronous(code) {
             stream.start(code, always, &stream.index, false);
         }
