@@ -121,6 +121,8 @@ pub(crate) struct Code {
     pub(crate) matmuls: FxHashMap<OpId, Multiplied>,
     /// The cycles of work that each MXU has been given.
     pub(crate) mxu_loads: Vec<u64>,
+    /// The vregs that expansions have handled, with those that needed no new instruction.
+    effort: usize,
     /// The latest instruction with each hash.
     existing: FxHashMap<u64, Node>,
     op: OpId,
@@ -136,6 +138,7 @@ impl Code {
             known: FxHashMap::default(),
             matmuls: FxHashMap::default(),
             mxu_loads: Vec::new(),
+            effort: 0,
             existing: FxHashMap::default(),
             op: OpId(0),
             is_relayout: false,
@@ -164,6 +167,7 @@ impl Code {
         let inputs = [0, 1, 2].map(|index| inputs.get(index).copied());
         let operation = Operation { kind, name, immediate, inputs };
         let next = Node(self.instructions.len() as u32);
+        self.spend(1);
         let node = self.existing.entry(FxBuildHasher.hash_one(operation)).or_insert(next);
         if self.instructions.get(node.0 as usize).is_none_or(|it| it.operation != operation) {
             *node = next;
@@ -175,7 +179,17 @@ impl Code {
 
     /// Whether it has grown too large to schedule. An expansion may then stop where it is.
     pub(crate) fn is_full(&self) -> bool {
-        self.instructions.len() >= MOST_INSTRUCTIONS
+        self.instructions.len() >= MOST_INSTRUCTIONS || self.effort >= 16 * MOST_INSTRUCTIONS
+    }
+
+    /// Counts vregs towards the limit, since they take time and memory even if they are not new.
+    pub(crate) fn spend(&mut self, vregs: usize) {
+        self.effort = self.effort.saturating_add(vregs);
+    }
+
+    /// Marks the block as too large to schedule.
+    pub(crate) fn give_up(&mut self) {
+        self.spend(usize::MAX);
     }
 
     /// Returns the op that instructions are being added for.

@@ -50,6 +50,9 @@ impl<'a> Expander<'a> {
             scalars: FxHashMap::default(),
         };
         for &id in block {
+            if expander.code.is_full() {
+                break;
+            }
             expander.expand_op(id);
             expander.send_out(id);
         }
@@ -59,6 +62,9 @@ impl<'a> Expander<'a> {
     /// Returns a vector's vregs in the `wanted` layout. A relayout is charged to the present op.
     pub(crate) fn vregs(&mut self, value: ValueId, wanted: Layout) -> Option<Vregs> {
         let vregs = self.own_vregs(value)?;
+        if vregs.layout == wanted {
+            return Some(vregs);
+        }
         self.relayout_value(value, &vregs, wanted)
     }
 
@@ -110,6 +116,7 @@ impl<'a> Expander<'a> {
     /// If `vregs` are not in the layout that was chosen for `value`, they are moved into it.
     pub(crate) fn define(&mut self, value: ValueId, vregs: Vregs) -> Option<()> {
         let vregs = self.relayout_value(value, &vregs, self.layout(value)?)?;
+        self.code.spend(vregs.nodes().len());
         self.vectors.insert(value, vregs);
         Some(())
     }
@@ -133,6 +140,10 @@ impl<'a> Expander<'a> {
 
     fn relayout_value(&mut self, value: ValueId, vregs: &Vregs, wanted: Layout) -> Option<Vregs> {
         let (shape, is_mask) = (self.shape(value)?, self.is_mask(value));
+        if wanted.is_too_large(shape) {
+            self.code.give_up();
+            return None;
+        }
         Some(self.moving(|shuffler| match is_mask {
             true => shuffler.relayout_mask(vregs, shape, wanted),
             false => shuffler.relayout(vregs, shape, wanted),
@@ -148,6 +159,12 @@ impl<'a> Expander<'a> {
 
     fn expand_op(&mut self, id: OpId) {
         let op = self.graph.op(id);
+        let mut values = op.operands.iter().chain(&op.results);
+        if values.any(|&it| {
+            self.layout(it).zip(self.shape(it)).is_some_and(|(it, shape)| it.is_too_large(shape))
+        }) {
+            return self.code.give_up();
+        }
         let outer = self.code.begin(id);
         let was_relayout = std::mem::replace(&mut self.code.is_relayout, false);
         let handed_on = self.layouts.handed_on(id);
@@ -167,6 +184,9 @@ impl<'a> Expander<'a> {
     /// An op that is not understood is taken for one instruction on each vreg.
     fn guess(&mut self, op: &Op) {
         self.code.known_by(Known::Guess);
+        if self.code.is_full() {
+            return;
+        }
         let vectors = Vec::from_iter(op.operands.iter().filter_map(|&it| self.own_vregs(it)));
         let mut one = |index: &[usize]| {
             let inputs = Vec::from_iter(vectors.iter().map(|vregs| vregs.at(index)));
@@ -200,7 +220,16 @@ impl<'a> Expander<'a> {
 
     /// What comes from scalars or from memory alone is made in each block that uses it.
     fn is_made_again(&self, id: OpId) -> bool {
-        let op = self.graph.op(id);
+        let mut op = self.graph.op(id);
+        // Indexing a ref with an integer loads an axis of size 1, and then drops it.
+        if op.name == "vector.shape_cast"
+            && let (&[source], &[result]) = (op.operands.as_slice(), op.results.as_slice())
+            && let Some(load) = self.layouts.definer(source)
+            && self.shape(source).and_then(<[_]>::last_chunk::<2>)
+                == self.shape(result).and_then(<[_]>::last_chunk)
+        {
+            op = load;
+        }
         let names =
             ["arith.constant", "tpu.iota", "vector.broadcast", "vector.load", "tpu.vector_load"];
         names.contains(&op.name.as_str()) && op.operands.iter().all(|&it| self.shape(it).is_none())

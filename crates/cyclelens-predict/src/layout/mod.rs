@@ -120,6 +120,12 @@ impl Layout {
         grid
     }
 
+    /// Tells whether a vector takes several times the vregs that the largest VMEM could spill.
+    pub(crate) fn is_too_large(self, shape: &[usize]) -> bool {
+        let most = if cfg!(fuzzing) { 1 << 10 } else { 1 << 17 };
+        self.grid(shape).into_iter().fold(1, usize::saturating_mul) > most
+    }
+
     /// Returns the rows and the columns of a full shape that the vreg at `index` holds. Along a
     /// replicated axis, that is the first.
     pub(crate) fn elements_in(self, full: &[usize], index: &[usize]) -> [Range<usize>; 2] {

@@ -48,6 +48,9 @@ impl Shuffler<'_> {
         let [has_rows, has_lanes] = vregs.layout.offsets.map(|offset| offset.is_some());
         let (mut element, mut source) = (to.to_vec(), from.to_vec());
         Vregs::from_fn(layout, &layout.grid(to), |index| {
+            if self.code.is_full() {
+                return vregs.nodes()[0];
+            }
             let [rows, _] = layout.elements_in(to, index);
             element.copy_from_slice(index);
             let (mut row, mut result) = (rows.start, None);
@@ -78,6 +81,9 @@ impl Shuffler<'_> {
         let layout = vregs.layout.with_offsets([(!is_one_row).then_some(0), Some(0)]);
         let (mut element, mut source) = (to.to_vec(), from.to_vec());
         Vregs::from_fn(layout, &layout.grid(to), |index| {
+            if self.code.is_full() {
+                return vregs.nodes()[0];
+            }
             let [rows, columns] = layout.elements_in(to, index);
             element.copy_from_slice(index);
             let mut result = None;

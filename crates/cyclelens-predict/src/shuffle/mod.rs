@@ -8,6 +8,8 @@ mod pack;
 mod rearrange;
 mod relayout;
 mod retile;
+#[cfg(test)]
+mod tests;
 
 use std::hash::{BuildHasher, Hash};
 

@@ -65,6 +65,7 @@ impl Shuffler<'_> {
                     };
                     add_piece(&mut pieces, moves, slot, lane..lane + run);
                     column += run;
+                    self.code.spend(pieces.len() / 16);
                 }
             }
             let mut result = None;

@@ -144,6 +144,7 @@ impl<'a> Access<'a> {
         let outer_sizes = sizes(layouts, outer)?;
         match view.name.as_str() {
             "tpu.memref_slice" if outer_sizes.len() == self.sizes.len() => self.add(layouts, rest),
+            "tpu.annotate" if outer_sizes == self.sizes => {}
             "tpu.memref_squeeze" => {
                 let mut outer_axes = (0..outer_sizes.len()).rev();
                 let matching = |size| outer_axes.find(|&axis| outer_sizes[axis] == size);

@@ -8,6 +8,8 @@ mod reshape;
 mod roll;
 mod slices;
 mod spread;
+#[cfg(test)]
+mod tests;
 mod transpose;
 
 use super::expander::{Expander, Rule};
