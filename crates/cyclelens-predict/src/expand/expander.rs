@@ -140,6 +140,9 @@ impl<'a> Expander<'a> {
 
     fn relayout_value(&mut self, value: ValueId, vregs: &Vregs, wanted: Layout) -> Option<Vregs> {
         let (shape, is_mask) = (self.shape(value)?, self.is_mask(value));
+        if vregs.grid().len() != vregs.layout.full_shape(shape).len() {
+            return None;
+        }
         if wanted.is_too_large(shape) {
             self.code.give_up();
             return None;

@@ -10,13 +10,14 @@ pub(super) const ROLL: Rule = Rule { layout: |_, _| None, expand };
 
 fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     let (source, result) = (*op.operands.first()?, *op.results.first()?);
-    let (layout, shape) = (ex.layout(result)?, ex.shape(result)?);
+    let (layout, shape) =
+        (ex.layout(result)?, ex.shape(result).filter(|&it| Some(it) == ex.shape(source))?);
     let full_axis = |name: &str| {
         let axis = usize::try_from(op.integer(name)?).ok().filter(|&axis| axis < shape.len())?;
         Some(layout.implicit.full_axis(axis, shape.len()))
     };
     let (axis, full) = (full_axis("dimension")?, layout.full_shape(shape));
-    let size = Some(full[axis]).filter(|&size| size > 0)?;
+    let size = full[axis];
     let wrapped = |amount: i64| amount.rem_euclid(size as i64) as usize;
     let stride = op.integer("stride").map(wrapped).filter(|&stride| stride > 0);
     let stride = stride.zip(full_axis("stride_dimension"));

@@ -146,7 +146,7 @@ fn concatenate(ex: &mut Expander, op: &Op) -> Option<()> {
     let mut sources = vec![Vec::new(); grid[full_axis]];
     let (mut parts, mut start) = (Vec::new(), 0);
     for &operand in op.operands.iter().cycle() {
-        let size = *ex.shape(operand)?.get(axis).filter(|&&size| size > 0)?;
+        let size = *ex.shape(operand)?.get(axis)?;
         let mut wanted = layout;
         if let Some(tiled) = tiled {
             wanted.offsets[tiled] = Some(start % window);

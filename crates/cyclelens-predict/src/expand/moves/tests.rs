@@ -206,7 +206,7 @@ const ATTRIBUTES: &str = "value dimension dimensions strides offsets static_posi
     amount stride stride_dimension";
 
 proptest! {
-    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn an_op_that_makes_no_sense_still_says_how_it_is_known(
