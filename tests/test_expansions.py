@@ -5,7 +5,7 @@
 
 from collections import Counter
 
-from oracle import comparison, differences
+from oracle import comparison
 
 
 def test_generated_kernels_have_the_instructions_of_mosaics_passes() -> None:
@@ -21,4 +21,4 @@ def test_generated_kernels_have_the_instructions_of_mosaics_passes() -> None:
     assert {family for family in drawn if compared[family] < drawn[family] / 2} == set()
     # A difference that explains nothing would only hide a later fault.
     needed = {difference for it in checked for difference in it.explained}
-    assert set(differences.DIFFERENCES) - needed == set()
+    assert set(comparison.DIFFERENCES) - needed == set()

@@ -16,6 +16,7 @@ from oracle.case import Case
 
 # A chip of each of Mosaic's hardware generations.
 CHIPS = {"v5e": "5", "v6e": "6"}
+DIFFERENCES = [*computing.DIFFERENCES, *moving.DIFFERENCES]
 _COUNTER = BINARY.parent / "examples/count_instructions"
 _PATH = os.pathsep.join(
     map(str, [REPO / "tests", REPO / "crates/cyclelens-capture/python"])
@@ -81,7 +82,9 @@ def _judged(outcome: Outcome) -> Outcome:
         ours, theirs = our_counts[unit], their_counts[unit]
         if differences.is_close(unit, ours, theirs):
             continue
-        if difference := differences.explaining(str(outcome), unit, ours, theirs):
+        if difference := differences.explaining(
+            DIFFERENCES, str(outcome), unit, ours, theirs
+        ):
             outcome.explained.add(difference)
         else:
             outcome.mismatches.append(f"{unit} {ours} against Mosaic's {theirs}")

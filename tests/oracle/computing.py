@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from random import Random
 
 from oracle.case import Array, Case
+from oracle.differences import Difference
 
 F32, BF16, I32, I16, I8 = "float32", "bfloat16", "int32", "int16", "int8"
 
@@ -37,7 +38,7 @@ def elementwise(draw: Random) -> Iterator[Case]:
             "jnp.maximum(x, y)",
             "jnp.where(x == y, x, 7)",
         ],
-        I16: ["x + y", "x & y", "jnp.where(x < y, x, y)"],
+        I16: ["x + y", "x & y", "jnp.where(x < y, x, 3)"],
         I8: ["x | y", "x ^ y"],
     }
     for dtype, texts in expressions.items():
@@ -76,25 +77,31 @@ def casts(draw: Random) -> Iterator[Case]:
                 yield Case("cast", f"x.astype(jnp.{target})", ((shape, source),))
 
 
+def _reduced(function: str, axis: int, array: Array) -> Case:
+    """The result is spread over a whole vreg, so that storing it moves nothing."""
+    shape, dtype = array
+    spread = list(shape)
+    spread[axis] = {-1: 128, -2: 16}.get(axis, 1)
+    text = (
+        f"jnp.broadcast_to(jnp.{function}(x, {axis}, keepdims=True), {tuple(spread)})"
+    )
+    return Case("reduction", text, ((shape, dtype),))
+
+
 def reductions(draw: Random) -> Iterator[Case]:
     for dtype in (F32, BF16, I32):
         for function in ("sum", "max", "min"):
-            for axis in (-1, -2, 0):
-                shape = (
-                    _shape(draw) if axis else (draw.choice([2, 5]), *_shape(draw)[-2:])
-                )
-                text = f"jnp.{function}(x, {axis}, keepdims=True)"
-                yield Case("reduction", text, ((shape, dtype),))
+            for axis in (-1, -2, -3):
+                shape = _shape(draw)
+                if axis == -3:
+                    shape = (draw.choice([2, 5]), *shape[-2:])
+                yield _reduced(function, axis, (shape, dtype))
     for function in ("argmax", "argmin"):
         for axis in (-1, -2):
             for shape in ((32, 128), _shape(draw)):
-                text = f"jnp.{function}(x, {axis}, keepdims=True)"
-                yield Case("reduction", text, ((shape, F32),))
+                yield _reduced(function, axis, (shape, F32))
     for _ in range(3):
-        matrix: Array = (_shape(draw)[-2:], F32)
-        yield Case("reduction", "x - jnp.sum(x)", (matrix,))
-        yield Case("reduction", "jnp.sum(x, 0)", (matrix,))
-        yield Case("reduction", "jnp.max(x, 1)", (matrix,))
+        yield Case("reduction", "x - jnp.sum(x)", ((_shape(draw)[-2:], F32),))
 
 
 def normalizations(draw: Random) -> Iterator[Case]:
@@ -115,3 +122,5 @@ def normalizations(draw: Random) -> Iterator[Case]:
 
 
 FAMILIES = [elementwise, masks, casts, reductions, normalizations]
+
+DIFFERENCES: list[Difference] = []

@@ -18,9 +18,6 @@ class Difference(NamedTuple):
     reason: str
 
 
-DIFFERENCES: list[Difference] = []
-
-
 def is_close(
     unit: str, ours: int, mosaic: int, low: float = 1, high: float = 1
 ) -> bool:
@@ -28,8 +25,10 @@ def is_close(
     return low * mosaic - slack <= ours <= high * mosaic + slack
 
 
-def explaining(title: str, unit: str, ours: int, mosaic: int) -> Difference | None:
-    for it in DIFFERENCES:
+def explaining(
+    differences: list[Difference], title: str, unit: str, ours: int, mosaic: int
+) -> Difference | None:
+    for it in differences:
         applies = unit in it.units and re.search(it.pattern, title)
         if applies and is_close(unit, ours, mosaic, it.low, it.high):
             return it

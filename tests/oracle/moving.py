@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from random import Random
 
 from oracle.case import Case
+from oracle.differences import Difference
 
 
 def transposes(draw: Random) -> Iterator[Case]:
@@ -14,3 +15,5 @@ def transposes(draw: Random) -> Iterator[Case]:
 
 
 FAMILIES = [transposes]
+
+DIFFERENCES: list[Difference] = []

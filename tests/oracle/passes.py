@@ -1,21 +1,17 @@
-"""Runs Mosaic's passes on the cases, and names the ops on single vregs that are left.
+"""Runs Mosaic's passes on the cases, and counts the ops that are left.
 
 It runs with jaxlib 0.8.0.
 """
 
-import re
-from collections import Counter
 from typing import Any
 
-from oracle import lowering
+from oracle import lowering, vreg_ops
 
 # isort: split
 from jax._src.lib.mlir import ir, passmanager
 
 GENERATIONS = (5, 6)
 _VREG = "sublane-count=8 lane-count=128"
-# They change a vreg's type, and none of its bits.
-_VIEWS = {"tpu.bitcast_vreg", "tpu.mask_cast", "arith.bitcast"}
 
 
 def _pipeline(generation: int) -> str:
@@ -34,6 +30,7 @@ def _pipeline(generation: int) -> str:
 def _answer(module: Any) -> dict[str, object]:
     answers: dict[str, object] = {}
     with module.context:
+        _use_tall_tiles(_body(module.operation)[0])
         for generation in GENERATIONS:
             clone = module.operation.clone(ip=False).operation
             try:
@@ -41,7 +38,9 @@ def _answer(module: Any) -> dict[str, object]:
             except ir.MLIRError as error:
                 answers[str(generation)] = {"refused": str(error)[:300]}
             else:
-                answers[str(generation)] = {"ops": _count(_body(_body(clone)[0]))}
+                answers[str(generation)] = {
+                    "ops": vreg_ops.count(_body(_body(clone)[0]))
+                }
     return answers
 
 
@@ -49,55 +48,20 @@ def _body(op: Any) -> list[Any]:
     return [it.operation for it in op.regions[0].blocks[0].operations]
 
 
-def _count(ops: list[Any]) -> Counter[str]:
-    found: Counter[str] = Counter()
-    for op in ops:
-        values = [*op.operands, *op.results]
-        has_vectors = any(isinstance(it.type, ir.VectorType) for it in values)
-        if has_vectors and op.name not in _VIEWS:
-            name, count = _describe(op)
-            found[name] += count
-    return found
+def _use_tall_tiles(kernel: Any) -> None:
+    """XLA stores packed arrays in tiles of 8 rows, and libtpu joins their loads and stores.
 
-
-def _describe(op: Any) -> tuple[str, int]:
-    """An op's name is followed by whatever else decides what it costs."""
-    name = op.name
-    if name in ("tpu.transpose", "vector.transpose"):
-        return "tpu.transpose", len(op.operands[0].owner.operands)
-    if name == "tpu.unpack_subelements" and all(map(_is_repack, _users(op))):
-        return "unpack for a repack", 1
-    if name == "tpu.pack_subelements":
-        return ("repack" if _is_repack(op) else name), max(len(op.operands) - 1, 1)
-    for attribute in ("dim", "dimension", "dimensions"):
-        if attribute in op.attributes and name != "tpu.iota":
-            printed = str(op.attributes[attribute])
-            name += " lanes" if re.search(r"\b1\b", printed) else " sublanes"
-    if op.name == "tpu.all_reduce" and "i32" in str(op.operands[0].type):
-        is_sum = "sum" in str(op.attributes["kind"])
-        name += " integer sum" if is_sum else " integer extreme"
-    return name, 1
-
-
-def _users(op: Any) -> list[Any]:
-    direct = [use.owner.operation for use in op.results[0].uses]
-    return [
-        it
-        for user in direct
-        for it in (_users(user) if user.name in _VIEWS else [user])
-    ]
-
-
-def _is_repack(op: Any) -> bool:
-    """Tells whether it packs only what was just unpacked, from elements as wide as its own."""
-    if op.name != "tpu.pack_subelements":
-        return False
-    makers = [operand.owner for operand in op.operands]
-    packed = op.results[0].type.shape
-    return all(
-        it.name == "tpu.unpack_subelements" and it.operands[0].type.shape == packed
-        for it in makers
-    )
+    The open passes get to the same whole vregs if the tiles have all the rows of one.
+    """
+    attributes = []
+    for argument in kernel.regions[0].blocks[0].arguments:
+        shape, bits = argument.type.shape, argument.type.element_type.width
+        rows = ir.IntegerAttr.get(ir.IntegerType.get_signless(64), 8 * 32 // bits)
+        is_tall = bits < 32 and len(shape) > 1 and shape[-2] > 8
+        attributes.append(
+            ir.DictAttr.get({"leading_tile_rows": rows} if is_tall else {})
+        )
+    kernel.attributes["arg_attrs"] = ir.ArrayAttr.get(attributes)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,9 @@ _OF_OPS: dict[str, dict[str, int]] = {
     "arith.maxsi": {"valu": 2},
     "arith.minsi": {"valu": 2},
     "arith.fptosi": {"valu": 2},
-    "arith.divf": {"valu": 1, "eup": 1},
+    # A division multiplies by a reciprocal, which all divisions by that vreg share.
+    "arith.divf": {"valu": 1},
+    "reciprocal": {"eup": 1},
     "math.exp": {"valu": 1, "eup": 1},
     "math.log": {"valu": 1, "eup": 1},
     "math.exp2": {"eup": 1},
@@ -50,9 +52,6 @@ _OF_OPS: dict[str, dict[str, int]] = {
     "tpu.all_reduce sublanes": {"valu": 6},
     "tpu.all_reduce sublanes integer sum": {"valu": 6},
     "tpu.all_reduce sublanes integer extreme": {"valu": 9},
-    # libtpu folds unpacks, and the pack of their results, into one `vcombine`.
-    "repack": {"valu": 1},
-    "unpack for a repack": {},
     # These only name vregs, or move an element to a scalar register.
     "arith.constant": {},
     "tpu.roll_vectors": {},

@@ -4,11 +4,11 @@
 //! there, and packs the result.
 
 use super::alu::{Alu, Routine};
-use super::operands::{is_mask, repacked, unpacked};
+use super::operands::{is_mask, packed, repacked, unpacked};
 use crate::code::{Known, Node};
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::{Element, Op, ValueId};
-use crate::layout::{Layout, Layouts, SUBLANES, Vregs};
+use crate::layout::{Layout, Layouts, Vregs};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Cast {
@@ -53,10 +53,7 @@ fn layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
     } else if bits > source.bits {
         unpacked(source, bits)
     } else {
-        // A load gives a tall vector whole windows too. A flat one has more columns in each.
-        let packed = Layout { bits, ..source.with_native_rows() };
-        let is_tall = source.matrix(layouts.shape(result)?)[0] > SUBLANES;
-        if is_tall { packed.with_native_rows() } else { packed.with_rows(SUBLANES) }
+        packed(source, layouts.shape(result)?, bits)
     })
 }
 
@@ -65,6 +62,14 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     let [from, to] = [operand, result].map(|value| ex.graph.type_of(value).element());
     if from.is_mask() || to.is_mask() {
         return with_mask(ex, operand, result);
+    }
+    // Older versions of JAX make a float of a mask in two steps, which the compiler joins.
+    if let Some(step) = ex.layouts.definer(operand).filter(|it| it.name == "arith.extui")
+        && let [mask] = step.operands[..]
+        && is_mask(ex.layouts, mask)
+        && from.bits() == to.bits()
+    {
+        return with_mask(ex, mask, result);
     }
     let (shape, source, target) = (ex.shape(result)?, ex.layout(operand)?, ex.layout(result)?);
     if cast == Cast::Bits && ex.shape(operand) != Some(shape) {

@@ -10,6 +10,14 @@ pub(super) fn unpacked(layout: Layout, bits: usize) -> Layout {
     Layout { bits, ..layout }.with_rows(layout.rows.min(SUBLANES * 32 / bits))
 }
 
+/// Returns the layout that packing gives to elements of fewer `bits`. It is the one that a load
+/// would give: a tall vector has whole windows, and a flat one has more columns in each.
+pub(super) fn packed(layout: Layout, shape: &[usize], bits: usize) -> Layout {
+    let narrow = Layout { bits, ..layout.with_native_rows() };
+    let is_tall = layout.matrix(shape)[0] > SUBLANES;
+    if is_tall { narrow.with_native_rows() } else { narrow.with_rows(SUBLANES) }
+}
+
 /// Packs or unpacks vregs into a layout of another width. With the same width, it does nothing.
 pub(super) fn repacked(ex: &mut Expander, vregs: Vregs, shape: &[usize], to: Layout) -> Vregs {
     if vregs.layout.bits == to.bits { vregs } else { moves::repack(ex, &vregs, shape, to) }

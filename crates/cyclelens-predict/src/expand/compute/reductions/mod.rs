@@ -6,9 +6,11 @@
 
 mod within;
 
+use std::cmp::Ordering;
+
 use self::within::{Combine, Reducer};
 use super::alu::Alu;
-use super::operands::{enclosed, repacked, unpacked};
+use super::operands::{enclosed, packed, repacked, unpacked};
 use crate::code::{Kind, Node};
 use crate::expand::expander::{Expander, Rule};
 use crate::expand::moves;
@@ -16,6 +18,7 @@ use crate::graph::Op;
 use crate::layout::{Implicit, Layout, Layouts, Vregs, for_each_index};
 
 struct Reduction {
+    /// The layout in which the chip can reduce the source.
     source: Layout,
     /// For each axis of the source's full shape, whether it is reduced.
     is_reduced: Vec<bool>,
@@ -37,7 +40,10 @@ pub(super) fn rule(name: &str) -> Option<Rule> {
 impl Reduction {
     fn of(layouts: &Layouts, op: &Op) -> Option<Reduction> {
         let (&operand, &result) = (op.operands.first()?, op.results.first()?);
-        let (shape, own) = (layouts.shape(operand)?, layouts.of(operand)?);
+        let (shape, mut own) = (layouts.shape(operand)?, layouts.of(operand)?);
+        if own.bits < layouts.machine.arithmetic.compute_bits.value {
+            own = unpacked(own, 32);
+        }
         let attributes = ["reduction_dims", "dimensions", "axis", "dim"];
         let axes = attributes.iter().find_map(|name| op.integers(name)).unwrap_or(vec![0]);
         let is_reduced = Vec::from_iter((0..shape.len() as i64).map(|axis| axes.contains(&axis)));
@@ -77,8 +83,13 @@ impl Reduction {
 
 fn layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
     let reduction = Reduction::of(layouts, op)?;
-    let is_as_wide = layouts.native(op.results[0])?.bits == reduction.source.bits;
-    is_as_wide.then(|| reduction.result_layout(reduction.source))
+    let (reduced, result) = (reduction.result_layout(reduction.source), op.results[0]);
+    let bits = layouts.native(result)?.bits;
+    Some(match bits.cmp(&reduced.bits) {
+        Ordering::Less => packed(reduced, layouts.shape(result)?, bits),
+        Ordering::Equal => reduced,
+        Ordering::Greater => unpacked(reduced, bits),
+    })
 }
 
 fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
@@ -86,20 +97,19 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     let (operand, result, source) = (op.operands[0], op.results[0], reduction.source);
     let (shape, is_float) = (ex.shape(operand)?, ex.graph.type_of(operand).element().is_float());
     let combine = Combine::named(enclosed(op, "kind")?)?;
-    let is_packed = source.bits >= ex.machine.arithmetic.compute_bits.value;
-    let working = if is_packed { source } else { unpacked(source, 32) };
-    let reducer = Reducer { combine, is_float, packing: working.packing() };
-    ex.code.known_by(reducer.known(source.bits, reduction.within_vregs()));
+    let bits = ex.layout(operand)?.bits;
+    let reducer = Reducer { combine, is_float, packing: source.packing() };
+    ex.code.known_by(reducer.known(bits, reduction.within_vregs()));
 
-    let vregs = ex.vregs(operand, source)?;
-    let vregs = repacked(ex, vregs, shape, working);
+    let vregs = if bits == source.bits { ex.vregs(operand, source) } else { ex.own_vregs(operand) };
+    let vregs = repacked(ex, vregs?, shape, source);
     let reduced = reduce(ex, &reduction, reducer, &vregs, shape);
     let Some(result_shape) = ex.shape(result) else {
         let scalar = ex.code.add(Kind::ToScalar, "to_scalar", 0, &reduced.nodes()[..1]);
         ex.define_scalar(result, scalar);
         return Some(());
     };
-    let reduced = repacked(ex, reduced, result_shape, reduction.result_layout(source));
+    let reduced = repacked(ex, reduced, result_shape, ex.layout(result)?);
     ex.define(result, reduced)
 }
 
