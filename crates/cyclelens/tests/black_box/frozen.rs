@@ -33,6 +33,7 @@ freeze! {
     sparsecore_v6e: capture("sparsecore-v6e");
     broken_v6e: capture("broken-v6e");
     programs_v6e: capture("programs-v6e");
+    predicted_attention_v6e: capture("predicted/attention-v6e");
     matmul_sm_90: capture("matmul-sm_90");
     attention_gfx942: capture("attention-gfx942");
     tuned_sm_90: capture("tuned-sm_90");
@@ -104,8 +105,10 @@ fn checks() {
 
 fn capture(name: &str) {
     let workspace = Workspace::with_captures(&[name]);
+    let (kind, folder) = name.split_once('/').unwrap_or(("captures", name));
+    let manifest = read_json(&fixture(kind).join(folder).join("manifest.json"));
+    let name = &name.replace('/', "-");
     let report = reports(&workspace, name, "@0");
-    let manifest = read_json(&fixture("captures").join(name).join("manifest.json"));
     let path = workspace.path(manifest["command"]["script"].text());
     let page = editor(&workspace, &mut Client::start(&workspace), &path, &report);
     workspace.assert_snapshot(&format!("{name}.editor"), &page);

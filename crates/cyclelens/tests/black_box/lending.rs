@@ -84,3 +84,10 @@ fn none_is_lent_if_differing_estimates_fit() {
     let kernel = traced(&workspace, ROWS, Some(configuration("steered-v4", 0)));
     assert_refused(&kernel, "several differing estimates fit");
 }
+
+#[test]
+fn a_trace_takes_no_lines_from_a_prediction() {
+    let workspace = Workspace::with_captures(&["predicted/steered-v4"]);
+    let kernel = traced(&workspace, ROWS, Some(configuration("steered-v4", 0)));
+    assert_refused(&kernel, "it is a prediction");
+}

@@ -20,6 +20,7 @@ mod identity;
 mod kineto;
 mod lending;
 mod locating;
+mod predictions;
 mod profiles;
 mod programs;
 mod promises;

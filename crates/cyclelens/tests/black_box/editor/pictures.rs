@@ -20,8 +20,10 @@ fn covered(picture: &Value, track: &Value) -> f64 {
 #[test]
 fn every_picture_agrees_with_the_report() {
     let (mut loops, mut whole_pipelines) = (0, 0);
-    for name in ["format-1", "findings-v5e", "pipeline-tpu7x", "two-cores-v5p", "steered-v4"] {
-        let workspace = Workspace::with_captures(&[name]);
+    let both = ["findings-v5e", "pipeline-tpu7x", "two-cores-v5p", "steered-v4"].into_iter();
+    let both = both.flat_map(|name| [name.to_owned(), format!("predicted/{name}")]);
+    for name in both.chain(["format-1", "predicted/attention-v6e"].map(str::to_owned)) {
+        let workspace = Workspace::with_captures(&[&name]);
         let (report, mut client) = (workspace.report(&[]), Client::start(&workspace));
         for kernel in report["kernels"].items() {
             let path = std::path::Path::new(kernel["definition"]["file"].text());
@@ -47,7 +49,7 @@ fn every_picture_agrees_with_the_report() {
             }
         }
     }
-    assert!(loops >= 3 && whole_pipelines >= 3, "{loops} loops, {whole_pipelines} pipelines");
+    assert!(loops >= 6 && whole_pipelines >= 6, "{loops} loops, {whole_pipelines} pipelines");
 }
 
 fn check_units(picture: &Value, figures: &Value, length: &str) {

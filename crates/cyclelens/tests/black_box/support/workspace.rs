@@ -50,9 +50,10 @@ impl Workspace {
     }
 
     /// Does what an estimate would have done: the sources are written, then the capture appears
-    /// all at once, as the newest.
+    /// all at once, as the newest. A name such as `predicted/fast-v6e` is of `fixtures/predicted`.
     pub(crate) fn add_capture(&self, name: &str) {
-        let capture = fixture("captures").join(name);
+        let (kind, name) = name.split_once('/').unwrap_or(("captures", name));
+        let capture = fixture(kind).join(name);
         for (path, copy) in read_json(&capture.join("manifest.json"))["sources"].entries() {
             // The others are files of installed packages.
             if Path::new(path).is_relative() {
