@@ -27,6 +27,12 @@ def seam(workspace):
     seam.check()
 
 
+@pytest.fixture
+def plain_jax(workspace):
+    """The workspace's Python has no libtpu, even after `scripts/setup --libtpu`."""
+    workspace.python = PYTHONS["latest"]
+
+
 @pytest.fixture(params=["latest", "oldest"])
 def refusing(request, workspace):
     """At both ends of the range of JAX, the workspace's estimates do all but compile."""

@@ -31,7 +31,9 @@ NVIM, TMUX = TOOLS / "conda/bin/nvim", TOOLS / "conda/bin/tmux"
 
 @pytest.fixture
 def environment(workspace, request):
-    if not request.node.get_closest_marker("libtpu"):
+    if "plain_jax" in request.fixturenames:
+        request.getfixturevalue("plain_jax")
+    elif not request.node.get_closest_marker("libtpu"):
         request.getfixturevalue("seam")
     homes = {
         f"XDG_{kind}_HOME": str(workspace.root / ".home")
@@ -310,18 +312,21 @@ def test_the_tutorials_keys_mend_a_recorded_kernel(workspace, screen):
     screen.see(r"def pipeline\(x_hbm, o_hbm\):$")
 
 
-@pytest.mark.libtpu
-def test_the_tutorial_works_by_the_default_keys(workspace, screen):
+def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace, screen):
     workspace.copy(BUFFERING)
     screen.type(":edit buffering.py\r/def matmul\r")
     screen.act("Estimate for tpu7x")
-    # By hand: 132k bundles take 70 µs at 1.9 GHz, and the first and last transfers 12 µs.
-    # With one buffer, seven steps also wait 7 µs each for 20 MiB to move.
-    screen.see(r"def matmul.* 2[3-6]\dk cy · 1[23]\d µs")
+    # The note is wider than the screen, so Neovim waits for a key.
+    screen.see("A compile would be closer")
+    screen.type("\r")
+    # By hand: the matmuls take 131k cycles, and the first and last transfers 23k.
+    # With one buffer, seven steps also wait 13k each for 20 MiB to move.
+    screen.see(r"def matmul.* ~2[3-6]\dk cy.* · tpu7x predicted$")
     give_three_buffers(screen)
     screen.type(":write\r/def matmul\r")
     screen.act("Estimate cycles (tpu7x)")
-    screen.see(r"def matmul.* 1[4-6]\dk cy ▼[34]\d% · [78]\d\.\d µs")
+    screen.see(r"def matmul.* ~1[5-7]\dk cy.* ~▼[34]\d% · tpu7x predicted$")
+    assert re.search(r"~▼[34]\d%", workspace.run("diff", "@1", "@0").stdout)
 
 
 def test_the_help_page_has_its_tags(workspace, environment):

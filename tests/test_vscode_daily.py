@@ -162,48 +162,38 @@ def test_the_walkthrough_leads_from_no_kernel_to_its_pictures(workspace):
         code.is_at(41)
 
 
-def give_three_buffers(code):
-    """The tutorial's fix: go to the warning, and take its quick fix."""
-    expect(code.page.locator(".squiggly-warning").first).to_be_visible()
-    code.page.keyboard.press("F8")
-    expect(code.page.locator(".marker-widget")).to_contain_text("Give it 3 buffers")
-    code.look("warning")
-    code.page.keyboard.press("Escape")
-    code.act("Give this operand 3 buffers")
-    expect(code.line("pl.Buffered(3)")).to_contain_text("stale")
-
-
-def test_the_tutorials_keys_mend_a_recorded_kernel(workspace):
-    workspace.add_capture("pipeline-tpu7x")
-    with editor(workspace) as code:
-        code.open("pipeline.py")
-        give_three_buffers(code)
-        code.click("def pipeline")
-        code.act("Clear")
-        expect(code.line("def pipeline")).not_to_contain_text("estimated")
-
-
-@pytest.mark.libtpu
-def test_the_tutorial_works_by_the_default_keys(workspace):
+def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace):
     workspace.copy(BUFFERING)
     with editor(workspace) as code:
+        page = code.page
         code.open("buffering.py")
         code.click("def matmul")
         code.act("Estimate for tpu7x")
         definition = code.line("def matmul")
-        # By hand: 132k bundles take 70 µs at 1.9 GHz, and the first and last transfers 12 µs.
-        # With one buffer, seven steps also wait 7 µs each for 20 MiB to move.
-        expect(definition).to_contain_text(re.compile(r"2[3-6]\dk\scy\s·\s1[23]\d\sµs"))
-        give_three_buffers(code)
-        code.page.keyboard.press("Control+Alt+e")
-        expect(definition).to_contain_text(
-            re.compile(r"1[4-6]\dk\scy\s▼[34]\d%\s·\s[78]\d\.\d\sµs")
-        )
+        # By hand: the matmuls take 131k cycles, and the first and last transfers 23k.
+        # With one buffer, seven steps also wait 13k each for 20 MiB to move.
+        expect(definition).to_contain_text(re.compile(r"~2[3-6]\dk\scy"))
+        expect(code.status).to_contain_text("tpu7x predicted")
+
+        expect(page.locator(".squiggly-warning").first).to_be_visible()
+        page.keyboard.press("F8")
+        expect(page.locator(".marker-widget")).to_contain_text("Give it 3 buffers")
+        code.look("warning")
+        page.keyboard.press("Escape")
+        code.act("Give this operand 3 buffers")
+        expect(code.line("pl.Buffered(3)")).to_contain_text("stale")
+
+        page.keyboard.press("Control+Alt+e")
+        expect(definition).to_contain_text(re.compile(r"~1[5-7]\dk\scy.*~▼[34]\d%"))
         code.command("cyclelens: Show the Pipeline and the Units")
-        picture = code.page.frame_locator("iframe.webview").frame_locator(
-            "#active-frame"
-        )
+        picture = page.frame_locator("iframe.webview").frame_locator("#active-frame")
         expect(picture.get_by_text("x_hbm in")).to_be_visible()
+        code.look("predicted")
+
+        code.click("def matmul")
+        code.command("View: Close Editors in Other Groups")
+        code.act("Clear")
+        expect(definition).not_to_contain_text("predicted")
 
 
 def test_a_notebook_has_figures_and_errors_in_its_cells(workspace):

@@ -6,7 +6,7 @@ use super::advice::{Blocks, add_loss};
 use super::finder::Finder;
 use super::transfers;
 use crate::sources::Line;
-use crate::{Bound, Code, Severity, StallReason, TpuDetails, Unit, bound, words};
+use crate::{Assumption, Bound, Code, Severity, StallReason, TpuDetails, Unit, bound, words};
 
 /// With the MXU this busy, whatever else is lost is small.
 const TUNED: f64 = 0.9;
@@ -28,7 +28,15 @@ pub(super) fn find(finder: &mut Finder, tpu: &TpuDetails) {
     idle_mxu(finder, blocks);
     relayouts(finder);
     underfilled_matmuls(finder, tpu);
-    if finder.report.utilization.mxu > Some(TUNED) {
+    // What a guessed op seems to cost is no reason to rewrite a kernel.
+    let has_guessed_ops =
+        finder.kernel.origin.doubts().any(|it| matches!(it, Assumption::Predicted(_)));
+    if has_guessed_ops {
+        for finding in finder.found.iter_mut().filter(|f| f.severity != Severity::Error) {
+            finding.message += " This rests on a guess of what some ops cost.";
+        }
+    }
+    if has_guessed_ops || finder.report.utilization.mxu > Some(TUNED) {
         for finding in finder.found.iter_mut().filter(|f| f.severity == Severity::Warning) {
             finding.severity = Severity::Information;
         }

@@ -5,7 +5,7 @@ use cyclelens_machine::{Bytes, Cycles, Gigahertz};
 use crate::{
     Amount, Assumption, Basis, Budget, Certainty, Code, CompileError, EarnedRange, Elapsed,
     GuessedAt, Hardware, Hold, Instruction, Kernel, KernelChange, KernelReport, Omission, OnTpu,
-    OpAt, Particulars, Picture, Span, Speed, Stall, StallReason, Thresholds, TpuDetails,
+    OpAt, Particulars, Picture, Severity, Span, Speed, Stall, StallReason, Thresholds, TpuDetails,
     Uncertainty, Unit, Vmem, VmemBuffer, WithoutCompiler, summarize, words,
 };
 
@@ -92,6 +92,9 @@ fn unchecked_ops_make_a_guess_past_a_tenth_of_the_cycles() {
     assert_eq!((&many.verdict, many.origin.range()), (&None, None));
     assert_eq!(words::provenance(&many, None), "predicted for an unknown target · a guess");
     assert!(many.origin.doubts().next().unwrap().to_string().contains("`tpu.gather` at k.py:2"));
+    let severities = [&few, &many].map(|report| report.findings[0].severity);
+    assert_eq!(severities, [Severity::Warning, Severity::Information]);
+    assert!(many.findings[0].message.contains("rests on a guess"));
 }
 
 #[test]

@@ -4,7 +4,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Client, Json, Workspace, assert_has, assert_lacks, line_of, uri};
+use crate::support::{
+    Client, Json, Workspace, assert_has, assert_lacks, assert_near, line_of, uri,
+};
 
 const ATTENTION: &str = "predicted/attention-v6e";
 
@@ -44,24 +46,38 @@ fn every_predicted_figure_of_a_report_is_marked() {
 }
 
 #[test]
-fn the_json_has_no_figure_that_needs_a_compile_and_keeps_its_range() {
+fn the_json_has_no_figure_that_needs_a_compile() {
     let workspace = Workspace::with_captures(&["predicted/findings-v5e"]);
-    let report = workspace.report(&[]);
-    workspace.write("saved.json", report.to_string());
-    let saved = workspace.report(&["saved.json"]);
-    let mut ranges = 0;
-    for (kernel, saved) in report["kernels"].items().iter().zip(saved["kernels"].items()) {
+    for kernel in workspace.report(&[])["kernels"].items() {
         assert_eq!((&kernel["basis"], &kernel["spills"]), (&json!("predicted"), &Value::Null));
         assert!(kernel["model_revision"].is_u64());
         assert!(kernel["lines"].items().iter().all(|line| line["instructions"].is_null()));
-        assert_eq!(kernel["range_us"].is_null(), saved["range_us"].is_null());
-        let Some([low, high]) = kernel["range_us"].as_array().map(Vec::as_slice) else { continue };
-        assert!((low.number()..high.number()).contains(&kernel["time_us"].number()));
-        assert!((saved["range_us"][1].number() / high.number() - 1.0).abs() < 1e-9);
-        ranges += 1;
     }
-    assert!(ranges > 0);
     assert_has(workspace.refuse(&["report", "--format", "cycle-counts"]), "a compiled estimate");
+}
+
+#[test]
+fn a_saved_range_is_shown_unless_the_figure_is_a_guess() {
+    let workspace = Workspace::with_captures(&[ATTENTION]);
+    let mut report = workspace.report(&[]);
+    let time = report["kernels"][0]["time_us"].number();
+    report["kernels"][0]["range_us"] = json!([time * 0.75, time * 1.25]);
+    workspace.write("saved.json", report.to_string());
+    for format in ["text", "html"] {
+        assert_has(workspace.run(&["report", "saved.json", "--format", format]).stdout, "µs ±25%");
+    }
+    let high = workspace.report(&["saved.json"])["kernels"][0]["range_us"][1].number();
+    assert_near(high, time * 1.25, 1e-6);
+
+    let (path, mut client) = (workspace.path("examples/attention.py"), Client::start(&workspace));
+    client.command("open", json!({ "profile": uri(&workspace.path("saved.json")) }));
+    client.open(&path);
+    client.wait_for_hint(&path, line_of(&path, "def flash"), "k cy ±25% · v6e predicted");
+
+    report["kernels"][0]["certainty"] = json!("guessed");
+    workspace.write("guess.json", report.to_string());
+    assert_eq!(workspace.report(&["guess.json"])["kernels"][0]["range_us"], Value::Null);
+    assert_has(workspace.run(&["report", "guess.json"]).stdout, "predicted for v6e · a guess");
 }
 
 #[test]
