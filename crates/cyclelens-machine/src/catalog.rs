@@ -1,4 +1,4 @@
-//! The built-in chips: reads `chips.toml` and `accuracy.json`, and finds a chip by its names.
+//! The built-in chips: reads `chips.toml` and the benchmark's results, and finds a chip by its names.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -7,10 +7,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use crate::{Benchmarked, Dialect, Gpu, Machine, Target};
+use crate::{Benchmarked, Dialect, Gpu, Machine, Predicted, Target};
 
 static BUILT_IN: LazyLock<Catalog> = LazyLock::new(|| {
-    Catalog::parse(include_str!("../chips.toml"), include_str!("../accuracy.json"))
+    let (accuracy, predictions) =
+        (include_str!("../accuracy.json"), include_str!("../predictions.json"));
+    Catalog::parse(include_str!("../chips.toml"), accuracy, predictions)
         .expect("the tests of this crate have checked its built-in files")
 });
 
@@ -104,22 +106,24 @@ enum CatalogError {
     Chips(#[from] toml::de::Error),
     #[error("chips.toml has no entry for `{0}`")]
     Missing(String),
-    #[error("accuracy.json: {0}")]
+    #[error("the results of the accuracy benchmark: {0}")]
     Accuracy(#[from] serde_json::Error),
 }
 
 impl Catalog {
-    fn parse(chips: &str, accuracy: &str) -> Result<Catalog, CatalogError> {
+    fn parse(chips: &str, accuracy: &str, predictions: &str) -> Result<Catalog, CatalogError> {
         #[derive(Deserialize)]
         struct Base {
             dialect: Dialect,
         }
         let file: File = toml::from_str(chips)?;
         let mut results: BTreeMap<String, Benchmarked> = serde_json::from_str(accuracy)?;
+        let mut predictions: BTreeMap<String, Predicted> = serde_json::from_str(predictions)?;
         let mut targets = Vec::new();
         for entry in file.tpu {
             let mut machine: Machine = resolve(&file.tpu_base, entry)?;
             machine.benchmarked = results.remove(&machine.name);
+            machine.predicted = predictions.remove(&machine.name);
             targets.push(Target::Tpu(Box::new(machine)));
         }
         for entry in file.gpu {
@@ -177,7 +181,8 @@ mod tests {
     "#;
 
     fn with_entry(entry: &str, accuracy: &str) -> Result<Machine, CatalogError> {
-        let catalog = Catalog::parse(&[include_str!("../chips.toml"), entry].concat(), accuracy)?;
+        let catalog =
+            Catalog::parse(&[include_str!("../chips.toml"), entry].concat(), accuracy, "{}")?;
         Ok(catalog.targets.iter().filter_map(Target::tpu).next_back().unwrap().clone())
     }
 

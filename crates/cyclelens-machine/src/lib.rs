@@ -23,6 +23,7 @@ mod machine;
 mod occupancy;
 mod p_states;
 mod parameter;
+mod predicted;
 mod target;
 mod units;
 
@@ -35,6 +36,7 @@ pub use machine::{Dialect, Dma, Hbm, Link, Machine, Mxu, Names, Overlays, Rings,
 pub use occupancy::{Block, Limit, Multiprocessor, Occupancy};
 pub use p_states::PStates;
 pub use parameter::{Evidence, Parameter};
+pub use predicted::{KernelKind, Predicted};
 pub use target::Target;
 pub use units::{
     Bytes, Cycles, GigabytesPerSecond, Gigahertz, Microseconds, Nanoseconds, Picoseconds,

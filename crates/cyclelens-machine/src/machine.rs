@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Arithmetic, Benchmarked, Bytes, Core, Evidence, GigabytesPerSecond, Gigahertz, Nanoseconds,
-    Parameter,
+    Parameter, Predicted,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +50,8 @@ pub struct Machine {
     pub slices: Parameter<Vec<Vec<u32>>>,
     /// What the accuracy benchmark found. It comes from `accuracy.json`, which the benchmark writes.
     pub benchmarked: Option<Benchmarked>,
+    /// The same for predictions, from `predictions.json`.
+    pub predicted: Option<Predicted>,
     /// What a single comparison with the real chip showed, for a chip that the benchmark lacks.
     pub spot_check: Option<String>,
     /// Its profiler can sample hardware counters, as XProf's documentation says.
@@ -225,6 +227,17 @@ impl Machine {
     /// Returns the other chip that `parameter`, one of this machine's, is borrowed from.
     pub fn lender_of<'a, T>(&self, parameter: &'a Parameter<T>) -> Option<&'a str> {
         parameter.chip.as_deref().filter(|chip| *chip != self.name)
+    }
+
+    /// Says how far predictions for this machine have been checked against the real chip.
+    pub fn accuracy_of_predictions(&self) -> String {
+        let name = &self.name;
+        let unchecked = || {
+            format!(
+                "Predictions for {name} have not been compared with a real chip, so they have no range."
+            )
+        };
+        self.predicted.as_ref().map_or_else(unchecked, |results| results.sentence(name))
     }
 
     /// Says how far this machine's estimates have been checked against the real chip.

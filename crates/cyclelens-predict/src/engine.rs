@@ -42,7 +42,7 @@ pub fn predict(graph: &Graph, machine: &Machine, launch: &Launch, kernel: &mut K
         );
         kernel.clock = Some(player.machine.clock.value);
         kernel.origin.model_revision = Some(machine.revision);
-        kernel.origin.validation = Some(machine.accuracy());
+        kernel.origin.validation = Some(machine.accuracy_of_predictions());
         p_state::note(player.machine, launch.p_state.as_deref(), kernel);
     });
 }

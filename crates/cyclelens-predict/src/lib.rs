@@ -19,6 +19,7 @@ mod shuffle;
 mod tiles;
 mod vmem;
 
+pub use attribute::kind_of;
 pub use count::{Counts, count_instructions};
 pub use engine::{cycles, predict};
 pub use graph::{Graph, GraphError};

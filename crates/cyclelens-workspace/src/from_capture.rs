@@ -110,6 +110,20 @@ pub(crate) fn kernel(
     Ok(kernel)
 }
 
+/// Predicts a kernel of a capture again, from its op graph, for another machine than its own.
+pub fn predict_on(
+    machine: &Machine,
+    capture: &Capture,
+    record: &KernelRecord,
+) -> Result<Kernel, LoadError> {
+    let stored = Stored { capture, record, placement: 0 };
+    let scalars = stored.scalars()?;
+    let mut kernel = stored.outline(&scalars);
+    let launch = stored.launch(scalars, &mut kernel.sources)?;
+    stored.predict(Some(machine), &launch, &mut kernel)?;
+    Ok(kernel)
+}
+
 /// One kernel of a capture: its record in the manifest, and its files.
 struct Stored<'a> {
     capture: &'a Capture,

@@ -40,6 +40,7 @@ mod watched;
 
 pub use cycle_counts::CycleCounts;
 pub use error::{FileProblem, KernelDamage, LoadError, NotInProfile};
+pub use from_capture::predict_on;
 pub use gate::{Failure, Gate, Judgement};
 pub use job::{Job, Work};
 pub use load::{load, load_again};

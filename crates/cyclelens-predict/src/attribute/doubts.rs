@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_machine::{Cycles, Machine};
+use cyclelens_machine::Cycles;
 use cyclelens_model::{
     Assumption, EarnedRange, Guess, GuessedAt, Kernel, Omission, OpAt, Violation, WithoutCompiler,
 };
@@ -10,6 +10,7 @@ use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, 
 use cyclelens_timing::{network, physics};
 
 use super::outcome::Outcome;
+use super::range;
 use crate::code::{Known, MOST_INSTRUCTIONS};
 use crate::flow::Origin;
 use crate::graph::{LATE_UNROLL, OpId};
@@ -52,13 +53,8 @@ pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
 
     let factors = outcome.others.iter().map(|other| other.slowest().cycles / cycles.max(1.0));
     let extremes = [factors.clone().fold(1.0, f64::min), factors.fold(1.0, f64::max)];
-    kernel.origin.earned_range = earned_range(machine, kernel)
+    kernel.origin.earned_range = range::earned(machine, kernel)
         .map(|it| extremes.into_iter().fold(it, EarnedRange::covering));
-}
-
-/// Returns the range that held for measured kernels of this kind on this chip, if there were such.
-fn earned_range(_machine: &Machine, _kernel: &Kernel) -> Option<EarnedRange> {
-    None
 }
 
 /// Any core's guess counts, since it could make that core the slowest.

@@ -4,11 +4,13 @@ mod code;
 mod doubts;
 mod outcome;
 mod pipeline;
+mod range;
 
 use cyclelens_machine::Cycles;
 use cyclelens_model::{Amount, Fact, Hardware, Kernel, TpuDetails};
 
 pub(crate) use self::outcome::Outcome;
+pub use self::range::kind_of;
 use crate::schedule;
 
 pub(crate) fn attribute(outcome: &Outcome, kernel: &mut Kernel) {

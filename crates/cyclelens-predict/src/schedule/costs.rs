@@ -7,10 +7,10 @@ use cyclelens_machine::Machine;
 use cyclelens_model::{PerUnit, StallReason, Unit};
 use rustc_hash::FxHashMap;
 
-use super::capacity;
 use super::priced::{Cost, Priced, Stall, Stretch};
 use super::registers::Packed;
 use super::tasks::{NONE, Slot, Tasks};
+use super::{capacity, run_ahead};
 use crate::code::{Code, Instruction, Kind, Known};
 use crate::graph::OpId;
 
@@ -30,6 +30,7 @@ struct Claim {
     load: f32,
     /// It counts towards the unit's utilization.
     occupies: bool,
+    is_spill: bool,
 }
 
 /// The costs of a block, each of which is made when its first instruction is met.
@@ -56,6 +57,7 @@ impl<'a> Ledger<'a> {
                 work: 0.0,
                 stalls: Vec::new(),
                 busy: 0.0,
+                spill_bound: 0.0,
                 is_relayout,
                 matmul: self.code.matmuls.get(&op).copied().filter(|_| unit == Unit::Mxu),
             });
@@ -94,6 +96,7 @@ pub(super) fn share(code: &Code, tasks: &Tasks, packed: &Packed, machine: &Machi
             loads[claim.cycles()].iter().map(|all| f64::from(claim.load) / all).sum::<f64>();
         cost.busy += if claim.occupies { claim.hold.into() } else { 0.0 };
     }
+    charge_spills(&claims, length, &mut ledger.costs);
     blame(tasks, packed, &loads, &cost_of, branch, &mut ledger);
     let mut timeline = timeline(&claims, &ledger.costs, length);
     let mut cycles = length as f64;
@@ -111,8 +114,11 @@ pub(super) fn share(code: &Code, tasks: &Tasks, packed: &Packed, machine: &Machi
                 f64::from(time + u32::from(task.hold)),
             )
         });
+    let (lead, tail) = run_ahead::lead_and_tail(tasks, packed, machine);
     Priced {
         cycles,
+        lead,
+        tail,
         costs: ledger.costs,
         issued: issued.collect(),
         code_length: is_filled.iter().filter(|is_filled| **is_filled).count(),
@@ -153,9 +159,29 @@ fn claims(
         }
         let load = if kind == Kind::Pop { POP_LOAD } else { 1.0 / capacity[unit] } as f32;
         let occupies = !matches!(kind, Kind::Pop | Kind::Weights { .. });
-        (hold > 0).then_some(Claim { cost, start, hold, load, occupies })
+        (hold > 0).then_some(Claim { cost, start, hold, load, occupies, is_spill: spill.is_some() })
     };
     (all.into_iter().filter_map(claim).collect(), cost_of)
+}
+
+/// Spills are the limit where they help to fill the load or store slots, and no compute unit is full.
+fn charge_spills(claims: &[Claim], length: usize, costs: &mut [Cost]) {
+    if !claims.iter().any(|claim| claim.is_spill) {
+        return;
+    }
+    let mut loads = vec![[0.0_f32; Unit::ALL.len()]; length];
+    for claim in claims.iter().filter(|claim| claim.occupies) {
+        let unit = costs[claim.cost as usize].unit as usize;
+        loads[claim.cycles()].iter_mut().for_each(|load| load[unit] += claim.load);
+    }
+    for claim in claims.iter().filter(|claim| claim.is_spill) {
+        let is_full = |unit: Unit| loads[claim.start as usize][unit as usize] > 0.99;
+        let cost = &mut costs[claim.cost as usize];
+        if is_full(cost.unit) && !Unit::ALL.into_iter().any(|it| it.computes() && is_full(it)) {
+            let full = [Unit::Load, Unit::Store].into_iter().filter(|&unit| is_full(unit)).count();
+            cost.spill_bound += f64::from(claim.load) / full as f64;
+        }
+    }
 }
 
 /// Makes each cycle with no load a stall of the task that ends the wait.

@@ -14,6 +14,7 @@ mod costs;
 mod order;
 mod priced;
 mod registers;
+mod run_ahead;
 mod slots;
 mod tasks;
 #[cfg(test)]

@@ -13,6 +13,11 @@ pub(crate) struct Priced {
     pub(crate) costs: Vec<Cost>,
     /// The cycle in which each op that starts a transfer or signals a semaphore does so.
     pub(crate) issued: Vec<(OpId, f64)>,
+    /// The cycles before its first vector instruction. A block that has none has no such figure.
+    pub(crate) lead: Option<f64>,
+    /// Its last cycles, in which the vector units work off their queue. The scalar unit is free
+    /// then, and goes on with the next blocks.
+    pub(crate) tail: f64,
     /// The length of its code, for the core's capacity.
     pub(crate) code_length: usize,
     /// It was too large to schedule, so `cycles` is only what its busiest unit needs.
@@ -35,6 +40,8 @@ pub(crate) struct Cost {
     pub(crate) stalls: Vec<Stall>,
     /// The cycles for which it occupied a slot of its unit, summed over the slots.
     pub(crate) busy: f64,
+    /// The part of its work in which spills, and no compute unit, were the limit.
+    pub(crate) spill_bound: f64,
     pub(crate) is_relayout: bool,
     /// Only a matmul's cost on the MXU has this.
     pub(crate) matmul: Option<Multiplied>,
