@@ -23,6 +23,13 @@ fn main() {
         let stored: Value = serde_json::from_slice(&read("launch.json")).unwrap();
         let machine =
             Machine::named(target.as_deref().or(stored["target"].as_str()).unwrap()).unwrap();
+        let mut changed = serde_json::to_value(machine).unwrap();
+        for pair in std::env::var("SET").unwrap_or_default().split_whitespace() {
+            let (name, value) = pair.split_once('=').unwrap();
+            *changed.pointer_mut(&format!("/core/{}/value", name.replace('.', "/"))).unwrap() =
+                serde_json::from_str(value).unwrap();
+        }
+        let machine = &from_value::<Machine>(changed).unwrap();
         let mut kernel = Kernel::default();
         kernel.call.stack.push(Span::at_line(kernel.sources.file_id("launch"), 1));
         let began = Instant::now();
