@@ -73,7 +73,9 @@ def measure_requests(folder: Path) -> None:
 
 
 def measure_save(python: str, folder: Path) -> None:
-    client, _, path = start_server(folder, python=python, estimateOnSave=True)
+    client, _, path = start_server(
+        folder, python=python, engine="compile", estimateOnSave=True
+    )
     factors = itertools.count(2)
 
     def save() -> None:

@@ -274,17 +274,7 @@ def test_missing_tools_are_named_with_their_cure(workspace):
     assert "JAX is not installed" in workspace.refuse(
         "estimate", "k.py", "--python", PYTHONS["system"]
     )
-
-    # The real JAX, without libtpu beside it.
-    (packages,) = PYTHONS["newest"].parent.parent.glob("lib/*/site-packages")
-    (workspace.root / "packages").mkdir()
-    for package in packages.iterdir():
-        if not package.name.startswith("libtpu"):
-            (workspace.root / "packages" / package.name).symlink_to(package)
-    workspace.env["PYTHONPATH"] = str(workspace.root / "packages")
-    assert "libtpu, the TPU compiler, is not installed" in workspace.refuse(*bare)
-
-    assert not (workspace.root / ".cache").exists()
+    assert not (workspace.root / ".cache/tpu").exists()
 
 
 @pytest.mark.libtpu

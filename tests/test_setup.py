@@ -15,6 +15,8 @@ from support import PYTHONS, SMALL, free_port
 # As with the real ones, each JAX asks for its own libtpu.
 NEEDS = {"0.10.2": "0.0.42", "0.12.0": "0.0.50", "0.12.1": "0.0.53"}
 VERSIONS = {"jax": NEEDS, "libtpu": NEEDS.values(), "absl-py": ["1"], "ipython": ["1"]}
+# The wheels are empty, so the estimate that follows a set-up finds no JAX to import.
+EMPTY = "JAX is not installed"
 
 
 def wheel(name, version):
@@ -70,11 +72,21 @@ def index(workspace):
         server.shutdown()
 
 
-def refusal(workspace):
-    """All that a failed `--setup` says, apart from its progress."""
-    said = workspace.refuse("estimate", "k.py", "--setup").splitlines()
-    assert not (workspace.root / ".cache/tpu").exists()
+def errors(workspace, *flags):
+    """All that an estimate with `--setup` says, apart from its progress."""
+    said = workspace.refuse("estimate", "k.py", "--setup", *flags).splitlines()
     return [line for line in said if not line.startswith("cyclelens: ")]
+
+
+def refusal(workspace):
+    said = errors(workspace)
+    assert not (workspace.root / ".cache/tpu").exists()
+    return said
+
+
+def installed(workspace):
+    folders = workspace.root.glob(".cache/tpu/lib/*/site-packages/*.dist-info")
+    return {folder.stem for folder in folders}
 
 
 @pytest.mark.parametrize(
@@ -88,9 +100,14 @@ def refusal(workspace):
     ],
     ids=["its page", "its files"],
 )
-def test_a_denied_libtpu_is_said_in_two_lines(workspace, index, denied, reason):
+def test_a_denied_libtpu_stops_only_a_compile(workspace, index, denied, reason):
     index.denied = denied
-    cause, cure = refusal(workspace)
+    said = workspace.refuse("estimate", "k.py", "--setup")
+    assert f"`--setup` goes on without libtpu, the TPU compiler: {reason}." in said
+    assert EMPTY in said
+    assert "jax-0.12.1" in installed(workspace)
+    assert "libtpu" not in workspace.refuse("estimate", "k.py", "--setup")
+    cause, cure = errors(workspace, "--engine", "compile")
     assert (
         cause == f"error: `--setup` could not get libtpu, the TPU compiler: {reason}."
     )
@@ -100,7 +117,7 @@ def test_a_denied_libtpu_is_said_in_two_lines(workspace, index, denied, reason):
 def test_an_index_that_is_out_of_reach_is_not_said_to_lack_libtpu(workspace, index):
     workspace.env["PIP_INDEX_URL"] = f"http://127.0.0.1:{free_port()}/"
     cause, cure = refusal(workspace)
-    assert cause.endswith("JAX or libtpu: pip cannot reach its package index.")
+    assert cause.endswith("JAX: pip cannot reach its package index.")
     assert cure.startswith("Check the network")
 
 
@@ -116,9 +133,9 @@ def test_another_failure_has_pips_reason_and_the_log_has_the_rest(workspace, ind
 def test_the_jax_whose_libtpu_is_offered_is_installed(workspace, index, monkeypatch):
     index.denied = None
     monkeypatch.setitem(VERSIONS, "libtpu", ["0.0.42", "0.0.50"])
-    # The wheels are empty, so the estimate that follows finds no JAX to import.
-    assert "JAX is not installed" in workspace.refuse("estimate", "k.py", "--setup")
-    folders = workspace.root.glob(".cache/tpu/lib/*/site-packages/*.dist-info")
-    installed = {folder.stem for folder in folders}
-    assert {"jax-0.12.0", "libtpu-0.0.50", "absl_py-1", "ipython-1"} <= installed
+    assert EMPTY in errors(workspace, "--engine", "predict")[0]
+    assert not any(name.startswith("libtpu") for name in installed(workspace))
+    assert EMPTY in errors(workspace)[0]
+    wanted = {"jax-0.12.0", "libtpu-0.0.50", "absl_py-1", "ipython-1"}
+    assert wanted <= installed(workspace)
     assert "installing" not in workspace.refuse("estimate", "k.py", "--setup")

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import pytest
-from cyclelens_driver.pallas import jax_internals, p_state
-from cyclelens_driver.pallas.compile import compiler, hlo_text, libtpu, reuse
+from cyclelens_driver.pallas import jax_internals, p_state, vmem
+from cyclelens_driver.pallas.compile import hlo_text, libtpu, reuse
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
 from cyclelens_driver.protocol.frame import Frame
 from jax.experimental import topologies
@@ -135,7 +135,7 @@ def test_a_reused_programs_stacks_move_and_a_damaged_one_is_not_reused(tmp_path)
 def test_the_last_vmem_limit_counts_and_an_option_before_a_flag(flags, option, limit):
     name = "xla_tpu_scoped_vmem_limit_kib"
     options = ((name, option),) if option else ()
-    assert compiler.vmem_limit([f"--{name}={it}" for it in flags], options) == limit
+    assert vmem.limit([f"--{name}={it}" for it in flags], options) == limit
 
 
 @pytest.mark.parametrize(

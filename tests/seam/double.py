@@ -18,6 +18,7 @@ import posix
 import re
 import shutil
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,6 +107,8 @@ class Double:
             it.instances for notes in given.kernels for it in notes.matmuls.describe()
         ]
         (HOME / "handed" / f"{being_compiled()}.json").write_text(json.dumps(handed))
+        while (HOME / "held").exists():
+            time.sleep(0.02)
         if (HOME / "refuses").exists():
             raise RuntimeError(recordings.REFUSAL)
         try:

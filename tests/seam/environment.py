@@ -1,5 +1,6 @@
 """A Python that has a real JAX, and recordings in place of libtpu."""
 
+import contextlib
 import json
 import os
 
@@ -33,6 +34,15 @@ class Seam:
         """From now on, each kernel is lowered for the target, and then fails to compile."""
         (self.folder / "refuses").touch()
         return self
+
+    @contextlib.contextmanager
+    def held(self):
+        """No compile ends inside this."""
+        (self.folder / "held").touch()
+        try:
+            yield
+        finally:
+            (self.folder / "held").unlink()
 
     def take_handed(self):
         """Returns what the compiler was handed, by a name such as `kernels-0`."""
