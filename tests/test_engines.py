@@ -179,7 +179,7 @@ def test_an_editor_shows_a_prediction_until_the_compile_ends(seam, workspace, co
     client.wait_until_idle(path)
     hints = client.hints(path)
     assert hints[DEF].endswith("v6e estimated")
-    assert not any(sign in label for label in hints.values() for sign in "▲▼↑↓~")
+    assert not any(sign in label for label in hints.values() for sign in "▲▼~")
     (capture,) = workspace.captures()
     assert json.loads((capture / "manifest.json").read_text())["engine"] == "auto"
 

@@ -230,7 +230,7 @@ pub enum SetUpError {
     #[error("it has no interpreter")]
     NoInterpreter,
     #[error(
-        "it installs on this machine, and a runner is set. Install `jax[tpu]` on the other one"
+        "it installs on this machine, and a runner is set. Install JAX on the other one"
     )]
     RunnerIsSet,
 }

@@ -1,4 +1,4 @@
-"""Stands in for Pallas kernels on the CPU, and has each compiled for the target.
+"""Stands in for Pallas kernels on the CPU, and has each compiled or predicted for the target.
 
 A kernel's stand-in returns zeros, or the input that an output aliases. On request
 it is Pallas's interpreter instead, which gives real results, slowly.

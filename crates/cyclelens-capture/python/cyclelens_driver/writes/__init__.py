@@ -9,6 +9,7 @@ really go to the driver's private folder, and are dropped with it.
 | `places` | Decides which folders the program may really change. |
 | `overlay` | Has Linux divert every write, also of native code and of children. |
 | `copies`, `redirect`, `entries`, `libraries` | Divert Python's writes where Linux will not. |
+| `refusal` | Refuses Python's writes on Windows, where nothing diverts them. |
 | `moves` | Lets a rename cross from one protected folder to another. |
 | `stores` | Refuses Orbax's writes to cloud storage. |
 | `landlock` | Has Linux refuse each write that was not diverted. |

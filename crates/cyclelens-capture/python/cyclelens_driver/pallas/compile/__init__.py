@@ -1,1 +1,4 @@
-"""Lowers kernels and programs for the target with plain JAX, and has `libtpu` compile them."""
+"""Lowers kernels and programs for the target with plain JAX.
+
+Then `libtpu` compiles them, or `graph_writer` stores what a prediction needs.
+"""

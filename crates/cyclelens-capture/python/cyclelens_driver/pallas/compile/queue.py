@@ -166,5 +166,5 @@ class CompileQueue:
         else:
             self._reporter.warn(
                 "A worker was forked after JAX had started, so its kernels cannot be "
-                "compiled. Start it with `spawn`, as JAX itself needs."
+                "estimated. Start it with `spawn`, as JAX itself needs."
             )

@@ -50,7 +50,7 @@ class Slice:
             self._devices = self._devices or self._load()
         if max(ids) >= len(self._devices):
             raise ValueError(
-                f"it runs on {max(len(ids), max(ids) + 1)} devices, and cyclelens compiles "
+                f"it runs on {max(len(ids), max(ids) + 1)} devices, and the estimate is "
                 f"for at most {len(self._devices)}. Estimate it with a smaller mesh."
             )
         return [self._devices[index] for index in ids]
