@@ -169,7 +169,7 @@ class _Session:
         return [
             operands[first + aliases[index]]
             if index in aliases
-            else jax_internals.full_like(ctx, 0, aval)
+            else jax_internals.full_like(ctx, 0, jax_internals.physical_aval(aval))
             for index, aval in enumerate(ctx.avals_out)
         ]
 

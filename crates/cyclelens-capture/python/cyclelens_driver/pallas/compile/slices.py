@@ -51,7 +51,8 @@ class Slice:
         if max(ids) >= len(self._devices):
             raise ValueError(
                 f"it runs on {max(len(ids), max(ids) + 1)} devices, and the estimate is "
-                f"for at most {len(self._devices)}. Estimate it with a smaller mesh."
+                f"for at most {len(self._devices)}. Ask for more with `--devices`, or "
+                "estimate it with a smaller mesh."
             )
         return [self._devices[index] for index in ids]
 

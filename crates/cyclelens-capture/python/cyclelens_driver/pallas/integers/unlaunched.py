@@ -74,7 +74,8 @@ class Trace:
             if isinstance(mesh, jax.sharding.Mesh) and not mesh.empty:
                 contexts.enter_context(jax.set_mesh(mesh))
             contexts.enter_context(jax.enable_x64(self.x64))
-            self.traced.lower()
+            # With an abstract mesh, JAX cannot tell the platform by itself.
+            self.traced.lower(lowering_platforms=("cpu",))
 
 
 # It is given a kernel's record, the launches that one program would make of it, and
