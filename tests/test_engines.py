@@ -34,6 +34,18 @@ def traced(x_ref, o_ref):
 def unsupported(x_ref, o_ref):
     o_ref[...] = jnp.sort(x_ref[...])  # refused
 
+def starts(x_hbm, o_hbm, semaphore):
+    pltpu.make_async_copy(x_hbm, o_hbm, semaphore).start()
+
+far, flag = pl.BlockSpec(memory_space=pl.ANY), pl.BlockSpec(memory_space=pltpu.SEMAPHORE)
+start = pl.pallas_call(starts, (x, pltpu.SemaphoreType.DMA(())), in_specs=[far], out_specs=(far, flag))
+jax.jit(lambda x: start(x)[0])(x)
+
+abstract, whole = jax.sharding.AbstractMesh((2,), ("x",)), PartitionSpec()
+call = jax.shard_map(pl.pallas_call(batched, x, name="abstract"), mesh=abstract, in_specs=whole, out_specs=whole, check_vma=False)
+placed = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=jax.NamedSharding(abstract, whole))
+jax.jit(call).trace(placed).lower(lowering_platforms=("tpu",))
+
 smooth = jax.custom_vjp(pl.pallas_call(forward, x))
 smooth.defvjp(lambda x: (smooth(x), x), lambda x, g: (g * pl.pallas_call(backward, x)(x),))
 jax.jit(jax.grad(lambda x: (smooth(x) ** 2).sum()))(x)
@@ -69,7 +81,9 @@ platform.machine = lambda: "ARM64"
 """
 WRITES = """
 import os, pathlib, tempfile
-run(64 << 10)
+run()
+# This is large enough to be put off.
+assert jnp.ones((1 << 12, 1 << 13))[5, 5] == 1
 pathlib.Path(tempfile.gettempdir(), "own").write_text("")
 pathlib.Path("out/allowed").write_text("")
 for change in (lambda: open("k.py", "w"), lambda: os.remove("k.py"), lambda: os.mkdir("new")):
@@ -113,8 +127,8 @@ def test_each_way_of_launching_is_predicted(workspace, jax, target):
     assert NOTE not in report.stderr
     timed = [it["name"] for it in report.kernels if it["cycles"]]
     assert " ".join(sorted(timed)) == (
-        "backward batched dynamic exported forward interpreted manual scaled scaled "
-        "sharded traced"
+        "abstract backward batched dynamic exported forward interpreted manual scaled "
+        "scaled sharded starts traced"
     )
     for name in ("forward", "backward"):
         assert report.kernel(name).line(name)["cycles"] > 0
@@ -162,7 +176,7 @@ def test_neither_engine_uses_the_others_work(seam, workspace):
     predicted = workspace.estimate("examples/attention.py", "--engine", "predict")
     assert not (seam.folder / "flags.json").exists()
     graphs = workspace.stored("graph.json")
-    compiled = workspace.estimate("examples/attention.py")
+    compiled = workspace.estimate("examples/attention.py", "--engine", "auto")
     assert list(seam.take_handed()) == ["kernels-0"]
     bases = [it.kernel()["basis"] for it in (predicted, compiled)]
     assert bases == ["predicted", "estimated"]
@@ -172,10 +186,10 @@ def test_neither_engine_uses_the_others_work(seam, workspace):
 
 def test_an_editor_shows_a_prediction_until_the_compile_ends(seam, workspace, connect):
     path = workspace.write("examples/attention.py", TEXT)
-    client = connect(path)
+    client = connect(path, engine="auto")
     with seam.held():
         client.act(path, DEF, "Estimate cycles")
-        assert wait_for(lambda: client.hints(path))[DEF].endswith("v6e predicted")
+        assert "v6e predicted" in wait_for(lambda: client.hints(path))[DEF]
     client.wait_until_idle(path)
     hints = client.hints(path)
     assert hints[DEF].endswith("v6e estimated")
@@ -192,4 +206,4 @@ def test_an_editor_without_libtpu_runs_once_and_is_told_once(workspace, connect)
         client.wait_until_idle(path)
         assert len(workspace.captures()) == count
     assert NOTE in client.take_message()
-    assert client.hints(path)[line_of(SMALL, "def kernel")].endswith("predicted")
+    assert "v6e predicted" in client.hints(path)[line_of(SMALL, "def kernel")]

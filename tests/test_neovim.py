@@ -37,7 +37,7 @@ def environment(workspace, request):
         request.getfixturevalue("seam")
     homes = {
         f"XDG_{kind}_HOME": str(workspace.root / ".home")
-        for kind in ("CONFIG", "DATA", "STATE", "CACHE")
+        for kind in ("DATA", "STATE", "CACHE")
     }
     return (
         workspace.env

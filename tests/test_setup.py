@@ -1,6 +1,7 @@
 """`--setup` with the real pip, and a package index of the test's own on loopback.
 
-The index's wheels are assembled, and hold nothing but their names and requirements.
+The index's wheels are assembled, and hold nothing but their names and requirements. For one
+test, that of JAX also has the path of a real one.
 """
 
 import io
@@ -10,7 +11,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support import PYTHONS, SMALL, free_port
+from support import ATTENTION, PYTHONS, REPO, SMALL, free_port
 
 # As with the real ones, each JAX asks for its own libtpu.
 NEEDS = {"0.10.2": "0.0.42", "0.12.0": "0.0.50", "0.12.1": "0.0.53"}
@@ -19,7 +20,7 @@ VERSIONS = {"jax": NEEDS, "libtpu": NEEDS.values(), "absl-py": ["1"], "ipython":
 EMPTY = "JAX is not installed"
 
 
-def wheel(name, version):
+def wheel(name, version, real_jax):
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     if name == "jax":
         metadata += "Provides-Extra: tpu\n"
@@ -32,6 +33,8 @@ def wheel(name, version):
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for file, text in files.items():
             archive.writestr(f"{name}-{version}.dist-info/{file}", text)
+        if name == "jax" and real_jax:
+            archive.writestr("real_jax.pth", str(real_jax))
     return content.getvalue()
 
 
@@ -42,7 +45,7 @@ class Index(BaseHTTPRequestHandler):
         if self.server.denied and self.path.startswith(self.server.denied):
             return self.send_error(403)
         if file:
-            body = wheel(stem, file.split("-")[1])
+            body = wheel(stem, file.split("-")[1], self.server.real_jax)
         else:
             files = (f"{stem}-{it}-py3-none-any.whl" for it in VERSIONS[name])
             body = "".join(f'<a href="{it}">{it}</a>' for it in files).encode()
@@ -56,6 +59,7 @@ class Index(BaseHTTPRequestHandler):
 def index(workspace):
     """pip reads none of this machine's settings, so it knows no other index."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Index) as server:
+        server.real_jax = None
         threading.Thread(target=server.serve_forever).start()
         workspace.env = {
             "PATH": str(PYTHONS["bare"].parent),
@@ -89,24 +93,27 @@ def installed(workspace):
     return {folder.stem for folder in folders}
 
 
-@pytest.mark.parametrize(
-    ("denied", "reason"),
-    [
-        ("/libtpu/", "pip found no version to install"),
-        (
-            "/libtpu/libtpu-",
-            "the package index answered a download with HTTP status 403",
-        ),
-    ],
-    ids=["its page", "its files"],
-)
-def test_a_denied_libtpu_stops_only_a_compile(workspace, index, denied, reason):
-    index.denied = denied
+def test_the_readmes_first_command_works_where_libtpu_is_denied(workspace, index):
+    index.denied = "/libtpu/"
+    (index.real_jax,) = PYTHONS["latest"].parents[1].glob("lib/*/site-packages")
+    readme = (REPO / "README.md").read_text()
+    command = readme.partition("cargo run --release -- ")[2].splitlines()[0].split()
+    assert command == ["estimate", "--setup", "examples/attention.py"]
+    workspace.write(command[-1], ATTENTION.read_text())
+    done = workspace.run(*command)
+    assert "predicted for v6e" in done.stdout
+    reason = "the TPU compiler: pip found no version to install."
+    assert f"`--setup` goes on without libtpu, {reason}" in done.stderr
+    assert done.stderr.count("A compile would be closer") == 1
+
+
+def test_a_denied_libtpu_stops_only_a_compile(workspace, index):
+    index.denied = "/libtpu/libtpu-"
+    reason = "the package index answered a download with HTTP status 403"
     said = workspace.refuse("estimate", "k.py", "--setup")
-    assert f"`--setup` goes on without libtpu, the TPU compiler: {reason}." in said
-    assert EMPTY in said
+    assert (reason in said, EMPTY in said) == (True, True)
     assert "jax-0.12.1" in installed(workspace)
-    assert "libtpu" not in workspace.refuse("estimate", "k.py", "--setup")
+    assert "installing" not in workspace.refuse("estimate", "k.py", "--setup")
     cause, cure = errors(workspace, "--engine", "compile")
     assert (
         cause == f"error: `--setup` could not get libtpu, the TPU compiler: {reason}."

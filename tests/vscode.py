@@ -72,7 +72,6 @@ def editor(workspace, settings=None, trusted=True, has_binary=True):
     folders = [CODE_SERVER.parent, "/usr/bin", "/bin"]
     environment = workspace.env | {
         "HOME": str(home),
-        "XDG_CONFIG_HOME": str(home / "config"),
         "EXTENSIONS_GALLERY": "{}",
         "PATH": ":".join(map(str, folders)),
     }

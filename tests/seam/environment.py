@@ -27,6 +27,8 @@ class Seam:
         (folder / "pyvenv.cfg").write_text((real / "pyvenv.cfg").read_text())
         (self.packages / "seam").symlink_to(REPO / "tests/seam")
         (self.packages / "seam.pth").write_text(f"{packages}\nimport seam.double\n")
+        # Otherwise an editor would show a prediction first, and a test might take that.
+        workspace.write("../config/cyclelens/config.toml", "engine = 'compile'\n")
         self.workspace = workspace
         workspace.seam, workspace.python = self, self.python
 

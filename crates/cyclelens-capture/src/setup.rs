@@ -55,8 +55,8 @@ pub fn set_up(
             Err(Error::CannotInstall { why, .. }) if engine == Engine::Auto => {
                 fs::write(folder.join(REFUSED), "").map_err(io("write in", &folder))?;
                 observer.note(&format!(
-                    "`--setup` goes on without libtpu, the TPU compiler: {why}. To try again, add \
-                     `--engine compile`"
+                    "`--setup` goes on without libtpu, the TPU compiler: {why}. Kernels are \
+                     predicted. A compile would be closer, and `--engine compile` tries again"
                 ));
             }
             installed => installed?,

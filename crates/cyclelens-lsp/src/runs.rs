@@ -132,7 +132,7 @@ impl Runs {
             // A compile replaces its preview, and each snapshot the one before.
             (failed, failed_programs) = (Vec::new(), Vec::new());
             let advice = profile.capture.as_ref().and_then(|it| it.manifest.advice_on_engine());
-            if let Some(advice) = advice {
+            if let Some(advice) = advice.filter(|_| !job.must_set_up) {
                 self.advised_on_engine.call_once(|| reporter.note(advice));
             }
             let Report { kernels, programs, .. } = &profile.report;

@@ -104,7 +104,9 @@ fn run(
     {
         complain("note", &note);
     }
-    if let Some(note) = last.capture.as_ref().and_then(|it| it.manifest.advice_on_engine()) {
+    // A set-up has tried to install libtpu, and has said why it could not.
+    let advice = last.capture.as_ref().and_then(|it| it.manifest.advice_on_engine());
+    if let Some(note) = advice.filter(|_| !job.must_set_up) {
         complain("note", note);
     }
     if let Some(note) = note_on_room(&context.root, &context.settings) {

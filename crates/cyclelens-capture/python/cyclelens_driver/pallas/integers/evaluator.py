@@ -39,7 +39,7 @@ def is_small(aval: AbstractValue) -> bool:
     return (
         isinstance(aval, ShapedArray)
         and jax_internals.is_constant_shape(aval.shape)
-        and math.prod(aval.shape) * aval.dtype.itemsize <= _MOST_BYTES
+        and math.prod(aval.shape) * getattr(aval.dtype, "itemsize", 0) <= _MOST_BYTES
     )
 
 

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _JAX = os.path.dirname(jax.__file__) + os.sep
 # JAX's functions that lie between a caller who asks for a trace and `jit_trace`.
 _ENTRIES = {
+    "do_export",
     "eval_shape",
     "jit_eval_shape",
     "jit_lower",

@@ -258,7 +258,9 @@ def _measure(
     size, flops, is_fixed = 0.0, 0.0, True
     for equation in equations.opened(jaxpr)[0].eqns:
         name, params = equation.primitive.name, equation.params
-        arrays = [v.aval for v in equation.outvars if isinstance(v.aval, ShapedArray)]
+        made = (v.aval for v in equation.outvars if isinstance(v.aval, ShapedArray))
+        # A semaphore and a random key have a size only in this form.
+        arrays = [jax_internals.physical_aval(aval) for aval in made]
         elements = [math.prod(aval.shape) * (times or 1) for aval in arrays]
         size += sum(n * a.dtype.itemsize for n, a in zip(elements, arrays, strict=True))
         if equation.primitive in equations.KERNELS:
