@@ -94,6 +94,8 @@ pub enum Omission {
     AfterScalarOps(u64),
     /// A stretch of a predicted kernel has more than this many instructions, which is the limit.
     Unscheduled(u64),
+    /// A prediction scheduled this many instructions in all, which is the limit.
+    AfterInstructions(u64),
     /// A program's loops have run this many ops, which is the limit.
     AfterOps(u64),
     /// A profiler's buffers were full.
@@ -374,6 +376,14 @@ impl fmt::Display for Omission {
                     "the prediction stopped at its limit of {} scalar ops, before the kernel \
                      ended. Estimate a smaller grid, or check that every loop ends",
                     count(*ops as f64)
+                );
+            }
+            Omission::AfterInstructions(instructions) => {
+                return write!(
+                    out,
+                    "the prediction scheduled {} instructions, which is its limit, and leaves out \
+                     the code that comes after those. Unroll less, or use smaller blocks",
+                    count(*instructions as f64)
                 );
             }
             Omission::Unscheduled(instructions) => {

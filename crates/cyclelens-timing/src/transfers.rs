@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use cyclelens_machine::{Bytes, Machine};
 use cyclelens_model::{HbmTraffic, StallReason};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::chronicle::{Chronicle, Transferred, Waited};
 use crate::dma::{Direction, Engine, Shape, Ticket};
@@ -29,7 +29,7 @@ pub struct Transfers<'a, S> {
     /// The kernel has waited for its first block. Transfers started before that fill the pipeline.
     is_filled: bool,
     /// The instructions that have had their one wait for such a transfer.
-    has_filled: Vec<usize>,
+    has_filled: FxHashSet<usize>,
     /// The waits for writes since the last transfer started. If no other transfer follows them,
     /// they are the pipeline draining.
     trailing: Vec<(Wait, f64)>,
@@ -104,7 +104,7 @@ impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
             unawaited: 0,
             signals: FxHashMap::default(),
             is_filled: false,
-            has_filled: Vec::new(),
+            has_filled: FxHashSet::default(),
             trailing: Vec::new(),
             waits: Waits::new(),
             traffic: HbmTraffic::default(),
@@ -232,7 +232,7 @@ impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
                 [_, None] => *self.waits.entry(wait).or_default() += waited,
             }
             if fills {
-                self.has_filled.push(instruction);
+                self.has_filled.insert(instruction);
             }
             self.is_filled |= !pending.to_smem;
             let size = pending.granules.filter(|_| granules.is_some()).unwrap_or(missing);

@@ -14,7 +14,7 @@ use super::range;
 use crate::code::{Known, MOST_INSTRUCTIONS};
 use crate::flow::Origin;
 use crate::graph::{LATE_UNROLL, OpId};
-use crate::play::{Played, Player};
+use crate::play::{MOST_IN_ALL, Played, Player};
 
 /// The assumptions of the play go before any that `kernel` has.
 pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
@@ -24,6 +24,7 @@ pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
     let is_unscheduled = outcome.blocks().any(|(_, priced)| priced.is_lower_bound);
     let omissions = [
         was_cut_short.then_some(Omission::AfterScalarOps(limits.most)),
+        prices.has_left_out().then_some(Omission::AfterInstructions(MOST_IN_ALL as u64)),
         is_unscheduled.then_some(Omission::Unscheduled(MOST_INSTRUCTIONS as u64)),
     ];
     let guesses = guesses(outcome, kernel);

@@ -10,8 +10,8 @@ use crate::graph::MOST_DIMENSIONS;
 use crate::interface::Memory;
 use crate::tiles::{self, Side};
 
-/// Timing a transfer is about as much work as this many other actions.
-const ACTIONS_OF_A_TRANSFER: u64 = 16;
+/// Timing a start or a wait is about as much work as this many other actions.
+const ACTIONS_OF_A_TRANSFER: u64 = 8;
 /// A kernel that has started this many transfers and awaited none of them is not followed further.
 const MOST_UNAWAITED: usize = 1 << 19;
 
@@ -74,6 +74,7 @@ impl Core<'_> {
         if self.is_spared(index) {
             return;
         }
+        self.spend(ACTIONS_OF_A_TRANSFER);
         let words = amount.and_then(|view| self.words_in(view).get());
         if !self.transfers.wait(index, self.scalars.word(semaphore), words, &mut self.clock) {
             self.guess(index, Guess::ForeignWait, f64::INFINITY);

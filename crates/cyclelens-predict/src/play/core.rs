@@ -60,6 +60,8 @@ pub(super) struct Core<'a> {
     has_iterated: Vec<bool>,
     pub(super) actions_left: u64,
     skipper: Option<Box<Skipper>>,
+    /// The numbers that the skipper has read so far.
+    metered: u64,
 }
 
 pub(super) struct Time(f64);
@@ -94,6 +96,8 @@ impl State<Snapshot> for Core<'_> {
     }
 
     fn show_core(&mut self, meter: &mut Meter) {
+        self.metered +=
+            (self.taken.len() + self.scalars.words.len() + self.transfers.unawaited()) as u64;
         meter.moment(&mut self.clock.0);
         self.fetcher.iter_mut().for_each(|fetcher| fetcher.show(meter));
         self.has_iterated.iter().for_each(|&has_iterated| meter.exactly(has_iterated.into()));
@@ -123,6 +127,7 @@ impl<'a> Core<'a> {
             has_iterated: vec![false; on.program.loops.len()],
             actions_left: 0,
             skipper: None,
+            metered: 0,
         }
     }
 
@@ -182,13 +187,25 @@ impl<'a> Core<'a> {
             if let Action::Repeat(number) = *action
                 && most_actions - self.actions_left > skips_after
             {
-                let mut skipper =
-                    self.skipper.take().unwrap_or_else(|| Skipper::new(program).into());
-                skipper.periods.at_head(number, self);
-                self.skipper = Some(skipper);
+                self.skip_from_head(number, most_actions - self.actions_left);
             }
         }
         true
+    }
+
+    /// In a long program with short loops, the skipper could read far more than the core does. It then
+    /// rests until the core, which has taken these `actions`, has caught up.
+    fn skip_from_head(&mut self, number: usize, actions: u64) {
+        const ALLOWANCE: u64 = 10_000_000;
+        let skipper = self.skipper.take();
+        if self.metered <= ALLOWANCE + actions {
+            let mut skipper = skipper.unwrap_or_else(|| {
+                self.metered += self.taken.len() as u64;
+                Skipper::new(self.on.program).into()
+            });
+            skipper.periods.at_head(number, self);
+            self.skipper = Some(skipper);
+        }
     }
 
     /// Takes the action with this `index`. Returns the index of the one that it jumps to, if it does.

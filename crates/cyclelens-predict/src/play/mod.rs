@@ -17,7 +17,7 @@ use cyclelens_timing::{Chronicle, Launch};
 
 pub(crate) use self::core::Run;
 use self::core::{Conditions, Core};
-pub(crate) use self::prices::Prices;
+pub(crate) use self::prices::{MOST_IN_ALL, Prices};
 use crate::flow::Program;
 use crate::interface::Interface;
 use crate::schedule;

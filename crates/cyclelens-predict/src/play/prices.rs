@@ -6,9 +6,13 @@ use std::ops::Range;
 use cyclelens_machine::Machine;
 use cyclelens_timing::Fetcher;
 
+use crate::code::MOST_INSTRUCTIONS;
 use crate::expand::Module;
 use crate::graph::{Graph, OpId};
 use crate::schedule::{Priced, schedule};
+
+/// Once the blocks so far have this many instructions, which is some seconds of work, the rest are left out.
+pub(crate) const MOST_IN_ALL: usize = 8 * MOST_INSTRUCTIONS;
 
 pub(crate) struct Prices<'a> {
     module: Module<'a>,
@@ -19,6 +23,8 @@ pub(crate) struct Prices<'a> {
     issued: Vec<Cell<Option<f64>>>,
     /// Where each block's code begins, and where the last one's ends. Only code with overlays has it.
     addresses: OnceCell<Vec<usize>>,
+    instructions: Cell<usize>,
+    has_left_out: Cell<bool>,
 }
 
 impl<'a> Prices<'a> {
@@ -30,18 +36,31 @@ impl<'a> Prices<'a> {
             priced: blocks.iter().map(|_| OnceCell::new()).collect(),
             issued: vec![Cell::new(None); graph.ops.len()],
             addresses: OnceCell::new(),
+            instructions: Cell::new(0),
+            has_left_out: Cell::new(false),
         }
     }
 
     pub(crate) fn of(&self, block: usize) -> &Priced {
         self.priced[block].get_or_init(|| {
-            let priced = schedule(&self.module.expand(&self.blocks[block]), self.machine);
+            if self.instructions.get() >= MOST_IN_ALL {
+                self.has_left_out.set(true);
+                return Priced::default();
+            }
+            let code = self.module.expand(&self.blocks[block]);
+            self.instructions.set(self.instructions.get() + code.instructions.len());
+            let priced = schedule(&code, self.machine);
             priced
                 .issued
                 .iter()
                 .for_each(|&(op, cycle)| self.issued[op.0 as usize].set(Some(cycle)));
             priced
         })
+    }
+
+    /// Whether some block takes no time here only because the limit had been reached.
+    pub(crate) fn has_left_out(&self) -> bool {
+        self.has_left_out.get()
     }
 
     /// Returns the length of the blocks that have been needed so far.
