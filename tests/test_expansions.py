@@ -3,9 +3,13 @@
 `PYTHONPATH=tests .tools/jax/bin/python -m oracle` prints more of each, and takes other seeds.
 """
 
+import re
 from collections import Counter
+from pathlib import Path
 
+import pytest
 from oracle import comparison
+from support import PYTHONS, REPO
 
 
 def test_generated_kernels_have_the_instructions_of_mosaics_passes() -> None:
@@ -22,3 +26,35 @@ def test_generated_kernels_have_the_instructions_of_mosaics_passes() -> None:
     # A difference that explains nothing would only hide a later fault.
     needed = {difference for it in checked for difference in it.explained}
     assert set(comparison.DIFFERENCES) - needed == set()
+
+
+def _listed(*names: str) -> set[str]:
+    table = (REPO / "crates/cyclelens-predict/src/expand/dialect.rs").read_text()
+    lists = dict(re.findall(r'const (\w+): &str = "([^"]*)"', table))
+    return {op for name in names for op in lists[name].split()}
+
+
+def _ops(packages: Path, dialect: str) -> dict[str, str]:
+    """Finds each op of a dialect under the names of its class and of its function."""
+    (path,) = packages.glob(f"jaxlib/**/_{dialect}_ops_gen.py")
+    pattern = r'^class (\w+)\(_ods_ir.OpView\):.*?OPERATION_NAME = "([^"]+)"'
+    classes = dict(re.findall(pattern, path.read_text(), re.MULTILINE | re.DOTALL))
+    return classes | {op.partition(".")[2]: op for op in classes.values()}
+
+
+@pytest.mark.parametrize("jax", ["oldest", "newest", "latest"])
+def test_the_table_has_every_op_that_jax_has(jax: str) -> None:
+    (packages,) = PYTHONS[jax].parent.parent.glob("lib/python*/site-packages")
+    priced = _listed("WITH_RULES", "SCALAR", "SMALL")
+    whole_dialect = set(_ops(packages, "tpu").values())
+    assert len(whole_dialect) > 70
+    assert whole_dialect - priced - _listed("ELSEWHERE") == set()
+
+    lowering = (packages / "jax/_src/pallas/mosaic/lowering.py").read_text()
+    written = set()
+    for dialect in ("tpu", "arith", "math", "vector", "memref", "scf", "cf"):
+        ops = _ops(packages, dialect)
+        calls = re.findall(rf"\b(?:mlir_)?{dialect}\.(\w+?)_?\(", lowering)
+        written |= {ops[name] for name in calls if name in ops}
+    assert len(written) > 100
+    assert written - priced == set()

@@ -123,4 +123,29 @@ def normalizations(draw: Random) -> Iterator[Case]:
 
 FAMILIES = [elementwise, masks, casts, reductions, normalizations]
 
-DIFFERENCES: list[Difference] = []
+DIFFERENCES = [
+    Difference(
+        r"mask: jnp.where",
+        ("valu",),
+        0.4,
+        1,
+        "To change a mask's width, the open passes go through tiles of 8 rows and back to tall "
+        "ones. We go straight there, as they do for arrays in tiles of 8 rows.",
+    ),
+    Difference(
+        r"v6e cast: x.astype\(jnp.u?int[48]\)",
+        ("valu",),
+        0.1,
+        1,
+        "Only a flag of libtpu makes the passes pack 8 and 4 bits into tall tiles. Here they "
+        "pack into tiles of 8 rows, and then shuffle sublanes for the store.",
+    ),
+    Difference(
+        r"v6e .*\[(\d+, )?3, \d+\]",
+        ("valu",),
+        0.3,
+        1,
+        "An array of three rows has short tiles. From v6e on, the open passes retile it with "
+        "several shuffles of sublanes for each vreg, and we with the fewer ops of v5e.",
+    ),
+]

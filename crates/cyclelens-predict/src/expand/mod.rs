@@ -5,6 +5,7 @@
 //! it needs them, and adds the instructions.
 
 mod compute;
+mod dialect;
 mod expander;
 mod matmul;
 mod moves;
@@ -13,6 +14,7 @@ mod stores;
 
 use cyclelens_machine::Machine;
 
+pub(crate) use self::dialect::is_unknown;
 pub(crate) use self::expander::{Expander, Rule};
 use crate::code::Code;
 use crate::graph::{Graph, Op, OpId};
@@ -40,4 +42,20 @@ impl<'a> Module<'a> {
 fn rule(name: &str) -> Option<Rule> {
     let families = [moves::rule, matmul::rule, compute::rule];
     families.into_iter().find_map(|rule| rule(name))
+}
+
+#[cfg(test)]
+mod dialect_tests {
+    use super::dialect::{ELSEWHERE, SCALAR, SMALL, WITH_RULES};
+    use super::rule;
+
+    #[test]
+    fn exactly_the_ops_that_are_listed_with_rules_have_one() {
+        let lists = [(WITH_RULES, true), (SCALAR, false), (SMALL, false), (ELSEWHERE, false)];
+        for (list, has_rules) in lists {
+            for name in list.split_whitespace() {
+                assert_eq!(rule(name).is_some(), has_rules, "{name}");
+            }
+        }
+    }
 }

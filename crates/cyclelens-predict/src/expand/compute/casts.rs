@@ -80,6 +80,9 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     ex.code.known_by(known(cast, from, to));
 
     let converted = if is_direct(ex, cast, from, to) {
+        // Packing would round to the nearest integer.
+        let is_rounded = matches!(cast, Cast::ToInteger { .. });
+        let vregs = if is_rounded { vregs.map(|x| ex.code.valu("trunc", &[x])) } else { vregs };
         let vregs = repacked(ex, vregs, shape, target);
         if cast == Cast::ZeroExtend { vregs.map(|x| ex.code.valu("and", &[x])) } else { vregs }
     } else {
@@ -112,7 +115,7 @@ fn is_direct(ex: &Expander, cast: Cast, from: &Element, to: &Element) -> bool {
     match cast {
         Cast::Bits => true,
         Cast::Resize | Cast::ZeroExtend if !from.is_float() => true,
-        Cast::Resize | Cast::ToFloat { is_signed: true } | Cast::ToInteger { is_signed: true } => {
+        Cast::Resize | Cast::ToInteger { is_signed: true } => {
             direct.any(|[source, target]| *source == from.0 && *target == to.0)
         }
         _ => false,
