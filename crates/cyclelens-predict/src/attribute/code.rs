@@ -70,6 +70,8 @@ impl Writer<'_> {
     fn add_block(&mut self, index: usize, priced: &Priced) {
         let (runs, mean_runs) = self.runs_of(index);
         let (first, first_bundle) = (self.kernel.code.instructions.len(), self.next_bundle());
+        let mut hidden = self.outcome.played.slowest().hidden[index];
+        let [of_early, of_late] = exposed_shares(priced, hidden / runs.max(1.0));
         let ends = Vec::from_iter(priced.timeline.iter().scan(0.0, |end, stretch| {
             *end += stretch.cycles;
             Some(*end)
@@ -79,6 +81,7 @@ impl Writer<'_> {
         let mut numbers = vec![0; order.len()];
         order.iter().enumerate().for_each(|(position, &cost)| numbers[cost] = first + position);
         for cost in order.iter().map(|&cost| &priced.costs[cost]) {
+            let runs = runs * if is_early(cost, priced) { of_early } else { of_late };
             let stretch =
                 ends.partition_point(|&end| end <= cost.start).min(ends.len().saturating_sub(1));
             let stalls = cost.stalls.iter().filter(|_| runs > 0.0).map(|stall| Stall {
@@ -92,7 +95,7 @@ impl Writer<'_> {
                 work: cost.work * runs,
                 stalls: stalls.collect(),
                 busy: only(cost.unit, cost.busy * mean_runs),
-                particulars: Particulars::Tpu(particulars(cost, mean_runs)),
+                particulars: Particulars::Tpu(particulars(cost, runs, mean_runs)),
                 ..Instruction::default()
             };
             self.push(Origin::Op(cost.op), instruction);
@@ -118,27 +121,30 @@ impl Writer<'_> {
                     })
                 });
             self.elapsed.holds.extend(holds);
-            self.elapsed.bundles.push(stretch.cycles * runs);
+            let exposed = (stretch.cycles * runs - hidden).max(0.0);
+            hidden -= stretch.cycles * runs - exposed;
+            self.elapsed.bundles.push(exposed);
         }
         if priced.timeline.is_empty() {
-            self.elapsed.bundles.push(priced.cycles * runs);
+            self.elapsed.bundles.push(priced.cycles * runs - hidden);
         }
     }
 
     fn add_bookkeeping(&mut self, index: usize) {
         let ((runs, mean_runs), cycles) = (self.runs_of(index), self.outcome.played.bookkeeping);
+        let work = cycles * runs - self.outcome.played.slowest().hidden[index];
         let (unit, bundle, busy) = (Unit::Scalar, self.next_bundle(), cycles * mean_runs);
         let instruction = Instruction {
             bundle,
             unit: Some(unit),
             executions: mean_runs,
-            work: cycles * runs,
+            work,
             busy: only(unit, busy),
             ..Instruction::default()
         };
         let instruction = self.push(Origin::Pipeline, instruction);
         self.elapsed.holds.push(Hold { instruction, unit, bundle, busy });
-        self.elapsed.bundles.push(cycles * runs);
+        self.elapsed.bundles.push(work);
     }
 
     fn add_waiter(&mut self, index: usize) -> usize {
@@ -215,12 +221,30 @@ impl Writer<'_> {
     }
 }
 
-fn particulars(cost: &Cost, mean_runs: f64) -> OnTpu {
+/// Whether a cost begins before its block's first vector instruction.
+fn is_early(cost: &Cost, priced: &Priced) -> bool {
+    priced.lead.is_none_or(|lead| cost.start < lead)
+}
+
+/// Returns what share of the early costs, and of the others, is left of a run that has these cycles
+/// `hidden`. The others lose some only where a vector instruction's own wait for a scalar is hidden.
+fn exposed_shares(priced: &Priced, mut hidden: f64) -> [f64; 2] {
+    [true, false].map(|early| {
+        let costs = priced.costs.iter().filter(|cost| is_early(cost, priced) == early);
+        let stalled = |cost: &Cost| cost.stalls.iter().map(|stall| stall.cycles).sum::<f64>();
+        let all: f64 = costs.map(|cost| cost.work + stalled(cost)).sum();
+        let own = hidden.min(all);
+        hidden -= own;
+        if own > 0.0 { 1.0 - own / all } else { 1.0 }
+    })
+}
+
+fn particulars(cost: &Cost, runs: f64, mean_runs: f64) -> OnTpu {
     OnTpu {
         mxu_useful: cost.matmul.map(|matmul| matmul.useful * mean_runs),
         matmul: cost.matmul.map(|matmul| matmul.form).unwrap_or_default(),
         is_relayout: cost.is_relayout,
-        spill_bound: 0.0,
+        spill_bound: cost.spill_bound * runs,
     }
 }
 

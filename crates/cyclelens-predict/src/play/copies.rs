@@ -60,8 +60,10 @@ impl Core<'_> {
         } else {
             None
         };
-        self.transfers
-            .start(issue.map_or(self.clock.now(), |cycle| self.block_start + cycle), start);
+        self.transfers.start(
+            issue.map_or(self.clock.now(), |cycle| self.clock.start_of_transfer(cycle)),
+            start,
+        );
         self.spend(if self.transfers.unawaited() < MOST_UNAWAITED {
             ACTIONS_OF_A_TRANSFER
         } else {

@@ -13,6 +13,7 @@ use cyclelens_timing::{
     Chronicle, Clock, Fetcher, Launch, MOST_WAITS, Meter, Moved, Transfers, Wait, Waits,
 };
 
+use super::clock::Time;
 use super::memory::{Scalars, Word};
 use super::prices::Prices;
 use super::steady::{Skipper, Snapshot};
@@ -29,12 +30,14 @@ pub(super) struct Conditions<'a> {
     pub(super) bookkeeping: f64,
 }
 
-/// What one core did. The cycles of its blocks, its bookkeeping and its waits add up to `cycles`.
+/// What one core did. Its blocks, its bookkeeping and its waits, less what was hidden, add up to `cycles`.
 pub(crate) struct Run {
     pub(crate) core: u32,
     pub(crate) cycles: f64,
     /// How often each action was taken.
     pub(crate) taken: Vec<u64>,
+    /// For each action, its cycles in all that were hidden behind vector code.
+    pub(crate) hidden: Vec<f64>,
     /// Its waits name the action that waits, by its index, in place of an instruction.
     pub(crate) moved: Moved,
     pub(crate) guesses: Guesses,
@@ -49,33 +52,18 @@ pub(super) struct Core<'a> {
     index: u32,
     pub(super) scalars: Scalars<'a>,
     pub(super) clock: Time,
-    /// When the block that ran last began.
-    pub(super) block_start: f64,
     pub(super) transfers: Transfers<'a, Word>,
     fetcher: Option<Fetcher>,
     delays: Waits,
     guesses: Guesses,
     taken: Vec<u64>,
+    hidden: Vec<f64>,
     /// For each loop, whether it has had an iteration since it was entered.
     has_iterated: Vec<bool>,
     pub(super) actions_left: u64,
     skipper: Option<Box<Skipper>>,
     /// The numbers that the skipper has read so far.
     metered: u64,
-}
-
-pub(super) struct Time(f64);
-
-impl Clock for Time {
-    fn now(&self) -> f64 {
-        self.0
-    }
-
-    fn block_until(&mut self, time: f64) -> f64 {
-        let waited = (time - self.0).max(0.0);
-        self.0 += waited;
-        waited
-    }
 }
 
 impl State<Snapshot> for Core<'_> {
@@ -98,7 +86,8 @@ impl State<Snapshot> for Core<'_> {
     fn show_core(&mut self, meter: &mut Meter) {
         self.metered +=
             (self.taken.len() + self.scalars.words.len() + self.transfers.unawaited()) as u64;
-        meter.moment(&mut self.clock.0);
+        self.clock.show(meter);
+        meter.sums(&mut self.hidden);
         self.fetcher.iter_mut().for_each(|fetcher| fetcher.show(meter));
         self.has_iterated.iter().for_each(|&has_iterated| meter.exactly(has_iterated.into()));
         self.taken.iter_mut().for_each(|count| meter.count(count));
@@ -117,13 +106,13 @@ impl<'a> Core<'a> {
             on: *on,
             index,
             scalars: Scalars::new(on.program, on.launch, index),
-            clock: Time(0.0),
-            block_start: 0.0,
+            clock: Time::default(),
             transfers: Transfers::new(Network::new(on.machine, &on.launch.slice)),
             fetcher: on.prices.fetcher(),
             delays: Waits::new(),
             guesses: Guesses::new(),
             taken: vec![0; on.program.actions.len()],
+            hidden: vec![0.0; on.program.actions.len()],
             has_iterated: vec![false; on.program.loops.len()],
             actions_left: 0,
             skipper: None,
@@ -133,12 +122,12 @@ impl<'a> Core<'a> {
 
     pub(super) fn run_to_end(mut self, most_actions: u64, skips_after: u64) -> Run {
         let has_ended = self.run(most_actions, skips_after, |_, _| true);
-        let mut moved = self.transfers.finish(self.clock.0);
+        let mut moved = self.transfers.finish(self.clock.now());
         moved.waits.extend(
             self.delays.into_iter().chain(self.fetcher.into_iter().flat_map(|it| it.waits)),
         );
-        let Core { index: core, clock: Time(cycles), taken, guesses, .. } = self;
-        Run { core, cycles, taken, moved, guesses, was_cut_short: !has_ended }
+        let Core { index: core, clock, taken, hidden, guesses, .. } = self;
+        Run { core, cycles: clock.now(), taken, hidden, moved, guesses, was_cut_short: !has_ended }
     }
 
     /// Skips nothing, notes when things happen, and stops once it has enough.
@@ -155,11 +144,11 @@ impl<'a> Core<'a> {
                 if chronicle.steps.len() == most_steps {
                     return false;
                 }
-                chronicle.steps.push(core.clock.0);
+                chronicle.steps.push(core.clock.now());
             }
             core.transfers.chronicled_waits() < MOST_WAITS
         });
-        chronicle.cycles = self.clock.0;
+        chronicle.cycles = self.clock.now();
         self.transfers.end_chronicle(&mut chronicle);
         chronicle
     }
@@ -229,7 +218,9 @@ impl<'a> Core<'a> {
                 self.spend(work);
             }
             Action::Run(block) => self.run_block(index, block),
-            Action::Bookkeeping => self.clock.0 += self.on.bookkeeping,
+            Action::Bookkeeping => {
+                self.hidden[index] += self.clock.run(self.on.bookkeeping, None, 0.0)
+            }
             Action::Jump(label) => return Some(program.at(label)),
             Action::Branch { condition, otherwise, end, assumed } => {
                 let test = scalars.get(condition);
@@ -280,8 +271,8 @@ impl<'a> Core<'a> {
         if let Some((fetcher, addresses)) = self.fetcher.as_mut().zip(prices.addresses_of(block)) {
             fetcher.fetch(&addresses, &mut self.clock, |_| index);
         }
-        self.block_start = self.clock.0;
-        self.clock.0 += prices.of(block).cycles;
+        let priced = prices.of(block);
+        self.hidden[index] += self.clock.run(priced.cycles, priced.lead, priced.tail);
     }
 
     fn delay(&mut self, index: usize, nanoseconds: Register) {
@@ -292,7 +283,8 @@ impl<'a> Core<'a> {
         let cycles =
             self.on.machine.clock.value.cycles_in(Nanoseconds(length.bits.cast_signed().into()));
         let wait = Wait { instruction: index, reason: StallReason::Delay, operand: None };
-        *self.delays.entry(wait).or_default() += self.clock.block_until(self.clock.0 + cycles.0);
+        *self.delays.entry(wait).or_default() +=
+            self.clock.block_until(self.clock.now() + cycles.0);
     }
 
     /// Gives an unknown condition a value, so that all that depends on it agrees.

@@ -1,9 +1,11 @@
 //! Runs a launch's program on each core, against the model of transfers.
 //!
 //! A block takes the cycles of its schedule, which is made once, when the block first runs (`prices`).
-//! The clock only waits for transfers, overlays and delays. Where a value is not known, the core makes
+//! The `clock` hides scalar code behind vector code, and waits for transfers, overlays and delays.
+//! Where a value is not known, the core makes
 //! a choice and records it (`core`). Long loops are skipped through once they repeat (`steady`).
 
+mod clock;
 mod copies;
 mod core;
 mod memory;
