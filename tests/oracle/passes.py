@@ -16,8 +16,8 @@ _VREG = "sublane-count=8 lane-count=128"
 
 def _pipeline(generation: int) -> str:
     chip = f"hardware-generation={generation}"
-    # From the sixth generation, the compiler may relayout through scratch memory.
-    scratch = f"max-sublanes-in-scratch={72 if generation >= 6 else 0}"
+    # The compiler may relayout through scratch memory.
+    scratch = "max-sublanes-in-scratch=72"
     return (
         f"builtin.module(func.func(tpu-infer-memref-layout{{{chip} {_VREG}}}),canonicalize,cse,"
         f"func.func(tpu-canonicalize-mosaic{{{chip}}}),canonicalize,cse,"

@@ -16,6 +16,7 @@ _LOADS = {"tpu.load", "tpu.shuffled_load"}
 
 
 def count(ops: list[Any]) -> Counter[str]:
+    ops = _needed(ops)
     found: Counter[str] = Counter()
     divisors = {op.operands[1] for op in ops if op.name == "arith.divf"}
     found["reciprocal"] = len(divisors)
@@ -33,6 +34,16 @@ def count(ops: list[Any]) -> Counter[str]:
     return +found
 
 
+def _needed(ops: list[Any]) -> list[Any]:
+    """MLIR keeps unused loads and shuffles, since it cannot tell that they have no effect."""
+    needed: set[Any] = set()
+    for op in reversed(ops):
+        users = (use.owner.operation for it in op.results for use in it.uses)
+        if not op.results or any(user in needed for user in users):
+            needed.add(op)
+    return [op for op in ops if op in needed]
+
+
 def _is_folded(op: Any, fixed: set[Any]) -> bool:
     if op.name in _VIEWS:
         return True
@@ -41,6 +52,8 @@ def _is_folded(op: Any, fixed: set[Any]) -> bool:
         return all(it in fixed and _gives_mask(it) for it in _users(op))
     if op.name == "tpu.dynamic_rotate":
         return re.search(r"constant 0 :", str(op.operands[1].owner)) is not None
+    if op.name == "tpu.rotate":
+        return int(op.attributes["amount"]) == 0
     # A mask selects between the floats 0 and 1 at once.
     if op.name == "arith.sitofp":
         return bool(_maker(op.operands[0]).name == "arith.extui")
@@ -78,7 +91,9 @@ def _is_repack(op: Any) -> bool:
     """Unpacks, and a pack of their results to the same width, are one `vcombine`."""
     makers = [_maker(operand) for operand in op.operands] if op.name == _PACK else []
     return bool(makers) and all(
-        it.name == _UNPACK and it.operands[0].type.shape == op.results[0].type.shape
+        it.name == _UNPACK
+        and it.operands[0].type.shape == op.results[0].type.shape
+        and all("compressed" in str(one.attributes["pack_format"]) for one in (it, op))
         for it in makers
     )
 

@@ -2,7 +2,8 @@
 //! single column, which has one element in each sublane, into rows, or rows into a column.
 
 use super::Shuffler;
-use crate::code::{Known, Node};
+use super::rearrange::Pieces;
+use crate::code::Node;
 use crate::layout::{Implicit, LANES, Layout, Vregs, flatten, unflatten};
 
 impl Shuffler<'_> {
@@ -13,6 +14,7 @@ impl Shuffler<'_> {
         from: &[usize],
         wanted: Layout,
         to: &[usize],
+        size: Pieces,
     ) -> Vregs {
         let (old_columns, columns) = (from[from.len() - 1], to[to.len() - 1]);
         // No axis of a full shape is implicit.
@@ -31,10 +33,8 @@ impl Shuffler<'_> {
             let mut layout = plain(wanted).without_replication();
             if columns == old_columns {
                 layout.offsets[1] = vregs.layout.offsets[1].map(|at| at % layout.window()[1]);
-            } else if columns % LANES != 0 || old_columns % LANES != 0 {
-                self.code.known_by(Known::Guess);
             }
-            self.rearrange(&vregs, layout, to, |index, source| {
+            self.rearrange(&vregs, layout, to, size, |index, source| {
                 unflatten(flatten(index, to), from, source);
                 old_columns - source[source.len() - 1]
             })

@@ -16,6 +16,7 @@ use std::hash::{BuildHasher, Hash};
 use cyclelens_machine::Machine;
 use rustc_hash::FxBuildHasher;
 
+pub(crate) use self::rearrange::Pieces;
 use crate::code::{Code, Kind, Node};
 use crate::layout::{LANES, Layout, SUBLANES, Vregs};
 

@@ -1,5 +1,7 @@
 //! Changes the width of a vector's elements.
 
+use std::hash::Hash;
+
 use super::Shuffler;
 use crate::code::Node;
 use crate::layout::{Layout, Vregs};
@@ -47,7 +49,11 @@ impl Shuffler<'_> {
     }
 
     /// One instruction packs two vregs, so four take three. A missing part is padding.
-    pub(crate) fn pack(&mut self, parts: &[Option<Node>], format: &str) -> Option<Node> {
+    pub(crate) fn pack(
+        &mut self,
+        parts: &[Option<Node>],
+        format: impl Hash + Copy,
+    ) -> Option<Node> {
         let (low, high) = match parts {
             [] => return None,
             [only] => return *only,

@@ -6,6 +6,14 @@ use super::Shuffler;
 use crate::code::Node;
 use crate::layout::{LANES, Layout, SUBLANES, Vregs};
 
+/// How much of a vreg one select takes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Pieces {
+    Largest,
+    /// A reshape starts from zeros, and adds one row at a time.
+    Rows,
+}
+
 /// The elements of one vreg that reach their places in another by the same moves.
 struct Piece {
     moves: Moves,
@@ -31,6 +39,7 @@ impl Shuffler<'_> {
         vregs: &Vregs,
         to: Layout,
         full: &[usize],
+        size: Pieces,
         mut locate: impl FnMut(&[usize], &mut [usize]) -> usize,
     ) -> Vregs {
         let (from, last) = (vregs.layout, full.len() - 1);
@@ -63,12 +72,12 @@ impl Shuffler<'_> {
                         sublanes: (slot / packing).wrapping_sub(old_slot / packing) % SUBLANES,
                         elements: (slot % packing) as isize - (old_slot % packing) as isize,
                     };
-                    add_piece(&mut pieces, moves, slot, lane..lane + run);
+                    add_piece(&mut pieces, size, moves, slot, lane..lane + run);
                     column += run;
                     self.code.spend(pieces.len() / 16);
                 }
             }
-            let mut result = None;
+            let mut result = (size == Pieces::Rows).then(|| self.code.constant(0));
             for Piece { moves, slots, lanes } in pieces.drain(..) {
                 let moved = self.make_moves(moves);
                 result =
@@ -87,9 +96,16 @@ impl Shuffler<'_> {
     }
 }
 
-fn add_piece(pieces: &mut Vec<Piece>, moves: Moves, slot: usize, lanes: Range<usize>) {
+fn add_piece(
+    pieces: &mut Vec<Piece>,
+    size: Pieces,
+    moves: Moves,
+    slot: usize,
+    lanes: Range<usize>,
+) {
     let slots = 1 << (slot % u128::BITS as usize);
-    match pieces.iter_mut().rfind(|piece| piece.moves == moves) {
+    let joinable = if size == Pieces::Largest { &mut pieces[..] } else { &mut [] };
+    match joinable.iter_mut().rfind(|piece| piece.moves == moves) {
         Some(piece) => {
             piece.slots |= slots;
             piece.lanes = piece.lanes.start.min(lanes.start)..piece.lanes.end.max(lanes.end);

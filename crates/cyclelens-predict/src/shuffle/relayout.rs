@@ -1,6 +1,7 @@
 //! Takes a vector from one layout to another.
 
 use super::Shuffler;
+use super::rearrange::Pieces;
 use crate::code::Known;
 use crate::layout::{Implicit, Layout, Vregs};
 
@@ -14,19 +15,40 @@ impl Shuffler<'_> {
             return self.repack(vregs, shape, wanted);
         }
         self.code.known_by(Known::Passes);
-        let (from, to) = (vregs.layout.full_shape(shape), wanted.full_shape(shape));
-        let mut vregs = vregs.clone();
-        if vregs.layout.matrix(shape) == wanted.matrix(shape) {
-            let layout = Layout { implicit: wanted.implicit, ..vregs.layout };
-            vregs = vregs.reshaped(shape, layout, shape);
-        } else if [vregs.layout.implicit, wanted.implicit].contains(&Implicit::Columns) {
-            return self.regroup(&vregs, &from, wanted, &to);
+        let (from, to) = (vregs.layout, wanted.full_shape(shape));
+        let has_column = [from.implicit, wanted.implicit].contains(&Implicit::Columns);
+        let renamed = Layout { implicit: wanted.implicit, ..from };
+        let vregs = if from.matrix(shape) == wanted.matrix(shape) {
+            vregs.reshaped(shape, renamed, shape)
+        } else if from.rows == 1 && !has_column {
+            // Each row has vregs of its own, whether it counts as a matrix or as a row of one.
+            let offsets = [Some(0), from.offsets[1]];
+            let vregs = vregs.clone().with_layout(from.with_offsets(offsets));
+            vregs.reshaped(shape, renamed.with_offsets(offsets), shape)
         } else {
-            vregs = self.retile(&vregs, shape, wanted);
-            return self.regroup(&vregs, &from, wanted, &to);
-        }
-        vregs = self.retile(&vregs, shape, wanted);
+            return self.change_implicit(vregs, shape, wanted);
+        };
+        let vregs = self.retile(&vregs, shape, wanted);
         self.shift(&vregs, &to, wanted)
+    }
+
+    /// The compiler changes the window first, even where it then has to change it back.
+    fn change_implicit(&mut self, vregs: &Vregs, shape: &[usize], wanted: Layout) -> Vregs {
+        let mut from = vregs.layout;
+        if from.bits < 32 {
+            self.code.known_by(Known::Guess);
+        }
+        if from.rows != wanted.rows && from.implicit == Implicit::Columns {
+            from = from.without_replication();
+        }
+        let vregs = self.retile(&vregs.clone().with_layout(from), shape, wanted);
+        self.regroup(
+            &vregs,
+            &from.full_shape(shape),
+            wanted,
+            &wanted.full_shape(shape),
+            Pieces::Largest,
+        )
     }
 
     pub(crate) fn relayout_mask(
@@ -66,7 +88,7 @@ impl Shuffler<'_> {
             if offsets[axis].is_some() && offsets[axis] != wanted.offsets[axis] {
                 offsets[axis] = wanted.offsets[axis];
                 let layout = vregs.layout.with_offsets(offsets);
-                vregs = self.rearrange(&vregs, layout, full, |index, source| {
+                vregs = self.rearrange(&vregs, layout, full, Pieces::Largest, |index, source| {
                     source.copy_from_slice(index);
                     usize::MAX
                 });

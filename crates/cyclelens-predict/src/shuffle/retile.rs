@@ -20,8 +20,12 @@ impl Shuffler<'_> {
             let halfway = self.retile(vregs, shape, wanted.with_rows(packing));
             return self.retile(&halfway, shape, wanted);
         }
-        // Where 32-bit elements can have a window that fits both, unpacking and packing does it.
-        if fewer < packing || (fewer == SUBLANES && more == from.native_rows() && packing < 8) {
+        // One instruction unpacks a half of each of two vregs, and packs those together.
+        if fewer == SUBLANES && more == from.native_rows() && packing < 8 {
+            return vregs
+                .regrouped(shape, to, |sources, part| self.pack(sources, ("halves", part)));
+        }
+        if fewer < packing {
             let unpacked = self.unpack_all(vregs, shape, 32, fewer);
             return self.pack_all(&unpacked, shape, to);
         }
@@ -40,7 +44,7 @@ impl Shuffler<'_> {
             if self.machine.arithmetic.combines_halves.value {
                 self.exchange(sources, part, more < from.native_rows())
             } else if can_permute && to.rows < from.rows && is_near_corner {
-                self.rotate_and_select(sources, part, fewer / packing)
+                self.rotate_and_select(sources, part, [fewer, more].map(|rows| rows / packing))
             } else {
                 Some(self.through_memory(sources, part))
             }
@@ -80,21 +84,18 @@ impl Shuffler<'_> {
         self.select(("half", is_high), moved, staying)
     }
 
-    /// Each source is rotated once for all of its parts, and the selection is rotated into place.
-    fn rotate_and_select(
-        &mut self,
-        sources: &[Option<Node>],
-        part: usize,
-        sublanes: usize,
-    ) -> Option<Node> {
+    /// Each tile of the sources is rotated once for all of its parts, and the selection is rotated
+    /// into place. `new` and `old` are the sublanes of a tile.
+    fn rotate_and_select(&mut self, sources: &[Option<Node>], part: usize, [new, old]: [usize; 2]) -> Option<Node> {
+        let tiles = sources.iter().flat_map(|&source| (0..SUBLANES).step_by(old).map(move |at| (source, at)));
         let mut result = None;
-        for (index, source) in sources.iter().enumerate() {
-            let Some(source) = *source else { continue };
-            let rotated = self.rotate_sublanes(source, index * sublanes);
-            let place = (sublanes, (index + part) % sources.len());
-            result = Some(result.map_or(rotated, |rest| self.select(place, rotated, rest)));
+        for ((source, at), place) in tiles.zip((0..).step_by(new)) {
+            let Some(source) = source else { continue };
+            let rotated = self.rotate_sublanes(source, place + SUBLANES - at);
+            let mask = (new, (place + part * new) % SUBLANES);
+            result = Some(result.map_or(rotated, |rest| self.select(mask, rotated, rest)));
         }
-        Some(self.rotate_sublanes(result?, SUBLANES - part * sublanes % SUBLANES))
+        Some(self.rotate_sublanes(result?, SUBLANES - part * new % SUBLANES))
     }
 
     /// Stores the sources in the compiler's scratch memory, and loads a part with a stride.

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::Shuffler;
+use super::{Pieces, Shuffler};
 use crate::code::{Code, Kind, Node};
 use crate::layout::{Implicit, Layout, Vregs, flatten, for_each_index, unflatten};
 
@@ -89,6 +89,6 @@ proptest! {
         shapes in Just(vec![[1, 12, 128], [3, 4, 128], [1, 6, 256], [2, 8, 96], [1, 1, 1536], [4, 384, 1]]).prop_shuffle(),
     ) {
         let (old, new) = (&shapes[0], &shapes[1]);
-        check((from, old), (to, new), |shuffler, vregs| shuffler.regroup(vregs, old, to, new));
+        check((from, old), (to, new), |shuffler, vregs| shuffler.regroup(vregs, old, to, new, Pieces::Largest));
     }
 }

@@ -57,8 +57,8 @@ impl<'a> Access<'a> {
         (!shape.is_empty()).then_some(access)
     }
 
-    /// The layout that the elements have in memory. `row` is the offset to take if any will do.
-    pub(super) fn layout(&self, layouts: &Layouts, row: Option<usize>) -> Option<Layout> {
+    /// The layout that the elements have in memory. A store gives the one that they are in now.
+    pub(super) fn layout(&self, layouts: &Layouts, stored: Option<Layout>) -> Option<Layout> {
         let native = layouts.native(self.vector)?;
         let start = |back: usize| self.starts[self.axes[self.axes.len() - back]].constant;
         let column = Some(start(1) % LANES);
@@ -67,14 +67,15 @@ impl<'a> Access<'a> {
             return Some(native.with_rows(1).with_offsets([Some(0), column]));
         };
         let tile = self.tile_rows(native);
+        let is_short = tile == 1 && stored.is_none();
         let (rows, row) = if self.is_strided() {
             (native.rows, 0)
-        } else if native.bits == 32 && rows == 1 && (columns > LANES || tile == 1) {
+        } else if native.bits == 32 && rows == 1 && (columns > LANES || is_short) {
             // One load takes a row from each of eight tiles.
             (1, 0)
         } else if native.bits == 32 && self.is_one_tile_wide() {
             // Its rows follow each other in memory, so a vreg may start at any.
-            (native.rows, row.unwrap_or(0) % native.rows)
+            (native.rows, stored.and_then(|stored| stored.offsets[0]).unwrap_or(0) % native.rows)
         } else if native.bits == 32 && rows == 1 {
             (tile, 0)
         } else if tile >= SUBLANES && start(2) % tile + rows > tile {

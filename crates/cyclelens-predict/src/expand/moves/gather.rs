@@ -23,7 +23,7 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
         None => Vregs::splat(layout, shape, ex.code.constant(identity(op.attribute("indices")))),
     };
     let (grid, choices) = (layout.grid(shape), *layout.grid(ex.shape(source)?).get(axis)?);
-    let is_checked = choices == 1 && layout == native && axis + 2 >= grid.len();
+    let is_checked = choices == 1 && native.bits == 32 && axis + 2 >= grid.len();
     ex.code.known_by(if is_checked { Known::Passes } else { Known::Guess });
     let mut place = grid.clone();
     let gathered = Vregs::from_fn(layout, &grid, |index| {

@@ -38,7 +38,7 @@ fn load(ex: &mut Expander, op: &Op) -> Option<()> {
 
 fn store(ex: &mut Expander, op: &Op) -> Option<()> {
     let access = Access::of(ex.layouts, op)?;
-    let layout = access.layout(ex.layouts, ex.layout(access.vector)?.offsets[0])?;
+    let layout = access.layout(ex.layouts, ex.layout(access.vector))?;
     ex.code.known_by(known(&access, layout));
     let adds = op.attribute("add") == Some("true");
     if adds {

@@ -6,7 +6,7 @@ use crate::code::Known;
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::{Op, ValueId};
 use crate::layout::{Implicit, LANES, Layout, Layouts, Vregs};
-use crate::shuffle::{Shuffler, identity};
+use crate::shuffle::{Pieces, Shuffler, identity};
 
 pub(super) const RESHAPE: Rule = Rule { layout, expand };
 
@@ -128,11 +128,18 @@ impl Plan {
     ) -> Vregs {
         let Plan { from, to, method } = *self;
         let vregs = shuffler.relayout(vregs, old, from);
+        if method == Method::Regroup && !has_rule(from, old, new) {
+            shuffler.code.known_by(Known::Guess);
+        }
         match method {
             Method::Free => vregs.reshaped(old, to, new),
-            Method::Regroup => {
-                shuffler.regroup(&vregs, &from.full_shape(old), to, &to.full_shape(new))
-            }
+            Method::Regroup => shuffler.regroup(
+                &vregs,
+                &from.full_shape(old),
+                to,
+                &to.full_shape(new),
+                Pieces::Rows,
+            ),
             Method::WithinVregs => {
                 let halvings = from.rows.ilog2().abs_diff(to.rows.ilog2());
                 let shuffled = vregs.map(|vreg| match from.bits {
@@ -146,6 +153,15 @@ impl Plan {
                 shuffled.reshaped(old, to, new)
             }
         }
+    }
+}
+
+/// Tells whether Mosaic's open passes can do a reshape that moves elements between vregs.
+fn has_rule(from: Layout, old: &[usize], new: &[usize]) -> bool {
+    match (old, new) {
+        (_, &[.., rows, 1]) => from.bits == 32 && rows == from.matrix(old)[1],
+        (&[.., _, old], &[.., _, new]) => from.bits >= 8 && old % LANES == 0 && new % LANES == 0,
+        _ => false,
     }
 }
 

@@ -4,7 +4,7 @@ use crate::code::{Kind, Known, Node};
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::Op;
 use crate::layout::Vregs;
-use crate::shuffle::{Shuffler, identity};
+use crate::shuffle::{Pieces, Shuffler, identity};
 
 pub(super) const ROLL: Rule = Rule { layout: |_, _| None, expand };
 
@@ -29,18 +29,20 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     let window = tiled.map_or(1, |tiled| layout.window()[tiled]);
     let is_checked = layout.bits == 32 && shape.len() > 1;
     let is_plain = amount.is_ok() && stride.is_none_or(|(_, along)| along + 2 < full.len());
-    ex.code.known_by(match is_checked && (is_plain || size % window == 0) {
+    ex.code.known_by(match is_checked && size % window == 0 {
         true => Known::Passes,
         false => Known::Guess,
     });
     let vregs = ex.vregs(source, layout)?;
     let rolled = ex.shuffle(result, &vregs, |shuffler, vregs| match amount {
-        Ok(amount) if is_plain => shuffler.rearrange(vregs, layout, &full, |index, source| {
-            let more = stride.map_or(0, |(stride, along)| stride * index[along]);
-            source.copy_from_slice(index);
-            source[axis] = (index[axis] + size - (wrapped(amount) + more) % size) % size;
-            full[full.len() - 1] - source[full.len() - 1]
-        }),
+        Ok(amount) if is_plain => {
+            shuffler.rearrange(vregs, layout, &full, Pieces::Largest, |index, source| {
+                let more = stride.map_or(0, |(stride, along)| stride * index[along]);
+                source.copy_from_slice(index);
+                source[axis] = (index[axis] + size - (wrapped(amount) + more) % size) % size;
+                full[full.len() - 1] - source[full.len() - 1]
+            })
+        }
         _ => {
             let roll = Roll { grid: layout.grid(shape), axis, tiled, stride };
             let scalar =

@@ -7,6 +7,7 @@ use crate::code::{Kind, Known};
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::{Op, ValueId};
 use crate::layout::{Layout, Layouts, Vregs};
+use crate::shuffle::Pieces;
 
 pub(super) const SLICE: Rule = Rule { layout: slice_layout, expand: slice };
 pub(super) const EXTRACT: Rule = Rule { layout: slice_layout, expand: extract };
@@ -49,7 +50,7 @@ impl Part {
             ex.code.known_by(Known::Guess);
             let run = if self.strides.last() == Some(&1) { usize::MAX } else { 1 };
             return Some(ex.shuffle(self.source, &vregs, |shuffler, vregs| {
-                shuffler.rearrange(vregs, self.layout, &full, |index, source| {
+                shuffler.rearrange(vregs, self.layout, &full, Pieces::Largest, |index, source| {
                     let places = index.iter().zip(&self.starts).zip(&self.strides);
                     for (at, ((index, start), stride)) in source.iter_mut().zip(places) {
                         *at = start + index * stride;

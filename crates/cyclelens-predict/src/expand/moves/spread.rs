@@ -121,7 +121,12 @@ fn broadcast(ex: &mut Expander, op: &Op) -> Option<()> {
         vregs
     };
     if wanted.offsets != layout.offsets {
-        ex.code.known_by(Known::Passes);
+        let is_one_way = (0..2).any(|axis| wanted.offsets[axis] == layout.offsets[axis]);
+        ex.code.known_by(if is_one_way || layout.bits == 32 {
+            Known::Passes
+        } else {
+            Known::Guess
+        });
     }
     let vregs = ex.shuffle(result, &vregs, spread);
     ex.define(result, vregs)

@@ -47,7 +47,11 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
             it.relayout(shuffler, layout);
         }
         if axes[rank - 1] != rank - 1 {
-            it.make_rows(shuffler, axes[rank - 1]);
+            // The compiler turns the matrices first, even if the new columns are another axis.
+            if axes[rank - 1] != rank - 2 {
+                it.swap_rows_and_columns(shuffler);
+                it.make_rows(shuffler, axes[rank - 1]);
+            }
             it.swap_rows_and_columns(shuffler);
         }
         it.make_rows(shuffler, axes[rank - 2]);
@@ -109,6 +113,9 @@ impl Turning {
             });
             let mut sources = Vec::from_iter(sources);
             let exchanged = if layout.bits == 32 {
+                // The compiler fills up a short group with zeros, and shuffles those too.
+                let zeros = shuffler.code.constant(0);
+                sources.iter_mut().for_each(|source| *source = source.or(Some(zeros)));
                 shuffler.exchange(&sources, part, false)
             } else {
                 for vreg in sources.iter_mut().flatten().filter(|_| part > 0) {
