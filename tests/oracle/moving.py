@@ -12,12 +12,22 @@ Shape = tuple[int, ...]
 
 
 def _matrix(draw: Random) -> tuple[int, int]:
-    return draw.choice([12, 16, 32, 44, 64, 100]), draw.choice([64, 128, 200, 256, 384, 640])
+    return draw.choice([12, 16, 32, 44, 64, 100]), draw.choice(
+        [64, 128, 200, 256, 384, 640]
+    )
 
 
 def copies(draw: Random) -> Iterator[Case]:
     """Short buffers have short tiles, and a vector with one axis fills all sublanes."""
-    shapes: list[Shape] = [(100,), (5000,), (1, 128), (1, 3000), (2, 1024), (3, 640), (4, 8, 96)]
+    shapes: list[Shape] = [
+        (100,),
+        (5000,),
+        (1, 128),
+        (1, 3000),
+        (2, 1024),
+        (3, 640),
+        (4, 8, 96),
+    ]
     shapes += [(6, 1, 256), (5, 4, 512), (40, 1)]
     for dtype in (F32, BF16, I8):
         for shape in [*draw.sample(shapes, 6), _matrix(draw)]:
@@ -32,10 +42,15 @@ def windows(draw: Random) -> Iterator[Case]:
             columns = min(columns, whole[1])
             for _ in range(3):
                 starts = [
-                    (draw.choice([0, 0, 3, 5, 32]), min(draw.choice([0, 5, 64]), whole[1] - columns))
+                    (
+                        draw.choice([0, 0, 3, 5, 32]),
+                        min(draw.choice([0, 5, 64]), whole[1] - columns),
+                    )
                     for _ in range(2)
                 ]
-                read, written = (f"[{r}:{r + rows}, {c}:{c + columns}]" for r, c in starts)
+                read, written = (
+                    f"[{r}:{r + rows}, {c}:{c + columns}]" for r, c in starts
+                )
                 array = (whole, dtype)
                 yield Case("window", f"x_ref{read}", (array,), array, f"o_ref{written}")
     for start in (0, 128, 200):
@@ -55,7 +70,14 @@ def strides(draw: Random) -> Iterator[Case]:
 def broadcasts(draw: Random) -> Iterator[Case]:
     for dtype in (F32, BF16):
         rows, columns = _matrix(draw)
-        sources = [(rows, 1), (1, columns), (columns,), (1, 1), (1, rows, columns), (3, 1, columns)]
+        sources = [
+            (rows, 1),
+            (1, columns),
+            (columns,),
+            (1, 1),
+            (1, rows, columns),
+            (3, 1, columns),
+        ]
         for source in [*sources, (3, rows, 1)]:
             whole = (3, rows, columns)
             yield Case("broadcast", "y * x", ((source, dtype), (whole, dtype)))
@@ -64,10 +86,16 @@ def broadcasts(draw: Random) -> Iterator[Case]:
             yield Case("broadcast", f"x * {part}", (matrix,))
         yield Case("broadcast", "y * x[:, None]", (((rows,), dtype), matrix))
     for source in [(32, 1), (1, 256)]:
-        yield Case("broadcast", "jnp.where(x > 0, y, 0)", ((source, F32), ((32, 256), F32)))
+        yield Case(
+            "broadcast", "jnp.where(x > 0, y, 0)", ((source, F32), ((32, 256), F32))
+        )
     for axis in (1, 2):
         shape = (3, *_matrix(draw))
-        yield Case("iota", f"x * lax.broadcasted_iota(jnp.int32, x.shape, {axis})", ((shape, I32),))
+        yield Case(
+            "iota",
+            f"x * lax.broadcasted_iota(jnp.int32, x.shape, {axis})",
+            ((shape, I32),),
+        )
 
 
 def reshapes(draw: Random) -> Iterator[Case]:
@@ -124,7 +152,15 @@ def transposes(draw: Random) -> Iterator[Case]:
 
 
 def slices(draw: Random) -> Iterator[Case]:
-    parts = ["[8:40]", "[3:]", "[:-1]", "[:, 128:]", "[:, 64:]", "[:, 1:129]", "[5:37, 9:200]"]
+    parts = [
+        "[8:40]",
+        "[3:]",
+        "[:-1]",
+        "[:, 128:]",
+        "[:, 64:]",
+        "[:, 1:129]",
+        "[5:37, 9:200]",
+    ]
     parts += ["[7]", "[:, 3]", "[:, 130:131]"]
     for part in parts:
         for dtype in (F32, draw.choice([BF16, I8])):
@@ -228,5 +264,20 @@ DIFFERENCES = [
         1.3,
         "Where packed rows move within their words, we select each of the two halves, and Mosaic "
         "first joins them with an `or` that two vregs share.",
+    ),
+    Difference(
+        r"^v6e .*(x.transpose\(1, 0, 2\)|x\[:, 1:3\]|reshape.* of int8\[32, 4, 256\])",
+        ("valu",),
+        0.65,
+        1,
+        "Where only some rows of a group of vregs are data, Mosaic repeats shuffles that are "
+        "equal or shuffles padding. libtpu has passes that merge and drop such instructions.",
+    ),
+    Difference(
+        r"x.reshape\(512,\) of (bfloat16|int8)\[1, 512\]",
+        ("valu",),
+        0.2,
+        1,
+        "Mosaic retiles a packed row three times, and the last two undo each other.",
     ),
 ]

@@ -79,7 +79,7 @@ impl Shuffler<'_> {
             }
             let mut result = (size == Pieces::Rows).then(|| self.code.constant(0));
             for Piece { moves, slots, lanes } in pieces.drain(..) {
-                let moved = self.make_moves(moves);
+                let moved = self.make_moves(moves, size);
                 result =
                     Some(result.map_or(moved, |rest| self.select((slots, lanes), moved, rest)));
             }
@@ -87,12 +87,20 @@ impl Shuffler<'_> {
         })
     }
 
-    fn make_moves(&mut self, moves: Moves) -> Node {
-        let mut vreg = self.rotate_lanes(moves.vreg, moves.lanes);
-        if moves.elements != 0 {
-            vreg = self.valu("shift elements", moves.elements, &[vreg]);
+    fn make_moves(&mut self, moves: Moves, size: Pieces) -> Node {
+        let shift = |shuffler: &mut Self, vreg| match moves.elements {
+            0 => vreg,
+            by => shuffler.valu("shift elements", by, &[vreg]),
+        };
+        let vreg = self.rotate_lanes(moves.vreg, moves.lanes);
+        // The order decides which of the two steps other pieces can share.
+        if size == Pieces::Rows {
+            let rotated = self.rotate_sublanes(vreg, moves.sublanes);
+            shift(self, rotated)
+        } else {
+            let shifted = shift(self, vreg);
+            self.rotate_sublanes(shifted, moves.sublanes)
         }
-        self.rotate_sublanes(vreg, moves.sublanes)
     }
 }
 

@@ -86,8 +86,15 @@ impl Shuffler<'_> {
 
     /// Each tile of the sources is rotated once for all of its parts, and the selection is rotated
     /// into place. `new` and `old` are the sublanes of a tile.
-    fn rotate_and_select(&mut self, sources: &[Option<Node>], part: usize, [new, old]: [usize; 2]) -> Option<Node> {
-        let tiles = sources.iter().flat_map(|&source| (0..SUBLANES).step_by(old).map(move |at| (source, at)));
+    fn rotate_and_select(
+        &mut self,
+        sources: &[Option<Node>],
+        part: usize,
+        [new, old]: [usize; 2],
+    ) -> Option<Node> {
+        let tiles = sources
+            .iter()
+            .flat_map(|&source| (0..SUBLANES).step_by(old).map(move |at| (source, at)));
         let mut result = None;
         for ((source, at), place) in tiles.zip((0..).step_by(new)) {
             let Some(source) = source else { continue };

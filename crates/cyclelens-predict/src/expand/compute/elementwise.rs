@@ -94,7 +94,11 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
         } else if is_mask(layouts, operand) {
             ex.vregs(operand, working)?
         } else {
-            let vregs = ex.vregs(operand, common)?;
+            // What is replicated is unpacked once, and not once for each part of a vreg.
+            let own = ex.layout(operand)?;
+            let is_kept =
+                own.with_offsets(common.offsets) == common && own.serves_as(common, shape);
+            let vregs = ex.vregs(operand, if is_kept { own } else { common })?;
             repacked(ex, vregs, shape, working)
         });
     }
