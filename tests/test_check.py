@@ -137,3 +137,17 @@ def test_the_formats_pass_their_validators(slowed):
     )
     metrics = check("openmetrics")
     subprocess.run([promtool, "check", "metrics"], input=metrics, text=True, check=True)
+
+
+def test_a_predicted_baseline_is_predicted_again_where_libtpu_would_compile(
+    workspace, seam
+):
+    settings = f"python = '{workspace.python}'\ncheck.scripts = ['k.py']"
+    workspace.write("cyclelens.toml", settings)
+    workspace.write("k.py", FAST + "run()\n")
+    workspace.run("check", "--engine", "predict", "--write-baseline", "base.json")
+    unaccepted = workspace.run("check", *BASELINE, status=1).stdout
+    assert "(v6e predicted)" in unaccepted
+    assert "--accept predicted" in unaccepted
+    compiled = workspace.run("check", *BASELINE, "--engine", "compile", status=1)
+    assert "that was predicted and this is compiled" in compiled.stdout

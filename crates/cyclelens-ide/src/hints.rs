@@ -164,7 +164,7 @@ fn of_kernel(shown: &Shown, measure: Measure) -> Option<String> {
     // The range takes the place of the second figure, since editors cut long labels.
     if kernel.origin.is_predicted() {
         let figure = if is_of_time || measure == Measure::Time { taken } else { cycles };
-        let range = kernel.origin.range().map_or(String::new(), |range| format!(" {range}"));
+        let range = words::uncertainty(kernel);
         let state = if shown.is_out_of_date() { " · out of date" } else { "" };
         let guess = words::guessed_prediction(kernel).map_or(String::new(), |it| format!(", {it}"));
         return Some(format!("{figure}{range}{delta}{state} · {target} predicted{guess}"));

@@ -98,7 +98,7 @@ impl Listing {
             let text = format!("{:>6}  {unit:<6}  {}", format!("~{cycles}"), instruction.text);
             Some(Row { text, stack: places(kernel, instruction) })
         };
-        let head = Row::plain("cycles  unit    op × predicted instructions");
+        let head = Row::plain("cycles  unit    Mosaic op");
         let rows = kernel.code.instructions.iter().filter_map(row);
         Listing { rows: [head].into_iter().chain(rows).collect() }
     }

@@ -85,6 +85,25 @@ fn a_range_is_rounded_outwards_and_shows_both_of_two_unequal_sides() {
 }
 
 #[test]
+fn without_a_range_the_total_names_the_other_placement_of_its_operands() {
+    let total = |otherwise| {
+        let report = report(|kernel| {
+            kernel.origin.earned_range = None;
+            kernel.origin.assumptions.push(Assumption::Predicted(
+                WithoutCompiler::OperandsMayBeInVmem {
+                    operands: vec!["x_ref".to_owned()],
+                    are_shown_in_vmem: false,
+                    otherwise: Cycles(otherwise),
+                },
+            ));
+        });
+        words::total(&report).unwrap()
+    };
+    assert_eq!(total(700.0), "~10,000 cycles · ~10.0 µs (~700 cy if in VMEM)");
+    assert_eq!(total(9_500.0), "~10,000 cycles · ~10.0 µs");
+}
+
+#[test]
 fn unchecked_ops_make_a_guess_past_a_tenth_of_the_cycles() {
     let few = unchecked(0.09);
     assert!(few.verdict.is_some() && few.origin.range().is_some());

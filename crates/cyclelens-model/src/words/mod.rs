@@ -3,6 +3,7 @@
 mod answer;
 mod configurations;
 mod gpu;
+mod prediction;
 mod program;
 mod work;
 
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 pub use self::answer::{HotLine, Hottest, caveats, own_stalls, spills, step_without_findings};
 pub use self::configurations::{CONFIGURATIONS_ORDER, Column, Configurations, configuration};
 pub use self::gpu::{accesses, code, iteration_requests, line_requests, on_gpu, short_floor};
+pub use self::prediction::{guessed_prediction, uncertainty};
 pub use self::program::{
     BESIDE_HEADINGS, against_rival, beside, beside_table, fused_lines, fusion, kernel_share, op,
     program_facts, side_by_side,
@@ -38,16 +40,9 @@ pub fn provenance(kernel: &KernelReport, age: Option<i64>) -> String {
     parts.join(" · ")
 }
 
-/// Every prediction has a `~`, so one that is a guess is told apart by these words.
-pub fn guessed_prediction(kernel: &KernelReport) -> Option<&'static str> {
-    let is_guess = kernel.origin.certainty() == Some(Certainty::Guessed);
-    (kernel.origin.is_predicted() && is_guess).then(|| Certainty::Guessed.noun())
-}
-
-/// The [`amount`] of the whole kernel, with the range that a prediction has earned.
+/// The [`amount`] of the whole kernel, with a prediction's [`uncertainty`].
 pub fn total(kernel: &KernelReport) -> Option<String> {
-    let range = kernel.origin.range().map_or(String::new(), |range| format!(" {range}"));
-    Some(amount(kernel, kernel.total?) + &range)
+    Some(amount(kernel, kernel.total?) + &uncertainty(kernel))
 }
 
 /// `51,234 cycles · 29.3 µs`, with `at least` before a lower bound and `~` before a guess's figures.
