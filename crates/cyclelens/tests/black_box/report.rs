@@ -13,10 +13,11 @@ const CAPTURE: &str = "captures/format-1";
 const DUMP: &str = "captures/format-1/kernels/0";
 
 #[test]
-fn the_readmes_first_command_shows_lines_stalls_and_the_mxu_with_no_python() {
+fn the_readmes_recorded_compile_shows_lines_stalls_and_the_mxu_with_no_python() {
     let readme = read(&repository().join("README.md"));
-    let first = readme.split_once("```sh\n").unwrap().1.lines().next().unwrap();
-    let arguments = first.strip_prefix("cargo run --release -- ").unwrap();
+    let mut commands = readme.lines().filter_map(|it| it.strip_prefix("cargo run --release -- "));
+    let command = commands.find(|it| it.starts_with("report")).unwrap();
+    let arguments = command.split('#').next().unwrap();
     let workspace = Workspace::new();
     workspace.copy(&fixture(CAPTURE), &format!("fixtures/{CAPTURE}"));
     workspace.copy(&repository().join("examples"), "examples");
