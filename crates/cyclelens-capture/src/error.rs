@@ -229,9 +229,7 @@ pub enum SetUpError {
     Said { line: String },
     #[error("it has no interpreter")]
     NoInterpreter,
-    #[error(
-        "it installs on this machine, and a runner is set. Install JAX on the other one"
-    )]
+    #[error("it installs on this machine, and a runner is set. Install JAX on the other one")]
     RunnerIsSet,
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::Error;
 use crate::error::io;
@@ -14,6 +15,7 @@ const ABANDONED: Duration = Duration::from_secs(24 * 3600);
 /// With fewer bytes free than this, no compiler can be relied on to write its files.
 #[cfg(unix)]
 const LEAST_FREE: u64 = 1 << 20;
+const REMOVING_THREADS: usize = 32;
 
 /// Its owner holds a lock on it, which the system releases however the owner ends.
 #[derive(Debug)]
@@ -61,6 +63,21 @@ impl Scratch {
         let usual = std::env::temp_dir();
         let is_usable = usual.to_str().is_some_and(|text| !text.contains(char::is_whitespace));
         if is_usable || cfg!(windows) { usual } else { PathBuf::from("/tmp") }
+    }
+}
+
+impl Drop for Scratch {
+    /// Some disks make the removal of each folder wait for a millisecond or more, and a run leaves
+    /// about a hundred. So most are removed side by side here, and the rest with `folder`.
+    fn drop(&mut self) {
+        let inner = WalkDir::new(self.path()).min_depth(2).max_depth(2).into_iter().flatten();
+        let folders = Vec::from_iter(inner.filter(|entry| entry.file_type().is_dir()));
+        std::thread::scope(|scope| {
+            for share in folders.chunks(folders.len().div_ceil(REMOVING_THREADS).max(1)) {
+                let remove = || share.iter().for_each(|it| _ = fs::remove_dir_all(it.path()));
+                let _ = std::thread::Builder::new().spawn_scoped(scope, remove);
+            }
+        });
     }
 }
 

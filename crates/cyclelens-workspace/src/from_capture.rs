@@ -247,7 +247,6 @@ impl Stored<'_> {
         launch: &Launch,
         kernel: &mut Kernel,
     ) -> Result<(), LoadError> {
-        let _timed = tracing::info_span!("predict", kernel = self.record.name).entered();
         let unknown = || KernelDamage::UnknownChip(self.capture.manifest.target.clone());
         let machine = machine.ok_or_else(|| self.damaged(unknown()))?;
         let bytes = self.read(GRAPH).map_err(|_| self.damaged(KernelDamage::Part(GRAPH)))?;

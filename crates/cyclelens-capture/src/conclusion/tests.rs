@@ -119,8 +119,10 @@ fn a_kernel_for_the_other_kind_of_chip_is_named_once() {
 
 #[test]
 fn a_run_with_no_result_names_its_cause() {
-    let started =
-        json!({ "event": "started", "root": "", "versions": { "jax": "1", "libtpu": "2" } });
+    let started = json!({
+        "event": "started", "root": "", "versions": { "jax": "1", "libtpu": "2" },
+        "os": "linux", "arch": "x86_64", "has_libtpu": true,
+    });
     let loading = refusal(estimate("v4"), json!([started, { "event": "loading" }]), "ERROR: flag");
     assert!(loading.starts_with("libtpu cannot compile for v4 (jax 1, libtpu 2): ERROR: flag."));
     assert_eq!(

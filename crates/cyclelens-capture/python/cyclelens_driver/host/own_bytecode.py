@@ -40,7 +40,7 @@ class _Loader(SourceFileLoader):
             content = self.get_data(kept)
             if content.startswith(header):
                 code: CodeType = marshal.loads(content[len(header) :])
-                _imp._fix_co_filename(code, self.path)  # noqa: SLF001
+                _imp._fix_co_filename(code, self.path)  # type: ignore[attr-defined]  # noqa: SLF001
                 return code
         code = compile(source, self.path, "exec", dont_inherit=True, optimize=0)
         # This replaces the file in one step, and passes over a folder that it cannot write.

@@ -147,7 +147,8 @@ class _Tables:
 
 
 def _body(op: ir.Operation) -> ir.Block:
-    return op.regions[0].blocks[0]
+    block: ir.Block = op.regions[0].blocks[0]
+    return block
 
 
 def _argument_names(module: ir.Operation) -> list[str]:
