@@ -117,12 +117,15 @@ class ArrayType:
     shape: list[int]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Event:
-    """Its name in the JSON is that of its class, as in `passed-over`."""
+    """Its name in the JSON is that of its class, as in `passed-over`.
+
+    Events are only written. Each method that `dataclass` adds would slow every start.
+    """
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Started(Event):
     versions: dict[str, str]
     root: str
@@ -131,24 +134,24 @@ class Started(Event):
     has_libtpu: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Read(Event):
     file: str
     base64: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Ran(Event):
     file: str
     digest: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class NotFound(Event):
     module: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Kernel(Event):
     number: int
     name: str
@@ -169,22 +172,22 @@ class Kernel(Event):
     generated_from: Stack = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PassedOver(Event):
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Loading(Event):
     """The driver has begun to load libtpu."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Loaded(Event):
     """libtpu has given its devices."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Program(Event):
     number: int
     name: str
@@ -194,13 +197,13 @@ class Program(Event):
     code: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CompilingProgram(Event):
     number: int
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ProgramCompiled(Event):
     number: int
     key: str
@@ -211,14 +214,14 @@ class ProgramCompiled(Event):
     p_state: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ProgramFailed(Event):
     number: int
     message: str
     stack: Stack
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ProgramLaunched(Event):
     number: int
     launches: int
@@ -226,19 +229,19 @@ class ProgramLaunched(Event):
     integers_vary: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Compiling(Event):
     number: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Lowering(Event):
     """The driver has begun to write a kernel's op graph, and will not compile it."""
 
     number: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Compiled(Event):
     number: int
     files: list[str]
@@ -256,14 +259,14 @@ class Compiled(Event):
     shared_memory: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Failed(Event):
     number: int
     message: str
     stack: Stack = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Launched(Event):
     number: int
     launches: int
@@ -271,20 +274,20 @@ class Launched(Event):
     follows_a_kernel: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Operands(Event):
     number: int
     operands: list[Operand]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Tried(Event):
     number: int
     tuning: int
     configured_at: Frame | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PState(Event):
     """What a recorded program asks of the clock rate, if anything."""
 
@@ -293,76 +296,76 @@ class PState(Event):
     p_state: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Recorded(Event):
     """A profiler has written its files."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Stopping(Event):
     """This process has seen that the recording is to end."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class MissedWindow(Event):
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ToolFailed(Event):
     tool: str
     status: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ReadsInput(Event):
     """The program has begun to read its standard input."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HeldBack(Event):
     files: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Progress(Event):
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Warning(Event):
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Log(Event):
     level: Level
     message: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class TritonUnhooked(Event):
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Raised(Event):
     message: str
     stack: Stack = ()
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HookFailed(Event):
     message: str
     stack: Stack
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Fatal(Event):
     reason: Reason
     detail: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Finished(Event):
     modules: list[str]
