@@ -18,6 +18,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cyclelens", help="unused: CYCLELENS_TEST_BINARY names it")
     parser.add_argument("--python", type=Path, required=True)
+    parser.add_argument("--engine", choices=["predict", "compile"], default="predict")
     parser.add_argument("count", type=int, nargs="?", default=200)
     parser.add_argument("seed", type=int, nargs="?", default=random.randrange(10**6))
     arguments = parser.parse_args()
@@ -31,6 +32,7 @@ def main() -> int:
         for target in TARGETS:
             with tempfile.TemporaryDirectory() as folder:
                 workspace = Workspace(Path(folder, "project"))
+                workspace.engine = arguments.engine
                 found = physical_limits.faults(workspace, python, target, seed, count)
             print(f"{target}, seed {seed}: {count} kernels, {len(found)} faults")
             for fault in found:

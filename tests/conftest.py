@@ -3,6 +3,7 @@
 Run them with `scripts/test`, which installs what they need into `.tools`.
 """
 
+import functools
 import os
 from pathlib import Path
 
@@ -52,16 +53,28 @@ def estimated(tmp_path_factory):
     """Estimates one of `fixtures/kernels`, once for all the tests that ask."""
     known = {}
 
-    def estimate(name, *args, jax="newest", target="v6e"):
-        key = (name, args, jax, target)
+    def estimate(name, *args, jax="newest", target="v6e", engine="compile"):
+        key = (name, args, jax, target, engine)
         if key not in known:
             place = Workspace(tmp_path_factory.mktemp("estimated"))
             place.copy(KERNELS / name)
-            flags = ["--python", PYTHONS[jax], "--target", target]
+            flags = ["--python", PYTHONS[jax], "--target", target, "--engine", engine]
             known[key] = place.estimate(name, *flags, "--", *args, status=None)
         return known[key]
 
     return estimate
+
+
+@pytest.fixture(params=["predict", pytest.param("compile", marks=pytest.mark.libtpu)])
+def engine(request, workspace):
+    """What both engines must get right is tested with each. The workspace estimates with it."""
+    workspace.engine = request.param
+    return request.param
+
+
+@pytest.fixture
+def by_engine(estimated, engine):
+    return functools.partial(estimated, engine=engine)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ OPERANDS_IN_HBM = "--xla_msa_enable=false"
 
 
 def faults(workspace, python, target: str, seed: int, count: int) -> list[str]:
-    """Estimates `count` kernels in one run, and describes whatever is wrong."""
+    """Estimates `count` kernels in one run, with the workspace's engine, and describes whatever is wrong."""
     cases = generated_kernels.generate(seed, target, count)
     workspace.write("generated.py", generated_kernels.script(cases))
     workspace.env["LIBTPU_INIT_ARGS"] = OPERANDS_IN_HBM
@@ -40,6 +40,13 @@ def floor_us(case, target: str) -> float:
     return 1e6 * max(case.flops / rate, moved / bandwidth)
 
 
+def own_floor_us(kernel, target: str) -> float:
+    """The least time for the FLOPs of floats, and the bytes, that an estimate reports."""
+    floats, _, bandwidth = PEAKS[target]
+    moved = sum(kernel["hbm_bytes"].values())
+    return 1e6 * max(kernel["flops"] / floats, moved / bandwidth)
+
+
 def _compare(case, kernel, target: str) -> list[str]:
     moved = {operand["name"]: operand["moved_bytes"] for operand in kernel["operands"]}
     traffic = {"read": sum(case.read.values()), "written": sum(case.written.values())}
@@ -47,8 +54,13 @@ def _compare(case, kernel, target: str) -> list[str]:
     if case.has_table and kernel["hbm_bytes"]["read"] != traffic["read"]:
         traffic["read"] += 128 * 4
     arrays = case.read | case.written
+    # No schedule of an int8 matmul has been seen, so a prediction must say that it guesses.
+    certainty = kernel["certainty"]
+    if (kernel["basis"], case.dtype, certainty) == ("predicted", "int8", "guessed"):
+        doubts = [text for text in kernel["assumptions"] if "never checked" in text]
+        certainty = "modelled" if doubts and "`tpu.matmul`" in doubts[0] else certainty
     figures = {
-        "certainty": (kernel["certainty"], "modelled"),
+        "certainty": (certainty, "modelled"),
         "flops": (kernel["flops"], pytest.approx(case.flops, rel=1e-6)),
         "hbm_bytes": (kernel["hbm_bytes"], traffic),
         "moved_bytes": ({name: moved.get(name) for name in arrays}, arrays),

@@ -98,6 +98,8 @@ class Workspace:
         # A command that every run goes through.
         self.inside = []
         self.python = PYTHONS["newest"]
+        # The value of `--engine` for its estimates, if they get one.
+        self.engine = None
         # What stands in for libtpu in that Python, if anything does.
         self.seam = None
         self.expects_log = False
@@ -218,9 +220,9 @@ class Workspace:
 
     def estimate(self, *args, status=0):
         python = [] if "--python" in args else ["--python", self.python]
-        return Report(
-            self.run("estimate", "--format", "json", *python, *args, status=status)
-        )
+        engine = ["--engine", self.engine] if self.engine else []
+        flags = ["--format", "json", *python, *engine]
+        return Report(self.run("estimate", *flags, *args, status=status))
 
     def estimate_triton(self, script, *args, target="sm_90", status=0):
         """`args` are the script's own."""

@@ -29,18 +29,18 @@ from support import (
         ("bandwidth", "dma-wait"),
     ],
 )
-@pytest.mark.libtpu
-def test_following_advice_improves_the_estimate(estimated, name, code):
-    before = estimated("advice.py", target="v5e").kernel(name)
-    after = estimated("advice.py", "fixed", target="v5e").kernel(name)
-    assert code in [finding["code"] for finding in before["findings"]]
+def test_following_advice_improves_the_estimate(by_engine, engine, name, code):
+    before = by_engine("advice.py", target="v5e").kernel(name)
+    after = by_engine("advice.py", "fixed", target="v5e").kernel(name)
+    # Only the compiler knows its spills, so a prediction names none.
+    is_named = (engine, code) != ("predict", "spill")
+    assert (code in [finding["code"] for finding in before["findings"]]) == is_named
     assert code not in after.codes("warning")
     assert after["cycles"] < 0.95 * before["cycles"]
 
 
-@pytest.mark.libtpu
-def test_a_verdict_names_the_limit(estimated):
-    report = estimated("advice.py", target="v5e")
+def test_a_verdict_names_the_limit(by_engine):
+    report = by_engine("advice.py", target="v5e")
     bounds = {kernel["name"]: kernel["verdict"]["bound"] for kernel in report.kernels}
     assert [bounds[n] for n in ("bandwidth", "spill", "stall")] == [
         "hbm",
@@ -142,17 +142,15 @@ def test_a_sparsecore_kernel_gets_its_size_and_no_time(seam, workspace):
     assert [fact.split()[1] for fact in kernel["facts"]] == ["SparseCore", "loop"]
 
 
-@pytest.mark.libtpu
-def test_narrow_types_and_remote_copies(estimated):
-    report = estimated("narrow_and_remote.py")
+def test_narrow_types_and_remote_copies(by_engine):
+    report = by_engine("narrow_and_remote.py")
     mxu = {k["name"]: k["utilization"]["mxu"] * k["cycles"] for k in report.kernels}
     assert mxu["int8"] == approx(mxu["bfloat16"] / 2, rel=0.02)
     assert mxu["float8_e4m3fn"] > 0
     assert report.kernel("shift")["certainty"] == "guessed"
 
 
-@pytest.mark.libtpu
-def test_a_planted_statement_takes_the_cycles_that_it_adds(estimated):
+def test_a_planted_statement_takes_the_cycles_that_it_adds(by_engine):
     def work(kernel):
         """Each line's cycles, without its waits for transfers."""
         return {
@@ -161,7 +159,7 @@ def test_a_planted_statement_takes_the_cycles_that_it_adds(estimated):
             for entry in kernel["lines"]
         }
 
-    plain, planted = estimated("planted.py"), estimated("planted.py", "planted")
+    plain, planted = by_engine("planted.py"), by_engine("planted.py", "planted")
     shares = []
     for kernel in planted.kernels:
         before, after = work(plain.kernel(kernel["name"])), work(kernel)

@@ -1,10 +1,8 @@
-"""The attribution rules, on what the real compiler makes of known kernels."""
+"""The attribution rules, on what each engine makes of known kernels."""
 
 import pytest
 from pytest import approx
 from support import ATTENTION, PYTHONS, TARGETS, source
-
-pytestmark = pytest.mark.libtpu
 
 both_versions = pytest.mark.parametrize("jax", ["newest", "oldest"])
 # bf16 FLOPs that one core can do in one cycle: the official peak over the clock.
@@ -12,25 +10,26 @@ PEAK = {"v4": 131072, "v5e": 131072, "v5p": 131072, "v6e": 524288, "tpu7x": 5242
 
 
 @both_versions
-def test_identical_statements_cost_the_same(estimated, jax):
-    kernel = estimated("attribution.py", jax=jax).kernel("twins")
+def test_identical_statements_cost_the_same(by_engine, engine, jax):
+    kernel = by_engine("attribution.py", jax=jax).kernel("twins")
     first, second = kernel.line("first twin"), kernel.line("second twin")
     assert first["cycles"] > 2000
     assert second["cycles"] == approx(first["cycles"], rel=0.1)
-    assert second["instructions"] == approx(first["instructions"], rel=0.02)
+    if engine == "compile":
+        assert second["instructions"] == approx(first["instructions"], rel=0.02)
 
 
 @both_versions
-def test_a_body_taken_once_in_eight_gets_an_eighth(estimated, jax):
-    kernel = estimated("attribution.py", jax=jax).kernel("rarely")
+def test_a_body_taken_once_in_eight_gets_an_eighth(by_engine, jax):
+    kernel = by_engine("attribution.py", jax=jax).kernel("rarely")
     always, once = kernel.line("every step"), kernel.line("one step")
     assert once["cycles"] == approx(always["cycles"] / 8, rel=0.1)
     assert kernel.line("guard")["inclusive_cycles"] >= once["cycles"]
 
 
 @both_versions
-def test_each_call_of_a_helper_shows_its_own_cost(estimated, jax):
-    kernel = estimated("attribution.py", jax=jax).kernel("calls")
+def test_each_call_of_a_helper_shows_its_own_cost(by_engine, jax):
+    kernel = by_engine("attribution.py", jax=jax).kernel("calls")
     large, small = (kernel.line(f"{n} call") for n in ("large", "small"))
     assert large["inclusive_cycles"] == approx(4 * small["inclusive_cycles"], rel=0.2)
     both = large["inclusive_cycles"] + small["inclusive_cycles"]
@@ -38,14 +37,14 @@ def test_each_call_of_a_helper_shows_its_own_cost(estimated, jax):
 
 
 @both_versions
-def test_a_library_function_shows_on_the_line_that_calls_it(estimated, jax):
-    kernel = estimated("attribution.py", jax=jax).kernel("library")
+def test_a_library_function_shows_on_the_line_that_calls_it(by_engine, jax):
+    kernel = by_engine("attribution.py", jax=jax).kernel("library")
     assert kernel.line("silu")["cycles"] > 5 * kernel.line("store")["cycles"]
 
 
 @both_versions
-def test_loops_count_their_iterations(estimated, jax):
-    kernel = estimated("attribution.py", jax=jax).kernel("loops")
+def test_loops_count_their_iterations(by_engine, jax):
+    kernel = by_engine("attribution.py", jax=jax).kernel("loops")
     tags = ["launch", "fori loop", "inner loop", "while loop", "python loop"]
     iterations = [kernel.loop(tag)["iterations"] for tag in tags]
     assert iterations == [8, 8 * 5, 8 * 5 * 3, 8 * 7, None]
@@ -55,20 +54,31 @@ def test_loops_count_their_iterations(estimated, jax):
 
 
 @both_versions
-def test_a_pipeline_waits_on_the_spec_of_its_operand(estimated, jax):
-    single = estimated("attribution.py", jax=jax).kernel("pipeline")
+def test_a_pipeline_waits_on_the_spec_of_its_operand(by_engine, jax):
+    single = by_engine("attribution.py", jax=jax).kernel("pipeline")
     assert single.loop("pipeline")["iterations"] == 16 * 3
     finding = single.tagged("findings", "source")
     assert (finding["code"], finding["severity"]) == ("dma-wait", "warning")
     assert "`x_hbm`" in finding["message"]
-    triple = estimated("attribution.py", "3", jax=jax).kernel("pipeline")
+    triple = by_engine("attribution.py", "3", jax=jax).kernel("pipeline")
     assert triple["cycles"] < 0.7 * single["cycles"]
 
 
-@both_versions
-@pytest.mark.parametrize("target", TARGETS)
-def test_control_flow_is_exact_on_every_target(estimated, jax, target):
-    report = estimated("attribution.py", jax=jax, target=target)
+# A prediction follows the same module on every target, so it needs fewer runs.
+@pytest.mark.parametrize(
+    ("engine", "jax", "target"),
+    [
+        ("predict", "newest", "v6e"),
+        ("predict", "oldest", "v6e"),
+        *(
+            pytest.param("compile", jax, target, marks=pytest.mark.libtpu)
+            for jax in ("newest", "oldest")
+            for target in TARGETS
+        ),
+    ],
+)
+def test_control_flow_is_exact_on_every_target(estimated, engine, jax, target):
+    report = estimated("attribution.py", jax=jax, target=target, engine=engine)
     steered = report.kernel("steered")
     assert steered.loop("known trips")["iterations"] == 72 // 7 + 72 % 7
     assert report.kernel("loops").loop("while loop")["iterations"] == 8 * 7
@@ -78,8 +88,8 @@ def test_control_flow_is_exact_on_every_target(estimated, jax, target):
         assert bool(guesses) == (kernel["name"] == "data_dependent"), guesses
 
 
-def test_a_branch_on_unknown_data_is_a_listed_assumption(estimated):
-    kernel = estimated("attribution.py").kernel("data_dependent")
+def test_a_branch_on_unknown_data_is_a_listed_assumption(by_engine):
+    kernel = by_engine("attribution.py").kernel("data_dependent")
     branch, loop, *_ = kernel["assumptions"]
     assert f"attribution.py:{kernel.line('unknown branch')['line']}" in branch
     assert f"attribution.py:{kernel.line('unknown trips')['line']}" in loop
@@ -87,8 +97,8 @@ def test_a_branch_on_unknown_data_is_a_listed_assumption(estimated):
 
 
 @both_versions
-def test_differentiation_leaves_three_kernels_on_their_own_lines(estimated, jax):
-    kernels = estimated("flash_grad.py", jax=jax).kernels
+def test_differentiation_leaves_three_kernels_on_their_own_lines(by_engine, jax):
+    kernels = by_engine("flash_grad.py", jax=jax).kernels
     assert len({kernel["id"] for kernel in kernels}) == 3
     hottest_dots = set()
     for kernel in kernels:
@@ -104,8 +114,8 @@ def test_differentiation_leaves_three_kernels_on_their_own_lines(estimated, jax)
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_mxu_utilization_matches_the_flops(estimated, target):
-    report = estimated("matmul.py", target=target)
+def test_mxu_utilization_matches_the_flops(by_engine, target):
+    report = by_engine("matmul.py", target=target)
     kernel = report.kernel("matmul")
     available = kernel["cycles"] * kernel["cores"] * PEAK[target]
     assert kernel["utilization"]["mxu"] * available == approx(2 * 1024**3, rel=0.02)
@@ -123,6 +133,7 @@ def test_mxu_utilization_matches_the_flops(estimated, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.libtpu
 def test_only_v5e_claims_error_bars(estimated, target):
     kernel = estimated("matmul.py", target=target).kernel("matmul")
     assert target in kernel["validation"]
@@ -130,6 +141,7 @@ def test_only_v5e_claims_error_bars(estimated, target):
     assert any("v5e's" in a for a in kernel["assumptions"]) == (target != "v5e")
 
 
+@pytest.mark.libtpu
 def test_both_versions_put_a_narrow_matmul_on_its_dot(workspace):
     workspace.copy(ATTENTION)
     for jax in ("newest", "oldest"):
@@ -139,6 +151,7 @@ def test_both_versions_put_a_narrow_matmul_on_its_dot(workspace):
         assert kernel["unattributed_cycles"] == 0
 
 
+@pytest.mark.libtpu
 def test_spills_are_reported_when_they_are_the_limit(workspace):
     workspace.write(
         "spill.py",

@@ -44,9 +44,8 @@ def test_every_form_of_copy_moves_its_bytes(estimated, target, jax, dtypes):
     assert 8 < report.kernel("delayed")["time_us"] < 13
 
 
-@pytest.mark.libtpu
-def test_a_pipeline_by_hand_takes_as_long_as_the_compilers(estimated):
-    kernels = estimated("misleading.py", "pipelines", target="tpu7x").kernels
+def test_a_pipeline_by_hand_takes_as_long_as_the_compilers(by_engine):
+    kernels = by_engine("misleading.py", "pipelines", target="tpu7x").kernels
     times = [kernel["time_us"] for kernel in kernels]
     assert len(times) == 4 and max(times) < 1.05 * min(times)
     for kernel in kernels:
@@ -54,8 +53,7 @@ def test_a_pipeline_by_hand_takes_as_long_as_the_compilers(estimated):
         assert (kernel["certainty"], kernel["verdict"]["bound"]) == ("modelled", "hbm")
 
 
-@pytest.mark.libtpu
-def test_a_remote_copy_takes_the_links_time_and_keeps_no_budget(workspace):
+def test_a_remote_copy_takes_the_links_time_and_keeps_no_budget(workspace, engine):
     workspace.copy(KERNELS / "misleading.py")
     kernel = workspace.estimate("misleading.py", "--", "remote").kernel()
     assert kernel["time_us"] == pytest.approx(1024 * MIB / 90e3, rel=0.01)
@@ -66,8 +64,7 @@ def test_a_remote_copy_takes_the_links_time_and_keeps_no_budget(workspace):
     workspace.run(*check, "--accept", "guessed")
 
 
-@pytest.mark.libtpu
-def test_an_unknown_decides_the_certainty_unless_it_cannot_matter(workspace):
+def test_an_unknown_decides_the_certainty_unless_it_cannot_matter(workspace, engine):
     workspace.copy(KERNELS / "misleading.py")
     report = workspace.estimate("misleading.py", "--", "data_dependent")
     found = {
@@ -92,9 +89,8 @@ def advice(kernel):
     return " ".join(finding["message"] for finding in kernel["findings"])
 
 
-@pytest.mark.libtpu
-def test_a_kernel_that_streams_its_weights_is_told_to_move_fewer_bytes(estimated):
-    kernel = estimated("misleading.py", "streamed").kernel()
+def test_a_kernel_that_streams_its_weights_is_told_to_move_fewer_bytes(by_engine):
+    kernel = by_engine("misleading.py", "streamed").kernel()
     assert kernel["verdict"]["bound"] == "hbm"
     assert "Move fewer bytes" in advice(kernel)
     assert "larger blocks" not in advice(kernel).lower()

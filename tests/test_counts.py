@@ -17,9 +17,8 @@ DOTS = {
 
 
 @pytest.mark.parametrize("jax", ["newest", "oldest"])
-@pytest.mark.libtpu
-def test_unrolling_changes_no_flops(estimated, jax):
-    report = estimated("unrolled.py", jax=jax)
+def test_unrolling_changes_no_flops(by_engine, jax):
+    report = by_engine("unrolled.py", jax=jax)
     assert report["warnings"] == []
     assert len(report.kernels) == 4
     for kernel in report.kernels:
@@ -73,14 +72,15 @@ def test_what_cannot_be_told_is_not_counted(counts):
     assert counts["booleans"]["operands"][0] is None
 
 
-@pytest.mark.libtpu
 @pytest.mark.parametrize(("jax", "target"), [("newest", "v5p"), ("oldest", "v6e")])
-def test_the_replay_agrees_with_the_count(estimated, jax, target):
-    report = estimated("counted.py", jax=jax, target=target)
+def test_the_replay_agrees_with_the_count(by_engine, engine, jax, target):
+    report = by_engine("counted.py", jax=jax, target=target)
     assert report["warnings"] == []
     for name, count in DOTS.items():
         assert report.kernel(name)["flops"] == pytest.approx(count * DOT), name
-    assert report.kernel("repeated_product")["flops"] is None
+    # The compiler may merge equal products. A prediction knows that it has merged them.
+    merged = DOT if engine == "predict" else None
+    assert report.kernel("repeated_product")["flops"] == merged
 
 
 LONG_PIPELINE = """\

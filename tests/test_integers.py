@@ -101,8 +101,7 @@ def test_abstract_weights_give_the_integers_of_a_real_run(workspace, seam):
     assert lowered == run
 
 
-@pytest.mark.libtpu
-def test_abstract_weights_give_the_cycles_of_a_real_run(workspace):
+def test_abstract_weights_give_the_cycles_of_a_real_run(workspace, engine):
     script = workspace.copy(KERNELS / "abstract_weights.py")
     run, lowered = (workspace.estimate(script, "--", how) for how in ("run", "lower"))
     cycles = {kernel["name"]: kernel["cycles"] for kernel in run.kernels}

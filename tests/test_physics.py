@@ -7,13 +7,11 @@ import physical_limits
 import pytest
 from support import PYTHONS, TARGETS
 
-pytestmark = pytest.mark.libtpu
-
 RUNS = [*(("newest", target) for target in TARGETS), ("oldest", "v6e")]
 
 
 @pytest.mark.parametrize(("jax", "target"), RUNS)
-def test_generated_kernels(workspace, jax, target):
+def test_generated_kernels(workspace, engine, jax, target):
     seed = list(PYTHONS).index(jax)
     found = physical_limits.faults(workspace, PYTHONS[jax], target, seed, count=12)
     assert not found, "\n".join(found)

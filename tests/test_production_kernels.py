@@ -4,10 +4,8 @@
 """
 
 import pytest
-from physical_limits import OPERANDS_IN_HBM
+from physical_limits import OPERANDS_IN_HBM, own_floor_us
 from support import KERNELS, TOOLS
-
-pytestmark = pytest.mark.libtpu
 
 BF16, F32 = 2, 4
 # A small table of integers is read into SMEM as one row of 128 words.
@@ -15,13 +13,15 @@ TABLE = 128 * 4
 
 
 @pytest.fixture
-def estimate(workspace):
+def estimate(workspace, engine):
     def run(name, *flags):
         script = workspace.copy(KERNELS / "tpu_inference_kernels.py")
         workspace.env["LIBTPU_INIT_ARGS"] = OPERANDS_IN_HBM
         arguments = ["--", TOOLS / "tpu-inference", name]
         report = workspace.estimate(script, "--target", "tpu7x", *flags, *arguments)
         assert report["warnings"] == []
+        for kernel in report.kernels:
+            assert kernel["time_us"] > own_floor_us(kernel, "tpu7x") > 0
         return report
 
     return run
@@ -67,16 +67,13 @@ def test_gmm_copies_the_tiles_that_its_groups_touch(estimate):
     assert kernel["certainty"] == "modelled"
 
 
-@pytest.mark.parametrize(
-    ("name", "new_tokens", "all_tokens"), [("RPAd", 2, 100 + 250), ("RPAm", 30, 70)]
-)
-def test_ragged_paged_attention_reads_each_token_once(
-    estimate, name, new_tokens, all_tokens
-):
+def test_ragged_paged_attention_reads_each_token_once(estimate):
     # For each token: 4 heads of queries, and 2 each of keys and of values.
     query = key_and_value = 4 * 128 * BF16
-    (kernel,) = (k for k in estimate("attention").kernels if name in k["name"])
-    assert kernel["hbm_bytes"] == {
-        "read": new_tokens * query + all_tokens * key_and_value + 7 * TABLE,
-        "written": new_tokens * (query + key_and_value),
-    }
+    kernels = estimate("attention").kernels
+    for name, new_tokens, all_tokens in [("RPAd", 2, 100 + 250), ("RPAm", 30, 70)]:
+        (kernel,) = (k for k in kernels if name in k["name"])
+        assert kernel["hbm_bytes"] == {
+            "read": new_tokens * query + all_tokens * key_and_value + 7 * TABLE,
+            "written": new_tokens * (query + key_and_value),
+        }

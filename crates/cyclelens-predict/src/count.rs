@@ -1,13 +1,13 @@
-//! Counts the instructions of a kernel of straight-line code, for the check against Mosaic's passes.
+//! Counts the instructions of a kernel, for the checks against real schedules and Mosaic's passes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Machine;
 use serde::Serialize;
 
-use crate::code::{Kind, Known};
+use crate::code::{Code, Kind, Known};
 use crate::expand::Module;
-use crate::graph::Graph;
+use crate::graph::{Graph, OpId};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Counts {
@@ -17,13 +17,23 @@ pub struct Counts {
     pub guessed: BTreeSet<String>,
 }
 
-/// The kernel's whole body is taken as one block.
+/// Each op counts once, however often a loop runs it.
 pub fn count_instructions(graph: &Graph, machine: &Machine) -> Counts {
-    let mut counts = Counts::default();
-    let Some(body) = graph.functions.first().and_then(|&it| graph.op(it).regions.first()) else {
-        return counts;
-    };
-    let code = Module::new(graph, machine).expand(&body.ops);
+    let (module, mut counts) = (Module::new(graph, machine), Counts::default());
+    let mut holders = Vec::from_iter(graph.functions.first().copied());
+    while let Some(holder) = holders.pop() {
+        for region in &graph.op(holder).regions {
+            let has_regions = |id: &OpId| !graph.op(*id).regions.is_empty();
+            holders.extend(region.ops.iter().copied().filter(has_regions));
+            for block in region.ops.split_inclusive(has_regions) {
+                add(&mut counts, graph, &module.expand(block));
+            }
+        }
+    }
+    counts
+}
+
+fn add(counts: &mut Counts, graph: &Graph, code: &Code) {
     let mut is_needed = vec![false; code.instructions.len()];
     for effect in &code.effects {
         is_needed[effect.0 as usize] = true;
@@ -44,5 +54,4 @@ pub fn count_instructions(graph: &Graph, machine: &Machine) -> Counts {
             }
         }
     }
-    counts
 }
