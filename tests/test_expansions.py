@@ -28,6 +28,32 @@ def test_generated_kernels_have_the_instructions_of_mosaics_passes() -> None:
     assert set(comparison.DIFFERENCES) - needed == set()
 
 
+# The kernels of `every_op.py` that have an op whose cost was never checked.
+UNCHECKED = """
+    pow_float32 atan2_float32 erf_float32 logistic_float32 reciprocal_float32
+    reduce_precision_float32 to_unsigned_float32 to_float8_float32 rsqrt_bfloat16 div_bfloat16
+    argmax_bfloat16 by_ten_int32 mulhi_int32 random_bits_int32 max_uint32 to_float_uint32
+"""
+
+
+def test_no_function_is_free_and_each_guess_is_named(estimated) -> None:
+    report = estimated("every_op.py", jax="latest", engine="predict")
+    assert (report.status, report["warnings"]) == (0, [])
+    work, unchecked = {}, set()
+    for kernel in report.kernels:
+        busy = sum(kernel["utilization"][unit] for unit in ("valu", "eup", "xlu"))
+        work[kernel["name"]] = busy * kernel["cycles"]
+        assert not any("does not know" in text for text in kernel["assumptions"])
+        if any("never checked" in text for text in kernel["assumptions"]):
+            unchecked.add(kernel["name"])
+    assert len(work) == 68
+    assert unchecked == set(UNCHECKED.split())
+    # The cheapest is one instruction on each vreg of a packed type.
+    assert min(work.values()) == pytest.approx(work["add_float32"] / 2, rel=0.01) != 0
+    # A long division has about nine instructions for each of its 32 bits.
+    assert 280 < work["div_uint32"] / work["add_int32"] < 290
+
+
 def _listed(*names: str) -> set[str]:
     table = (REPO / "crates/cyclelens-predict/src/expand/dialect.rs").read_text()
     lists = dict(re.findall(r'const (\w+): &str = "([^"]*)"', table))

@@ -31,7 +31,7 @@ def elementwise(draw: Random) -> Iterator[Case]:
     ]
     expressions = {
         F32: [*floats, "x / y", "lax.rsqrt(jnp.abs(x))", "-jnp.floor(x)"],
-        BF16: floats,
+        BF16: [*floats, "jnp.exp2(jnp.abs(x))", "jnp.minimum(x, y)"],
         I32: [
             "x * y + 1",
             "(x << 3) ^ (y >> x)",
@@ -70,7 +70,7 @@ def casts(draw: Random) -> Iterator[Case]:
         (I32, "int4"),
         (BF16, "int4"),
     ]
-    pairs += [(F32, "float8_e5m2"), (BF16, "float8_e5m2"), (I8, "int4")]
+    pairs += [(F32, "float8_e5m2"), (I8, "int4")]
     for pair in pairs:
         for source, target in (pair, pair[::-1]):
             for shape in ((64, 512), _shape(draw)):

@@ -12,6 +12,7 @@ use cyclelens_timing::{network, physics};
 use super::outcome::Outcome;
 use super::range;
 use crate::code::{Known, MOST_INSTRUCTIONS};
+use crate::expand::is_unknown;
 use crate::flow::Origin;
 use crate::graph::{LATE_UNROLL, OpId};
 use crate::play::{MOST_IN_ALL, Played, Player};
@@ -103,14 +104,17 @@ fn unchecked_ops(outcome: &Outcome, kernel: &mut Kernel) -> Option<WithoutCompil
     (!ops.is_empty()).then_some(WithoutCompiler::UncheckedOps { ops, share })
 }
 
-/// A loop that was too large to unroll has been priced as another loop than the compiler makes.
+/// Besides ops that the dialect's table lacks, these are loops that were too large to unroll. Such a
+/// loop has been priced as another loop than the compiler makes.
 fn unknown_ops(outcome: &Outcome, kernel: &mut Kernel) -> Option<WithoutCompiler> {
     let program = outcome.player.program;
     let ran = program.loops.iter().filter(|each| outcome.taken_by_all(program.at(each.body)) > 0);
     let rolled = ran
         .filter_map(|each| each.op)
         .filter(|&op| outcome.graph.op(op).attribute(LATE_UNROLL).is_some());
-    let mut ops = Vec::from_iter(rolled.map(|op| op_at(outcome, op, kernel)));
+    let priced = outcome.blocks().flat_map(|(_, priced)| &priced.costs).map(|cost| cost.op);
+    let unlisted = priced.filter(|&op| is_unknown(&outcome.graph.op(op).name));
+    let mut ops = Vec::from_iter(rolled.chain(unlisted).map(|op| op_at(outcome, op, kernel)));
     ops.sort();
     ops.dedup();
     (!ops.is_empty()).then_some(WithoutCompiler::UnknownOps(ops))

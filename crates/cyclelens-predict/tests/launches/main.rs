@@ -1,6 +1,7 @@
-//! Predicts small real kernels, and checks what does not depend on the cost of any op.
+//! Predicts small real kernels.
 
 mod damage;
+mod instructions;
 mod memory;
 mod pipelines;
 mod steering;

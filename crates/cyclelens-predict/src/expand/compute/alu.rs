@@ -12,7 +12,7 @@ use crate::shuffle::Shuffler;
 
 pub(super) struct Alu<'a> {
     pub(super) code: &'a mut Code,
-    machine: &'a Machine,
+    pub(super) machine: &'a Machine,
 }
 
 /// A long routine, of which only the size and the critical path matter.

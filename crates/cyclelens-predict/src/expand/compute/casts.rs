@@ -159,7 +159,9 @@ fn known(cast: Cast, from: &Element, to: &Element) -> Known {
             Known::Guess
         }
         (Cast::Stochastic, ..) => Known::Guess,
-        _ if from.bits().min(to.bits()) < 4 => Known::Guess,
+        // The JAX that can run Mosaic's passes refuses these.
+        _ if from.is_float() && to.is_float() && from.bits().max(to.bits()) < 32 => Known::Guess,
+        _ if from.bits().min(to.bits()) < 4 || from.0.starts_with("f4") => Known::Guess,
         _ => Known::Passes,
     }
 }

@@ -58,7 +58,7 @@ fn working_layout(
     let chip = &layouts.machine.arithmetic;
     let least_bits = match operation.packed {
         Packed::Always => 0,
-        Packed::WhereComputed => chip.compute_bits.value,
+        Packed::WhereComputed | Packed::Presumably => chip.compute_bits.value,
         Packed::AsComparisons => chip.compare_bits.value,
         Packed::AsSelects => chip.select_bits.value,
         Packed::Never => 32,
@@ -70,7 +70,7 @@ fn working_layout(
     let is_checked = match operation.packed {
         Packed::Always | Packed::AsSelects => true,
         Packed::WhereComputed | Packed::AsComparisons => common.bits == 16,
-        Packed::Never => false,
+        Packed::Presumably | Packed::Never => false,
     };
     let working = if common.bits >= least_bits { common } else { unpacked(common, 32) };
     (working, if is_checked { Known::Passes } else { Known::Guess })

@@ -4,7 +4,7 @@ use super::alu::{Alu, Routine};
 use crate::code::Known::{self, Guess, Schedule};
 use crate::code::Node;
 
-use self::Packed::{Always, AsComparisons, AsSelects, Never, WhereComputed};
+use self::Packed::{Always, AsComparisons, AsSelects, Never, Presumably, WhereComputed};
 
 #[derive(Clone, Copy)]
 pub(super) struct Operation {
@@ -21,6 +21,8 @@ pub(super) enum Packed {
     /// It treats every bit alike.
     Always,
     WhereComputed,
+    /// It is taken to be like the others that are computed packed, but that was never checked.
+    Presumably,
     AsComparisons,
     AsSelects,
     /// Mosaic's open passes do not say what becomes of it.
@@ -52,11 +54,11 @@ pub(super) fn named(name: &str) -> Option<Operation> {
         "arith.mulf" => (2, WhereComputed, Schedule, Valu("mul.float")),
         "arith.maximumf" => (2, WhereComputed, Schedule, Valu("max.float")),
         "arith.minimumf" => (2, WhereComputed, Schedule, Valu("min.float")),
-        "arith.negf" => (1, WhereComputed, Schedule, Valu("negate.float")),
-        "arith.divf" => (2, WhereComputed, Schedule, Other(|alu, x| alu.divide(x[0], x[1]))),
+        "arith.negf" => (1, Presumably, Schedule, Valu("negate.float")),
+        "arith.divf" => (2, Presumably, Schedule, Other(|alu, x| alu.divide(x[0], x[1]))),
         "arith.remf" => (2, Never, Schedule, Other(|alu, x| alu.remainder(x[0], x[1]))),
-        "arith.maxnumf" => (2, WhereComputed, Guess, routine("max.number", 5, 3)),
-        "arith.minnumf" => (2, WhereComputed, Guess, routine("min.number", 5, 3)),
+        "arith.maxnumf" => (2, Presumably, Guess, routine("max.number", 5, 3)),
+        "arith.minnumf" => (2, Presumably, Guess, routine("min.number", 5, 3)),
         "math.absf" => (1, Always, Schedule, Valu("abs")),
         "math.copysign" => (2, Always, Guess, routine("copy_sign", 3, 2)),
         "math.ceil" => (1, Never, Schedule, Valu("ceil")),
@@ -69,7 +71,7 @@ pub(super) fn named(name: &str) -> Option<Operation> {
         "math.exp" => (1, WhereComputed, Schedule, Other(|alu, x| alu.exp(x[0]))),
         "math.exp2" => (1, WhereComputed, Schedule, Eup("exp2")),
         "math.log" => (1, WhereComputed, Schedule, Other(|alu, x| alu.log(x[0]))),
-        "math.log2" => (1, WhereComputed, Schedule, Eup("log2")),
+        "math.log2" => (1, Presumably, Schedule, Eup("log2")),
         "math.log1p" => (1, Never, Schedule, Other(|alu, x| alu.log1p(x[0]))),
         "math.tanh" => (1, WhereComputed, Schedule, Eup("tanh")),
         "math.rsqrt" => (1, Never, Schedule, Other(|alu, x| alu.rsqrt(x[0]))),
@@ -82,11 +84,11 @@ pub(super) fn named(name: &str) -> Option<Operation> {
         "math.erf" => (1, Never, Guess, Eup("erf")),
         "math.atan2" => (2, Never, Guess, Other(atan2)),
         // It is taken for the ops that JAX wrote in its place before there was such an op.
-        "tpu.logistic" => (1, WhereComputed, Guess, Other(|alu, x| alu.logistic(x[0]))),
-        "tpu.reciprocal" => (1, WhereComputed, Guess, Other(|alu, x| alu.refined_reciprocal(x[0]))),
+        "tpu.logistic" => (1, Presumably, Guess, Other(|alu, x| alu.logistic(x[0]))),
+        "tpu.reciprocal" => (1, Presumably, Guess, Other(|alu, x| alu.refined_reciprocal(x[0]))),
 
         "arith.addi" => (2, WhereComputed, Schedule, Valu("add.integer")),
-        "arith.subi" => (2, WhereComputed, Schedule, Valu("sub.integer")),
+        "arith.subi" => (2, Presumably, Schedule, Valu("sub.integer")),
         "arith.muli" => (2, Never, Schedule, Valu("mul.integer")),
         "arith.mului_extended" => (2, Never, Schedule, Other(|alu, x| alu.high_product(x))),
         "arith.mulsi_extended" => (2, Never, Guess, Other(signed_high_product)),

@@ -106,6 +106,8 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     let reduced = reduce(ex, &reduction, reducer, &vregs, shape);
     let Some(result_shape) = ex.shape(result) else {
         let scalar = ex.code.add(Kind::ToScalar, "to_scalar", 0, &reduced.nodes()[..1]);
+        // The graph has no dead ops, so if this block does not use it, a later one does.
+        ex.code.keep(scalar);
         ex.define_scalar(result, scalar);
         return Some(());
     };

@@ -124,9 +124,18 @@ impl Reducer {
             let rows = Vec::from_iter(rows.map(row));
             x = rows[1..].iter().fold(rows[0], |all, &next| self.pair(alu, all, next));
         }
-        for distance in HALVINGS {
-            let rotated = alu.rotate_down(x, distance);
-            x = self.pair(alu, x, rotated);
+        if alu.machine.arithmetic.rotates_by_one_sublane.value && self.combine != Combine::Sum {
+            // All seven rotations are needed anyway, and the compiler takes in each as it comes.
+            let first = x;
+            for distance in 1..SUBLANES {
+                let rotated = alu.rotate_down(first, distance);
+                x = self.pair(alu, x, rotated);
+            }
+        } else {
+            for distance in HALVINGS {
+                let rotated = alu.rotate_down(x, distance);
+                x = self.pair(alu, x, rotated);
+            }
         }
         alu.pack(&vec![x; self.packing])
     }
