@@ -143,7 +143,7 @@ def test_a_predicted_baseline_is_predicted_again_where_libtpu_would_compile(
     workspace, seam
 ):
     settings = f"python = '{workspace.python}'\ncheck.scripts = ['k.py']"
-    workspace.write("cyclelens.toml", settings)
+    workspace.write("cyclelens.toml", f"{settings}\nengine = 'auto'")
     workspace.write("k.py", FAST + "run()\n")
     workspace.run("check", "--engine", "predict", "--write-baseline", "base.json")
     unaccepted = workspace.run("check", *BASELINE, status=1).stdout

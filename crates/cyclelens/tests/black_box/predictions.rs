@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    Client, Json, Workspace, assert_has, assert_lacks, assert_near, line_of, uri,
+    Client, Json, Workspace, assert_has, assert_lacks, assert_near, line_of, read_json, uri,
 };
 
 const ATTENTION: &str = "predicted/attention-v6e";
@@ -122,6 +122,24 @@ fn a_hint_has_an_arrow_only_against_the_same_engine() {
     client.act(&path, definition, "Compare with");
     assert_has(client.hover(&path, definition), "by the other engine");
     assert!(!has_arrow(&mut client));
+}
+
+#[test]
+fn an_editor_judges_no_budget_by_a_prediction_that_a_compile_is_about_to_replace() {
+    for (libtpu, findings) in [("missing", 1), ("installed", 0)] {
+        let workspace = Workspace::with_captures(&[ATTENTION]);
+        workspace.write("cyclelens.toml", "budgets = [{ maxTime = '1s' }]");
+        let name = ".cyclelens/captures/0-attention-v6e/manifest.json";
+        let mut manifest = read_json(&workspace.path(name));
+        (manifest["engine"], manifest["libtpu"]) = (json!("auto"), json!(libtpu));
+        workspace.write(name, manifest.to_string());
+        let (path, mut client) =
+            (workspace.path("examples/attention.py"), Client::start(&workspace));
+        client.open(&path);
+        client.wait_for_diagnostics(&path, "mxu-idle");
+        assert_eq!(client.found(&path, "budget").len(), findings);
+        check(&workspace, "@0", 1);
+    }
 }
 
 #[test]
