@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import permutations
 from random import Random
 
-from oracle.case import Case
+from oracle.case import Array, Case
 from oracle.differences import Difference
 
 F32, BF16, I32, I8 = "float32", "bfloat16", "int32", "int8"
@@ -218,6 +218,33 @@ def bitcasts(draw: Random) -> Iterator[Case]:
         yield Case("bitcast", f"pltpu.bitcast(x, jnp.{new})", ((shape, old),))
 
 
+def idioms(_: Random) -> Iterator[Case]:
+    """These are what kernels write for labels, outer products, block scales and heads."""
+    matrix, labels = ((64, 512), F32), ((64,), I32)
+    short, heads = ((8, 128), F32), ((16, 8, 256), F32)
+    cases: list[tuple[str, tuple[Array, ...]]] = [
+        ("jnp.where(y[:, None] == jnp.arange(512)[None], x, 0).sum(1)", (matrix, labels)),
+        ("y + jnp.log(jnp.exp(x).sum(1))", (matrix, ((64,), F32))),
+        ("jnp.stack([x.max(1), x.min(1)], 1)", (matrix,)),
+        ("jnp.stack([x.max(1), x.min(1)], 0)", (matrix,)),
+        ("x[:, :, None] * y[:, None, :]", (short, short)),
+        ("(x[:, None, :] * y[None, :, :]).sum(2)", (short, short)),
+        ("x * jnp.repeat(y, 128, 1)", (matrix, ((64, 4), F32))),
+        ("x * jnp.repeat(y, 8, 0)", (matrix, ((8, 512), F32))),
+        ("x.reshape(64, 4, 128).max(2)", (matrix,)),
+        ("x.astype(jnp.bfloat16) * y", (((128, 256), "int4"), ((1, 256), BF16))),
+        ("x.reshape(32, 8, 128).transpose(1, 0, 2)", (((32, 1024), BF16),)),
+        ("jnp.concatenate([-x[:, 64:], x[:, :64]], 1)", (((64, 128), BF16),)),
+        ("x.reshape(8, 128)", (((1024, 1), F32),)),
+        ("x.T", (((1, 1024), F32),)),
+    ]
+    for expression, arrays in cases:
+        yield Case("idiom", expression, arrays)
+    yield Case("idiom", "x_ref[:, 3, :]", (heads,), ((16, 256), F32))
+    yield Case("idiom", "x", (((16, 256), F32),), heads, "o_ref[:, 3, :]")
+    yield Case("idiom", "x_ref[3, :] * 2", (matrix,), matrix, "o_ref[5, :]")
+
+
 FAMILIES = [
     copies,
     windows,
@@ -231,6 +258,7 @@ FAMILIES = [
     rolls,
     gathers,
     bitcasts,
+    idioms,
 ]
 
 DIFFERENCES = [

@@ -97,6 +97,13 @@ impl<'a> Access<'a> {
         self.strides.iter().any(|&stride| stride != 1)
     }
 
+    /// Tells whether it takes so few packed rows, from an unknown one on, that they may need shifts.
+    pub(super) fn may_start_within_words(&self, layout: Layout) -> bool {
+        let row = self.axes.iter().rev().nth(1).map(|&axis| &self.starts[axis]);
+        row.is_some_and(|row| !row.values.is_empty())
+            && layout.matrix(self.shape)[0] < layout.packing()
+    }
+
     pub(super) fn is_one_tile_wide(&self) -> bool {
         self.sizes.last().copied().flatten().is_some_and(|columns| columns <= LANES as u64)
     }

@@ -76,7 +76,9 @@ fn store(ex: &mut Expander, op: &Op) -> Option<()> {
 
 fn known(access: &Access, layout: Layout) -> Known {
     let strides_lanes = access.strides.last() != Some(&1);
-    if !access.is_strided() {
+    if layout.bits < 32 && access.may_start_within_words(layout) {
+        Known::Guess
+    } else if !access.is_strided() {
         if layout.has_native_rows() { Known::Schedule } else { Known::Passes }
     } else if layout.bits == 32 && access.is_one_tile_wide() && !strides_lanes {
         Known::Passes

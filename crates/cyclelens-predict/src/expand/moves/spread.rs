@@ -109,6 +109,12 @@ fn broadcast(ex: &mut Expander, op: &Op) -> Option<()> {
         return ex.define(result, Vregs::splat(layout, ex.shape(result)?, vreg));
     };
     let own = ex.own_vregs(source)?;
+    // The open passes repeat the column, and turn every copy of it into a row.
+    if own.layout.implicit == Implicit::Columns
+        && own.layout.matrix(&padded) != wanted.matrix(&padded)
+    {
+        ex.code.known_by(Known::Guess);
+    }
     let vregs = own.reshaped(ex.shape(source)?, own.layout, &padded);
     let spread = |shuffler: &mut Shuffler, vregs: &Vregs| {
         let mut vregs = shuffler.relayout(vregs, &padded, wanted);
