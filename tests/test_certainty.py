@@ -58,7 +58,7 @@ def test_a_remote_copy_takes_the_links_time_and_keeps_no_budget(workspace, engin
     kernel = workspace.estimate("misleading.py", "--", "remote").kernel()
     assert kernel["time_us"] == pytest.approx(1024 * MIB / 90e3, rel=0.01)
     assert (kernel["certainty"], kernel["verdict"]) == ("guessed", None)
-    check = ["check", "@0", "--max-time", "1s"]
+    check = ["check", "@0", "--max-time", "1s", "--engine", engine]
     assert "is a guess" in workspace.run(*check, status=1).stdout
     workspace.run(*check, "--accept", "lower-bound", status=1)
     workspace.run(*check, "--accept", "guessed")

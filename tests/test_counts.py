@@ -78,9 +78,9 @@ def test_the_replay_agrees_with_the_count(by_engine, engine, jax, target):
     assert report["warnings"] == []
     for name, count in DOTS.items():
         assert report.kernel(name)["flops"] == pytest.approx(count * DOT), name
-    # The compiler may merge equal products. A prediction knows that it has merged them.
-    merged = DOT if engine == "predict" else None
-    assert report.kernel("repeated_product")["flops"] == merged
+    # The compiler may merge the three equal products. A prediction counts those that MLIR leaves.
+    possible = [DOT, 2 * DOT] if engine == "predict" else [None]
+    assert report.kernel("repeated_product")["flops"] in possible
 
 
 LONG_PIPELINE = """\

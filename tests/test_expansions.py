@@ -46,7 +46,7 @@ def test_no_function_is_free_and_each_guess_is_named(estimated) -> None:
         assert not any("does not know" in text for text in kernel["assumptions"])
         if any("never checked" in text for text in kernel["assumptions"]):
             unchecked.add(kernel["name"])
-    assert len(work) == 68
+    assert len(work) == 67
     assert unchecked == set(UNCHECKED.split())
     # The cheapest is one instruction on each vreg of a packed type.
     assert min(work.values()) == pytest.approx(work["add_float32"] / 2, rel=0.01) != 0

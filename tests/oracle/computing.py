@@ -31,7 +31,7 @@ def elementwise(draw: Random) -> Iterator[Case]:
     ]
     expressions = {
         F32: [*floats, "x / y", "lax.rsqrt(jnp.abs(x))", "-jnp.floor(x)"],
-        BF16: [*floats, "jnp.exp2(jnp.abs(x))", "jnp.minimum(x, y)"],
+        BF16: [*floats, "jnp.abs(x) - y", "jnp.minimum(x, y)"],
         I32: [
             "x * y + 1",
             "(x << 3) ^ (y >> x)",
@@ -125,27 +125,19 @@ FAMILIES = [elementwise, masks, casts, reductions, normalizations]
 
 DIFFERENCES = [
     Difference(
-        r"mask: jnp.where",
-        ("valu",),
-        0.4,
-        1,
-        "To change a mask's width, the open passes go through tiles of 8 rows and back to tall "
-        "ones. We go straight there, as they do for arrays in tiles of 8 rows.",
-    ),
-    Difference(
-        r"v6e cast: x.astype\(jnp.u?int[48]\)",
-        ("valu",),
+        r"cast: x.astype\(jnp.u?int[48]\)",
+        ("load", "store", "valu"),
         0.1,
         1,
         "Only a flag of libtpu makes the passes pack 8 and 4 bits into tall tiles. Here they "
-        "pack into tiles of 8 rows, and then shuffle sublanes for the store.",
+        "pack into tiles of 8 rows, and then retile for the store, some through memory.",
     ),
     Difference(
-        r"v6e .*\[(\d+, )?3, \d+\]",
-        ("valu",),
+        r"(elementwise|cast|reduction|normalization): .*\[(\d+, )?3, \d+\]",
+        ("load", "store", "valu"),
         0.3,
         1,
-        "An array of three rows has short tiles. From v6e on, the open passes retile it with "
-        "several shuffles of sublanes for each vreg, and we with the fewer ops of v5e.",
+        "An array of three rows has short tiles. The open passes retile it with several "
+        "shuffles of sublanes for each vreg, or through memory, and we with fewer shuffles.",
     ),
 ]

@@ -223,7 +223,10 @@ def idioms(_: Random) -> Iterator[Case]:
     matrix, labels = ((64, 512), F32), ((64,), I32)
     short, heads = ((8, 128), F32), ((16, 8, 256), F32)
     cases: list[tuple[str, tuple[Array, ...]]] = [
-        ("jnp.where(y[:, None] == jnp.arange(512)[None], x, 0).sum(1)", (matrix, labels)),
+        (
+            "jnp.where(y[:, None] == jnp.arange(512)[None], x, 0).sum(1)",
+            (matrix, labels),
+        ),
         ("y + jnp.log(jnp.exp(x).sum(1))", (matrix, ((64,), F32))),
         ("jnp.stack([x.max(1), x.min(1)], 1)", (matrix,)),
         ("jnp.stack([x.max(1), x.min(1)], 0)", (matrix,)),

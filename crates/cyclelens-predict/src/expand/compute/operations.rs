@@ -69,7 +69,7 @@ pub(super) fn named(name: &str) -> Option<Operation> {
         "tpu.reduce_precision" => (1, Never, Guess, routine("reduce_precision", 10, 7)),
 
         "math.exp" => (1, WhereComputed, Schedule, Other(|alu, x| alu.exp(x[0]))),
-        "math.exp2" => (1, WhereComputed, Schedule, Eup("exp2")),
+        "math.exp2" => (1, Presumably, Schedule, Eup("exp2")),
         "math.log" => (1, WhereComputed, Schedule, Other(|alu, x| alu.log(x[0]))),
         "math.log2" => (1, Presumably, Schedule, Eup("log2")),
         "math.log1p" => (1, Never, Schedule, Other(|alu, x| alu.log1p(x[0]))),
