@@ -1,28 +1,56 @@
 //! A core's time, in cycles.
 //!
 //! The scalar unit issues every instruction and runs ahead, while the vector units work off a short
-//! queue. So the scalar code after a block can hide behind that block's last cycles.
+//! queue. So the scalar code after a block can hide behind that block's last cycles. A wait holds
+//! only the vector units, so scalar code can hide behind that too, as it does in a replay.
 
+use cyclelens_machine::Machine;
 use cyclelens_timing::{Clock, Meter};
 
-#[derive(Default)]
+use crate::schedule::Priced;
+
 pub(super) struct Time {
     /// When both sides have done all that they were given.
     now: f64,
     /// For how long the scalar unit has been free by then.
     slack: f64,
+    /// How many more bundles it can queue behind the latest wait, and how many the queue holds.
+    room: usize,
+    queue_length: usize,
     /// When the latest block began, and how much of it was hidden.
     latest: (f64, f64),
 }
 
 impl Time {
-    /// Runs code whose first `lead` cycles are only scalar, or all of them if it has no lead. The
-    /// scalar unit is free for its last `tail` cycles. Returns how many of its cycles are hidden.
-    pub(super) fn run(&mut self, cycles: f64, lead: Option<f64>, tail: f64) -> f64 {
-        let hidden = self.slack.min(lead.unwrap_or(cycles));
-        self.slack = if lead.is_some() { tail } else { self.slack - hidden };
+    pub(super) fn new(machine: &Machine) -> Time {
+        Time {
+            now: 0.0,
+            slack: 0.0,
+            room: 0,
+            queue_length: machine.run_ahead.value,
+            latest: (0.0, 0.0),
+        }
+    }
+
+    /// Runs scalar code, and returns how many of its cycles are hidden.
+    pub(super) fn run_scalar(&mut self, cycles: f64) -> f64 {
+        let hidden = self.slack.min(cycles);
+        self.slack -= hidden;
         self.latest = (self.now, hidden);
         self.now += cycles - hidden;
+        hidden
+    }
+
+    /// Runs a block, and returns how many of its cycles are hidden.
+    pub(super) fn run(&mut self, block: &Priced) -> f64 {
+        let Some(lead) = block.lead else { return self.run_scalar(block.cycles) };
+        let hidden = self.run_scalar(lead);
+        self.now += block.cycles - lead;
+        // A block that fits in the queue leaves the scalar unit as far ahead as it was.
+        (self.slack, self.room) = match self.room.checked_sub(block.code_length) {
+            Some(room) => (self.slack.max(block.tail), room),
+            None => (block.tail, 0),
+        };
         hidden
     }
 
@@ -37,6 +65,7 @@ impl Time {
     pub(super) fn show(&mut self, meter: &mut Meter) {
         meter.moment(&mut self.now);
         meter.fixed(self.slack);
+        meter.exactly(self.room);
     }
 }
 
@@ -49,7 +78,7 @@ impl Clock for Time {
         let waited = (time - self.now).max(0.0);
         self.now += waited;
         if waited > 0.0 {
-            self.slack = 0.0;
+            (self.slack, self.room) = (self.slack.max(waited), self.queue_length);
         }
         waited
     }

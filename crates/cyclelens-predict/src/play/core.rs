@@ -106,7 +106,7 @@ impl<'a> Core<'a> {
             on: *on,
             index,
             scalars: Scalars::new(on.program, on.launch, index),
-            clock: Time::default(),
+            clock: Time::new(on.machine),
             transfers: Transfers::new(Network::new(on.machine, &on.launch.slice)),
             fetcher: on.prices.fetcher(),
             delays: Waits::new(),
@@ -218,9 +218,7 @@ impl<'a> Core<'a> {
                 self.spend(work);
             }
             Action::Run(block) => self.run_block(index, block),
-            Action::Bookkeeping => {
-                self.hidden[index] += self.clock.run(self.on.bookkeeping, None, 0.0)
-            }
+            Action::Bookkeeping => self.hidden[index] += self.clock.run_scalar(self.on.bookkeeping),
             Action::Jump(label) => return Some(program.at(label)),
             Action::Branch { condition, otherwise, end, assumed } => {
                 let test = scalars.get(condition);
@@ -271,8 +269,7 @@ impl<'a> Core<'a> {
         if let Some((fetcher, addresses)) = self.fetcher.as_mut().zip(prices.addresses_of(block)) {
             fetcher.fetch(&addresses, &mut self.clock, |_| index);
         }
-        let priced = prices.of(block);
-        self.hidden[index] += self.clock.run(priced.cycles, priced.lead, priced.tail);
+        self.hidden[index] += self.clock.run(prices.of(block));
     }
 
     fn delay(&mut self, index: usize, nanoseconds: Register) {

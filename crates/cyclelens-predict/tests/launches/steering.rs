@@ -1,6 +1,6 @@
 //! How often code runs, and what is said where that is not known.
 
-use cyclelens_model::{Assumption, Omission};
+use cyclelens_model::{Assumption, Certainty, Omission};
 
 use crate::support::{Case, TILE, cycles, iterations, said, traffic};
 
@@ -78,4 +78,17 @@ fn a_loop_that_never_ends_gives_a_lower_bound() {
         kernel.origin.assumptions[0],
         Assumption::LowerBound(Omission::AfterScalarOps(_))
     ));
+}
+
+#[test]
+fn an_op_of_a_newer_mosaic_makes_the_figure_a_guess() {
+    let mut case = Case::named("overlapped");
+    assert_eq!(case.predict().origin.certainty(), Some(Certainty::Modelled));
+    case.op("arith.addf")["name"] = "tpu.invented_later".into();
+    let kernel = case.predict();
+    assert_eq!(kernel.origin.certainty(), Some(Certainty::Guessed));
+    assert!(
+        said(&kernel)
+            .contains("does not know is a guess (`tpu.invented_later` at control_flow.py:")
+    );
 }
