@@ -146,7 +146,7 @@ def transposes(draw: Random) -> Iterator[Case]:
     for axes in list(permutations(range(3)))[1:]:
         yield Case("transpose", f"x.transpose{axes}", (((16, 128, 128), F32),))
     for dtype in (F32, BF16):
-        for shape in [(16, 8, 256), (4, 32, 128), (6, 20, 200)]:
+        for shape in [(16, 8, 256), (4, 32, 128), (6, 20, 200), (8, 2, 1024)]:
             yield Case("transpose", "x.transpose(1, 0, 2)", ((shape, dtype),))
         yield Case("transpose", "x.transpose(1, 0, 2, 3)", (((2, 3, 16, 256), dtype),))
 
@@ -297,7 +297,7 @@ DIFFERENCES = [
         "first joins them with an `or` that two vregs share.",
     ),
     Difference(
-        r"^v6e .*(x.transpose\(1, 0, 2\)|x\[:, 1:3\]|reshape.* of int8\[32, 4, 256\])",
+        r"^v6e .*(x.transpose\(1, 0, 2\)|x\[:, 1:3\]|x_ref\[:, 3, :\]|reshape.* of int8\[32, 4, 256\])",
         ("valu",),
         0.65,
         1,
@@ -310,5 +310,13 @@ DIFFERENCES = [
         0.2,
         1,
         "Mosaic retiles a packed row three times, and the last two undo each other.",
+    ),
+    Difference(
+        r"\(x \+ 1\).reshape\(16, 512\)|jnp.repeat\(y, 128, 1\)",
+        ("load", "store", "valu"),
+        0.1,
+        3,
+        "From jax 0.8.1, a reshape that joins all rows of a matrix keeps its vregs, and its user "
+        "retiles them. Before, it gathered each row by itself.",
     ),
 ]

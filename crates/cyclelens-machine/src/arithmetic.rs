@@ -14,6 +14,8 @@ pub struct Arithmetic {
     pub compare_bits: Parameter<usize>,
     /// The same for selects.
     pub select_bits: Parameter<usize>,
+    /// The same for transposes.
+    pub transpose_bits: Parameter<usize>,
     /// The narrow floats that it packs and unpacks. Others are converted bit by bit.
     pub packed_floats: Parameter<Vec<String>>,
     /// The conversions, from one type to another, that need not go through 32-bit values.

@@ -1,5 +1,7 @@
 //! Where in a buffer a load or a store is, and the layout in which it needs no shuffle.
 
+use crate::code::{Kind, Node};
+use crate::expand::expander::Expander;
 use crate::expand::stores::{Place, viewed_buffer};
 use crate::graph::{Op, Type, ValueId};
 use crate::layout::{LANES, Layout, Layouts, SUBLANES};
@@ -143,6 +145,19 @@ impl<'a> Access<'a> {
     pub(super) fn origin(&self, layouts: &Layouts) -> Place {
         let values = Vec::from_iter(self.starts.iter().map(|index| &index.values));
         Place::in_buffer(viewed_buffer(layouts, self.whole), identity((self.whole, values)))
+    }
+
+    /// Works out the part of an address that is not a constant. Each index is scaled and added.
+    pub(super) fn address(&self, ex: &mut Expander) -> Option<Node> {
+        let mut address = ex.scalar(self.memref);
+        for (axis, &index) in self.indices.iter().enumerate() {
+            if ex.layouts.integer(index).is_none() {
+                let index = ex.scalar(index);
+                let scaled = ex.code.add(Kind::Scalar, "scale", identity(axis), &[index]);
+                address = ex.code.add(Kind::Scalar, "address", 0, &[address, scaled]);
+            }
+        }
+        Some(address).filter(|&address| ex.code.kind(address) != Kind::Constant)
     }
 
     /// Steps from a slice or a squeeze to the memref that it is a view of.

@@ -1,11 +1,11 @@
 //! Loads and stores of vectors: one instruction for each vreg.
 
 use super::access::Access;
-use crate::code::{Kind, Known, Node};
+use super::fused;
+use crate::code::Known;
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::Op;
 use crate::layout::{LANES, Layout, Layouts, SUBLANES, Vregs, for_each_index};
-use crate::shuffle::identity;
 
 pub(super) const LOAD: Rule = Rule { layout: load_layout, expand: load };
 pub(super) const STORE: Rule = Rule { layout: |_, _| None, expand: store };
@@ -25,7 +25,7 @@ fn load(ex: &mut Expander, op: &Op) -> Option<()> {
     let access = Access::of(ex.layouts, op)?;
     let layout = ex.layout(access.vector)?;
     ex.code.known_by(known(&access, layout));
-    let (full, address) = (layout.full_shape(access.shape), address(ex, &access));
+    let (full, address) = (layout.full_shape(access.shape), access.address(ex));
     let masks = access.mask.and_then(|mask| ex.vregs(mask, layout));
     let mut place = access.origin(ex.layouts);
     let vregs = Vregs::from_fn(layout, &layout.grid(access.shape), |index| {
@@ -38,13 +38,16 @@ fn load(ex: &mut Expander, op: &Op) -> Option<()> {
 
 fn store(ex: &mut Expander, op: &Op) -> Option<()> {
     let access = Access::of(ex.layouts, op)?;
+    if let Some(wide) = fused::stored_source(ex.layouts, op, &access) {
+        return fused::store(ex, &access, wide);
+    }
     let layout = access.layout(ex.layouts, ex.layout(access.vector))?;
     ex.code.known_by(known(&access, layout));
     let adds = op.attribute("add") == Some("true");
     if adds {
         ex.code.known_by(Known::Guess);
     }
-    let (full, address) = (layout.full_shape(access.shape), address(ex, &access));
+    let (full, address) = (layout.full_shape(access.shape), access.address(ex));
     let vregs = ex.vregs(access.vector, layout)?;
     let masks = access.mask.and_then(|mask| ex.vregs(mask, layout));
     let mut place = access.origin(ex.layouts);
@@ -85,17 +88,4 @@ fn known(access: &Access, layout: Layout) -> Known {
     } else {
         Known::Guess
     }
-}
-
-/// Works out the part of an address that is not a constant. Each index is scaled and added.
-pub(super) fn address(ex: &mut Expander, access: &Access) -> Option<Node> {
-    let mut address = ex.scalar(access.memref);
-    for (axis, &index) in access.indices.iter().enumerate() {
-        if ex.layouts.integer(index).is_none() {
-            let index = ex.scalar(index);
-            let scaled = ex.code.add(Kind::Scalar, "scale", identity(axis), &[index]);
-            address = ex.code.add(Kind::Scalar, "address", 0, &[address, scaled]);
-        }
-    }
-    Some(address).filter(|&address| ex.code.kind(address) != Kind::Constant)
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod bitcast;
+mod fused;
 mod gather;
 mod memory;
 mod reshape;

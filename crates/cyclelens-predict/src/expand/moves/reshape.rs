@@ -1,12 +1,11 @@
 //! Reshapes. Most are free, since some layout lets the vregs stay as they are.
 
-use super::access::Access;
-use super::memory::address;
+use super::fused;
 use crate::code::Known;
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::{Op, ValueId};
 use crate::layout::{Implicit, LANES, Layout, Layouts, Vregs};
-use crate::shuffle::{Pieces, Shuffler, identity};
+use crate::shuffle::{Pieces, Shuffler};
 
 pub(super) const RESHAPE: Rule = Rule { layout, expand };
 
@@ -27,7 +26,7 @@ enum Method {
 
 fn layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
     let (source, result) = (origin(layouts, op)?, *op.results.first()?);
-    if strided_source(layouts, op).is_some() {
+    if fused::loaded_source(layouts, op).is_some() {
         return layouts.native(result);
     }
     Some(Plan::new(layouts.of(source)?, layouts.shape(source)?, layouts.shape(result)?).to)
@@ -36,8 +35,8 @@ fn layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
 fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     let (source, result) = (origin(ex.layouts, op)?, *op.results.first()?);
     let (old, new) = (ex.shape(source)?, ex.shape(result)?);
-    if let Some(access) = strided_source(ex.layouts, op) {
-        return load_with_strides(ex, &access, result);
+    if let Some(access) = fused::loaded_source(ex.layouts, op) {
+        return fused::load(ex, &access, result);
     }
     let vregs = ex.own_vregs(source)?;
     let plan = Plan::new(vregs.layout, old, new);
@@ -57,37 +56,6 @@ fn origin(layouts: &Layouts, op: &Op) -> Option<ValueId> {
         Some(layouts.shape(value)?.iter().fold(1, |all: usize, &it| all.saturating_mul(it)))
     };
     (count(source)? == count(*op.results.first()?)?).then_some(source)
-}
-
-/// A load of `[…, n, 128]` that is only reshaped to `[…, n * 128]` becomes loads with a stride.
-fn strided_source<'a>(layouts: &Layouts<'a>, op: &Op) -> Option<Access<'a>> {
-    let source = *op.operands.first()?;
-    let load = layouts.definer(source).filter(|load| load.name == "vector.load")?;
-    let (access, new) = (Access::of(layouts, load)?, layouts.shape(*op.results.first()?)?);
-    let (&[.., rows, LANES], &[.., _, columns]) = (access.shape, new) else { return None };
-    let native = layouts.native(source)?;
-    let has_no_padding = rows % access.tile_rows(native) == 0 && access.has_whole_matrices();
-    let keeps_an_axis = access.shape.iter().product::<usize>() > columns;
-    let joins_rows = columns > LANES && columns % (rows * LANES).max(1) == 0 && keeps_an_axis;
-    (joins_rows && has_no_padding && layouts.uses.users(source).len() == 1).then_some(access)
-}
-
-fn load_with_strides(ex: &mut Expander, access: &Access, result: ValueId) -> Option<()> {
-    ex.code.known_by(Known::Passes);
-    let (layout, shape) = (ex.layout(result)?, ex.shape(result)?);
-    let inputs = [address(ex, access), ex.after_stores(access.memref)];
-    let inputs = Vec::from_iter(inputs.into_iter().flatten());
-    let (words, packing) = (Layout::native(32, shape.len()), layout.packing());
-    let unpacked = Vregs::from_fn(words, &words.grid(shape), |index| {
-        let (column, rest) = (index[index.len() - 1], &index[..index.len() - 1]);
-        let word = ex.code.load(identity((result, rest, column / packing)), &inputs);
-        match column % packing {
-            0 => word,
-            element => ex.shuffler().valu("shift elements", element, &[word]),
-        }
-    });
-    let vregs = ex.shuffler().repack(&unpacked, shape, layout);
-    ex.define(result, vregs)
 }
 
 impl Plan {
@@ -110,13 +78,29 @@ impl Plan {
             let to = to.with_offsets([Some(0), None]);
             return Plan { from: layout, to, method: Method::Regroup };
         }
-        if let (Some(from), Some(to)) = (in_order(from, old), in_order(to, new)) {
+        if let Some((from, to)) = same_runs(Layout::native(layout.bits, 2), old, new) {
             return Plan { from, to, method: Method::WithinVregs };
         }
         let is_column = layout.matrix(old)[1] == 1;
         let from = if is_column || old.len() < 2 { layout } else { from };
         let to = if new.len() == 1 { to.with_rows(1) } else { to };
         Plan { from, to, method: Method::Regroup }
+    }
+
+    /// Tells whether the passes that a test can run do the same. Later ones fit more into vregs.
+    fn is_checked(&self, old: &[usize], new: &[usize]) -> bool {
+        let Plan { from, to, method } = *self;
+        let is_whole = |layout: Layout, shape: &[usize]| {
+            let ([rows, columns], window) = (layout.matrix(shape), layout.window());
+            rows % window[0] == 0 && columns == window[1] && layout.rows >= layout.packing()
+        };
+        match (method, old, new) {
+            (Method::Free, ..) => true,
+            (Method::WithinVregs, ..) => from.bits >= 8 && is_whole(from, old) && is_whole(to, new),
+            (_, _, &[.., rows, 1]) => from.bits == 32 && rows == from.matrix(old)[1],
+            (_, &[.., _, old], &[.., _, new]) => from.bits >= 8 && (old | new) % LANES == 0,
+            _ => false,
+        }
     }
 
     pub(super) fn apply(
@@ -128,7 +112,7 @@ impl Plan {
     ) -> Vregs {
         let Plan { from, to, method } = *self;
         let vregs = shuffler.relayout(vregs, old, from);
-        if method == Method::Regroup && !has_rule(from, old, new) {
+        if !self.is_checked(old, new) {
             shuffler.code.known_by(Known::Guess);
         }
         match method {
@@ -141,9 +125,13 @@ impl Plan {
                 Pieces::Rows,
             ),
             Method::WithinVregs => {
-                let halvings = from.rows.ilog2().abs_diff(to.rows.ilog2());
+                // A window of one row has its elements in the same slots as one of a single tile.
+                let tiles = |layout: Layout| {
+                    (layout.native_rows() / layout.rows).ilog2() % layout.native_rows().ilog2()
+                };
+                let halvings = tiles(from).abs_diff(tiles(to));
                 let shuffled = vregs.map(|vreg| match from.bits {
-                    32 => shuffler.permute_sublanes(vreg, (from.rows, to.rows)),
+                    32 if halvings > 0 => shuffler.permute_sublanes(vreg, (from.rows, to.rows)),
                     _ => (0..halvings).fold(vreg, |vreg, _| {
                         let halves =
                             [0, 1].map(|half| Some(shuffler.valu("unpack", half, &[vreg])));
@@ -153,15 +141,6 @@ impl Plan {
                 shuffled.reshaped(old, to, new)
             }
         }
-    }
-}
-
-/// Tells whether Mosaic's open passes can do a reshape that moves elements between vregs.
-fn has_rule(from: Layout, old: &[usize], new: &[usize]) -> bool {
-    match (old, new) {
-        (_, &[.., rows, 1]) => from.bits == 32 && rows == from.matrix(old)[1],
-        (&[.., _, old], &[.., _, new]) => from.bits >= 8 && old % LANES == 0 && new % LANES == 0,
-        _ => false,
     }
 }
 
@@ -184,10 +163,23 @@ fn folded(from: Layout, old: &[usize], to: Layout, new: &[usize]) -> Option<(Lay
     in_rows(from, old_rows, old_columns).zip(in_rows(to, rows, columns)).filter(|_| is_cheap)
 }
 
-/// Returns the layout in which each vreg holds whole rows and no padding, if there is one.
-fn in_order(native: Layout, shape: &[usize]) -> Option<Layout> {
-    let &[.., rows, columns] = shape else { return None };
-    let layout = native.with_rows((native.rows * LANES).checked_div(columns)?);
-    let is_valid = layout.rows.is_power_of_two() && layout.rows >= layout.packing();
-    (is_valid && layout.window()[1] == columns && rows % layout.rows == 0).then_some(layout)
+/// Finds layouts in which each vreg holds the same run of elements for both shapes.
+fn same_runs(native: Layout, old: &[usize], new: &[usize]) -> Option<(Layout, Layout)> {
+    let ([old_rows, old_columns], [rows, columns]) = (*old.last_chunk()?, *new.last_chunk()?);
+    let in_one_row = native.with_rows(1);
+    match (in_order(native, old_columns), in_order(native, columns)) {
+        (Some(from), Some(to)) if old_rows % from.rows + rows % to.rows == 0 => Some((from, to)),
+        (Some(from), Some(to)) if old_rows * old_columns == rows * columns => Some((from, to)),
+        (Some(from), _) if old_rows * old_columns == columns => Some((from, in_one_row)),
+        (_, Some(to)) if rows * columns == old_columns => Some((in_one_row, to)),
+        _ => None,
+    }
+}
+
+/// Returns the layout in which no vreg's elements skip any of a matrix with these columns.
+fn in_order(native: Layout, columns: usize) -> Option<Layout> {
+    let layout = native.with_rows(native.rows * LANES / columns);
+    let is_valid =
+        layout.rows == 1 || (layout.rows.is_power_of_two() && layout.rows >= layout.packing());
+    (is_valid && columns % layout.window()[1] == 0).then_some(layout)
 }

@@ -102,6 +102,8 @@ fn extract(ex: &mut Expander, op: &Op) -> Option<()> {
     }
     let corner = ex.relayout(&vregs, &part.shape, part.layout.with_offsets([Some(0); 2]));
     let scalar = ex.code.add(Kind::ToScalar, "to scalar", 0, &corner.nodes()[..1]);
+    // A later block, or a branch, may be all that uses it.
+    ex.code.keep(scalar);
     ex.define_scalar(result, scalar);
     Some(())
 }

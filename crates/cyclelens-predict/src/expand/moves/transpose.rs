@@ -4,7 +4,7 @@
 use crate::code::Known;
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::Op;
-use crate::layout::{Implicit, LANES, Layout, Layouts, Vregs, flatten, for_each_index};
+use crate::layout::{Implicit, LANES, Layout, Layouts, SUBLANES, Vregs, flatten, for_each_index};
 use crate::shuffle::Shuffler;
 
 pub(super) const TRANSPOSE: Rule = Rule { layout, expand };
@@ -30,9 +30,14 @@ fn layout(layouts: &Layouts, op: &Op) -> Option<Layout> {
     let native = Layout::native(own.bits, rank);
     Some(match [axes[rank - 2], axes[rank - 1]] {
         last if last == [rank - 2, rank - 1] && own.implicit == Implicit::Neither => own,
-        [row, _] if row + 2 < rank && own.bits < 32 => native.with_rows(own.packing()),
+        [_, column] if column + 1 == rank && own.implicit == Implicit::Neither => for_exchange(own),
         _ => native,
     })
+}
+
+/// Returns the layout in which rows are swapped with an outer axis.
+fn for_exchange(own: Layout) -> Layout {
+    Layout::native(own.bits, 2).with_rows(own.rows.max(own.packing()))
 }
 
 fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
@@ -96,10 +101,15 @@ impl Turning {
         if place >= rows {
             return;
         }
-        // Packed rows are exchanged within their sublanes, and others between sublanes.
-        let native = Layout::native(self.vregs.layout.bits, self.shape.len());
-        let layout = if native.bits < 32 { native.with_rows(native.packing()) } else { native };
+        let layout = for_exchange(self.vregs.layout);
+        let packing = layout.packing();
+        // The passes that a test can run have one window for each width. Later ones keep any.
+        if layout.rows != if packing == 1 { SUBLANES } else { packing } {
+            shuffler.code.known_by(Known::Guess);
+        }
         self.relayout(shuffler, layout);
+        // The compiler fills up a short group with zeros, and shuffles those too.
+        let zeros = shuffler.code.constant(0);
         let count = self.shape[place];
         let grid = self.swap(place, rows);
         let mut source = grid.clone();
@@ -107,30 +117,30 @@ impl Turning {
             source.copy_from_slice(index);
             source[rows] = index[place] / layout.rows;
             let part = index[place] % layout.rows;
-            let sources = (0..layout.rows).map(|step| {
-                source[place] = index[rows] * layout.rows + step;
-                (source[place] < count).then(|| self.vregs.at(&source))
-            });
-            let mut sources = Vec::from_iter(sources);
-            let exchanged = if layout.bits == 32 {
-                // The compiler fills up a short group with zeros, and shuffles those too.
-                let zeros = shuffler.code.constant(0);
-                sources.iter_mut().for_each(|source| *source = source.or(Some(zeros)));
-                shuffler.exchange(&sources, part, false)
-            } else {
-                for vreg in sources.iter_mut().flatten().filter(|_| part > 0) {
-                    *vreg = shuffler.valu("shift elements", part, &[*vreg]);
-                }
-                shuffler.pack(&sources, "interleaved")
-            };
-            exchanged.unwrap_or(self.vregs.nodes()[0])
+            // Whole sublanes are exchanged first, and then the packed rows within them.
+            let words = Vec::from_iter((0..packing).map(|element| {
+                let sources = Vec::from_iter((element..layout.rows).step_by(packing).map(|step| {
+                    source[place] = index[rows] * layout.rows + step;
+                    Some(if source[place] < count { self.vregs.at(&source) } else { zeros })
+                }));
+                let word = shuffler.exchange(&sources, part / packing, false)?;
+                Some(match part % packing {
+                    0 => word,
+                    by => shuffler.valu("shift elements", by, &[word]),
+                })
+            }));
+            shuffler.pack(&words, "interleaved").unwrap_or(zeros)
         });
     }
 
-    /// The XLU turns tiles of 128 by 128, whose elements have at least 16 bits.
+    /// The XLU turns tiles of 128 by 128. Elements that are too narrow for it are unpacked.
     fn swap_rows_and_columns(&mut self, shuffler: &mut Shuffler) {
         let (rank, bits) = (self.shape.len(), self.vregs.layout.bits);
-        let layout = Layout::native(bits.max(16), rank);
+        let layout =
+            Layout::native(bits.max(shuffler.machine.arithmetic.transpose_bits.value), rank);
+        if layout.bits < 16 {
+            shuffler.code.known_by(Known::Guess);
+        }
         self.relayout(shuffler, layout);
         let old_grid = layout.grid(&self.shape);
         let grid = self.swap(rank - 2, rank - 1);
