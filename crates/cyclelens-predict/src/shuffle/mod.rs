@@ -9,7 +9,7 @@ mod rearrange;
 mod relayout;
 mod retile;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::hash::{BuildHasher, Hash};
 

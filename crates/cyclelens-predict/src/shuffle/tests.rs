@@ -5,11 +5,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::{Pieces, Shuffler};
+use super::Shuffler;
 use crate::code::{Code, Kind, Node};
 use crate::layout::{Implicit, Layout, Vregs, flatten, for_each_index, unflatten};
 
-fn layouts(bits: usize) -> impl Strategy<Value = Layout> {
+pub(crate) fn layouts(bits: usize) -> impl Strategy<Value = Layout> {
     let packing = 32 / bits;
     let rows = select(vec![1, packing, 2 * packing, 4 * packing, 8 * packing, 8 * packing]);
     let implicit =
@@ -29,7 +29,7 @@ fn pairs_of_layouts() -> impl Strategy<Value = (Layout, Layout)> {
 }
 
 /// Checks a move between two full shapes whose elements are in the same order.
-fn check(
+pub(crate) fn check(
     (from, old): (Layout, &[usize]),
     (to, new): (Layout, &[usize]),
     shuffle: impl Fn(&mut Shuffler, &Vregs) -> Vregs,
@@ -81,14 +81,5 @@ proptest! {
         let shape = <[usize; 3]>::from(shape);
         let (old, new) = (from.full_shape(&shape), to.full_shape(&shape));
         check((from, &old), (to, &new), |shuffler, vregs| shuffler.relayout(vregs, &shape, to));
-    }
-
-    #[test]
-    fn a_new_shape_keeps_the_order_of_the_elements(
-        (from, to) in select(vec![32, 16, 8]).prop_flat_map(|bits| (layouts(bits), layouts(bits))),
-        shapes in Just(vec![[1, 12, 128], [3, 4, 128], [1, 6, 256], [2, 8, 96], [1, 1, 1536], [4, 384, 1]]).prop_shuffle(),
-    ) {
-        let (old, new) = (&shapes[0], &shapes[1]);
-        check((from, old), (to, new), |shuffler, vregs| shuffler.regroup(vregs, old, to, new, Pieces::Largest));
     }
 }

@@ -147,7 +147,7 @@ impl Plan {
 /// Finds layouts in which both shapes cut into the same vregs. `to` brings the implicit axes.
 fn folded(from: Layout, old: &[usize], to: Layout, new: &[usize]) -> Option<(Layout, Layout)> {
     let ([old_rows, old_columns], [rows, columns]) = (from.matrix(old), to.matrix(new));
-    let fills_vregs = |columns: usize| columns % (from.native_rows() * LANES) == 0;
+    let fills_vregs = |columns: usize| columns.is_multiple_of(from.native_rows() * LANES);
     let with =
         |layout: Layout, rows, column| layout.with_offsets([Some(0), column]).with_rows(rows);
     // The most rows that a window can have and still lie within one matrix of each shape.
@@ -156,7 +156,9 @@ fn folded(from: Layout, old: &[usize], to: Layout, new: &[usize]) -> Option<(Lay
         return Some((with(from, common, from.offsets[1]), with(to, common, from.offsets[1])));
     }
     let in_rows = |layout: Layout, rows: usize, columns: usize| match columns {
-        LANES if rows % from.native_rows() == 0 => Some(with(layout, from.native_rows(), Some(0))),
+        LANES if rows.is_multiple_of(from.native_rows()) => {
+            Some(with(layout, from.native_rows(), Some(0)))
+        }
         _ => fills_vregs(columns).then(|| with(layout, 1, Some(0))),
     };
     let is_cheap = from.bits == 32 || from.rows == 1 || old_columns == LANES || columns == LANES;
@@ -181,5 +183,5 @@ fn in_order(native: Layout, columns: usize) -> Option<Layout> {
     let layout = native.with_rows(native.rows * LANES / columns);
     let is_valid =
         layout.rows == 1 || (layout.rows.is_power_of_two() && layout.rows >= layout.packing());
-    (is_valid && columns % layout.window()[1] == 0).then_some(layout)
+    (is_valid && columns.is_multiple_of(layout.window()[1])).then_some(layout)
 }

@@ -6,9 +6,11 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
+use super::reshape::Plan;
 use crate::code::{Code, Kind, Known};
 use crate::expand::Module;
 use crate::graph::{Graph, OpId};
+use crate::shuffle::tests::{check, layouts};
 
 /// A kernel that is put together op by op. Each value has a type of its own.
 #[derive(Default)]
@@ -229,5 +231,24 @@ proptest! {
         }
         let code = kernel.code();
         prop_assert!(code.is_full() || with_vectors.iter().all(|op| code.known.contains_key(op)));
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_reshape_keeps_the_order_of_the_elements(
+        from in select(vec![32, 16, 8]).prop_flat_map(layouts),
+        shapes in Just(vec![
+            [1, 48, 128], [3, 16, 128], [12, 4, 128], [4, 12, 128], [1, 24, 256], [2, 3, 1024],
+            [1, 4, 1536], [3, 1, 2048], [4, 16, 96], [8, 8, 96], [4, 1536, 1], [48, 128, 1],
+        ]).prop_shuffle(),
+    ) {
+        let (old, new) = (&shapes[0], &shapes[1]);
+        let plan = Plan::new(from, old, new);
+        check((from, &from.full_shape(old)), (plan.to, &plan.to.full_shape(new)), |shuffler, vregs| {
+            plan.apply(shuffler, vregs, old, new)
+        });
     }
 }
