@@ -20,7 +20,8 @@ pub(super) struct Alu<'a> {
 pub(super) struct Routine {
     pub(super) name: &'static str,
     pub(super) instructions: u64,
-    /// The length of its longest chain. It is at least a third of `instructions`.
+    /// The length of its longest chain, where a comparison or a select counts as half, since it takes
+    /// half the time. It is more than a third of `instructions`.
     pub(super) depth: u64,
 }
 
@@ -162,23 +163,25 @@ impl<'a> Alu<'a> {
     }
 
     pub(super) fn sin(&mut self, x: Node) -> Node {
-        self.by_quadrant(x, Routine::new("sin.quadrant", 9, 5))
+        self.by_quadrant(x, Routine::new("sin.quadrant", 5, 3))
     }
 
     pub(super) fn cos(&mut self, x: Node) -> Node {
-        self.by_quadrant(x, Routine::new("cos.quadrant", 8, 4))
+        self.by_quadrant(x, Routine::new("cos.quadrant", 4, 2))
     }
 
     /// The EUP takes only angles of one quadrant. A sine and a cosine of one angle share all but the
-    /// `choice` between its two results.
-    fn by_quadrant(&mut self, x: Node, choice: Routine) -> Node {
-        let digits_of_pi = self.run(Routine::new("angle.table", 16, 6), &[]);
-        let angle = self.run(Routine::new("angle.reduce", 60, 34), &[x, digits_of_pi]);
+    /// tests of that `quadrant`, and the choice between the EUP's two results.
+    fn by_quadrant(&mut self, x: Node, quadrant: Routine) -> Node {
+        let angle = self.run(Routine::new("angle.reduce", 60, 30), &[x]);
         let [sine, cosine] = ["sin", "cos"].map(|name| {
             let result = self.code.eup(name, angle);
             self.valu("flip_sign", &[result])
         });
-        self.run(choice, &[sine, cosine])
+        // A table of the digits of pi is made once, and early enough that nothing waits for it.
+        let table = self.run(Routine::new("angle.table", 16, 6), &[]);
+        let tests = self.run(quadrant, &[angle, table]);
+        self.run(Routine::new("angle.choice", 4, 2), &[sine, cosine, tests])
     }
 
     pub(super) fn high_product(&mut self, pair: &[Node]) -> Node {
