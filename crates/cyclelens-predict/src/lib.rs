@@ -1,7 +1,9 @@
 //! Predicts a Pallas kernel's cycles from its Mosaic module, with no TPU compiler.
 //!
 //! Internal to cyclelens: this API is no promise. The crate does no I/O.
-#![allow(dead_code)]
+//!
+//! [`Graph::read`] reads the module as the driver wrote it, and [`predict`] fills in a kernel from it.
+//! `docs/architecture.md` maps the stages in between.
 
 mod attribute;
 mod code;

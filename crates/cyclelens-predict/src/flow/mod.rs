@@ -22,6 +22,7 @@ mod program;
 mod regions;
 mod scalars;
 mod steering;
+mod streams;
 mod views;
 
 use cyclelens_timing::Launch;

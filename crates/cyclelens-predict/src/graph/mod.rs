@@ -19,8 +19,7 @@ pub(crate) use self::prepare::{LATE_UNROLL, prepare};
 pub use self::read::GraphError;
 pub(crate) use self::read::MOST_DIMENSIONS;
 pub(crate) use self::types::{Element, Shape, Type};
-#[allow(unused_imports)]
-pub(crate) use self::uses::{Definer, Uses};
+pub(crate) use self::uses::Uses;
 
 /// The tables of a module. Ops, values, types and stacks refer to each other by their indices.
 #[derive(Clone, Debug, Deserialize)]

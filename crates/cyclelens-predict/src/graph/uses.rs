@@ -2,22 +2,8 @@
 
 use super::{Graph, OpId, ValueId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Definer {
-    Result {
-        op: OpId,
-        index: usize,
-    },
-    /// An argument of a function, or of a loop's body.
-    Argument {
-        op: OpId,
-        region: usize,
-        index: usize,
-    },
-}
-
 pub(crate) struct Uses {
-    definers: Vec<Option<Definer>>,
+    makers: Vec<Option<OpId>>,
     users: Vec<Vec<OpId>>,
     parents: Vec<Option<OpId>>,
 }
@@ -25,7 +11,7 @@ pub(crate) struct Uses {
 impl Uses {
     pub(crate) fn of(graph: &Graph) -> Uses {
         let mut uses = Uses {
-            definers: vec![None; graph.values.len()],
+            makers: vec![None; graph.values.len()],
             users: vec![Vec::new(); graph.values.len()],
             parents: vec![None; graph.ops.len()],
         };
@@ -33,13 +19,9 @@ impl Uses {
         uses
     }
 
-    pub(crate) fn definer(&self, value: ValueId) -> Option<Definer> {
-        self.definers[value.0 as usize]
-    }
-
     /// Returns the op that has `value` as a result.
     pub(crate) fn maker(&self, value: ValueId) -> Option<OpId> {
-        if let Definer::Result { op, .. } = self.definer(value)? { Some(op) } else { None }
+        self.makers[value.0 as usize]
     }
 
     /// Lists the ops that take `value`, in the order of the source, once for each such operand.
@@ -55,13 +37,8 @@ impl Uses {
     fn add(&mut self, graph: &Graph, id: OpId) {
         let op = graph.op(id);
         op.operands.iter().for_each(|value| self.users[value.0 as usize].push(id));
-        for (index, value) in op.results.iter().enumerate() {
-            self.definers[value.0 as usize] = Some(Definer::Result { op: id, index });
-        }
-        for (region, body) in op.regions.iter().enumerate() {
-            for (index, value) in body.arguments.iter().enumerate() {
-                self.definers[value.0 as usize] = Some(Definer::Argument { op: id, region, index });
-            }
+        op.results.iter().for_each(|value| self.makers[value.0 as usize] = Some(id));
+        for body in &op.regions {
             for &inner in &body.ops {
                 self.parents[inner.0 as usize] = Some(id);
                 self.add(graph, inner);

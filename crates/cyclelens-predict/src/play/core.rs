@@ -1,7 +1,7 @@
 //! One core's way through a program: which action comes next, and what it does.
 //!
 //! Where a condition is not known, a guarded body runs, and a loop ends after one iteration. Each such
-//! choice is recorded as a guess.
+//! choice is recorded (`guesses`).
 
 use std::collections::BTreeMap;
 
@@ -55,7 +55,7 @@ pub(super) struct Core<'a> {
     pub(super) transfers: Transfers<'a, Word>,
     fetcher: Option<Fetcher>,
     delays: Waits,
-    guesses: Guesses,
+    pub(super) guesses: Guesses,
     taken: Vec<u64>,
     hidden: Vec<f64>,
     /// For each loop, whether it has had an iteration since it was entered.
@@ -284,41 +284,8 @@ impl<'a> Core<'a> {
             self.clock.block_until(self.clock.now() + cycles.0);
     }
 
-    /// Gives an unknown condition a value, so that all that depends on it agrees.
-    fn assume(&mut self, condition: Register, holds: bool) {
-        if condition != Register::DATA {
-            self.scalars
-                .set(condition, Value { bits: holds.into(), knowledge: Knowledge::Assumed });
-        }
-    }
-
-    /// Returns the cycles of some actions, if they do nothing but run a few blocks.
-    fn work_between(&self, first: usize, end: usize) -> f64 {
-        const FEW: usize = 8;
-        let cycles = |action: &Action| match action {
-            Action::Run(block) => self.on.prices.of(*block).cycles,
-            Action::Jump(_) => 0.0,
-            _ => f64::INFINITY,
-        };
-        let actions = &self.on.program.actions[first..end];
-        if actions.len() <= FEW { actions.iter().map(cycles).sum() } else { f64::INFINITY }
-    }
-
     /// Counts work against the limit, as this many actions.
     pub(super) fn spend(&mut self, actions: u64) {
         self.actions_left = self.actions_left.saturating_sub(actions);
-    }
-
-    /// Notes a guess at the action with this `index`, which moves the total by at most these `cycles`.
-    pub(super) fn guess(&mut self, index: usize, guess: Guess, cycles: f64) {
-        *self.guesses.entry((self.on.program.origins[index], guess)).or_default() += cycles;
-    }
-
-    /// Notes a guess that `unknown` made necessary, and the op to blame if that is not the data.
-    pub(super) fn guess_for(&mut self, index: usize, guess: Guess, unknown: Value, cycles: f64) {
-        self.guess(index, guess, cycles);
-        if let Knowledge::Unsupported(op) = unknown.knowledge {
-            *self.guesses.entry((Origin::Op(op), Guess::Unsupported)).or_default() += cycles;
-        }
     }
 }

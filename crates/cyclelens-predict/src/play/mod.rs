@@ -8,6 +8,7 @@
 mod clock;
 mod copies;
 mod core;
+mod guesses;
 mod memory;
 mod prices;
 mod steady;
