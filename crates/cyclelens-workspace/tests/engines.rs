@@ -22,7 +22,7 @@ const CAPTURES: [&str; 10] = [
 ];
 
 /// The kernels whose predictions are known to miss.
-const EXPLAINED: [&str; 6] = [
+const EXPLAINED: [&str; 5] = [
     // The compiler's bookkeeping for two cores is longer than ours. We wait for `x_ref` instead, which
     // puts that `BlockSpec` just ahead of the matmul.
     "two-cores-v5p/0 matmul",
@@ -34,8 +34,6 @@ const EXPLAINED: [&str; 6] = [
     // of the loop, and we have them on that of `exp`.
     "fast-v6e/0 kernel",
     "mended-v6e/0 kernel",
-    // The loop is one chain of dependent instructions through `sin` and `cos`, and ours is longer.
-    "slow-v6e/0 kernel",
 ];
 
 struct Pair {
