@@ -15,6 +15,8 @@ pub struct Core {
     /// A matmul with fewer weight tiles than there are MXUs is split among them by its rows, into
     /// parts of at least this many.
     pub least_split_rows: Parameter<usize>,
+    /// A smaller one is split where that evens out the MXUs' work, into parts of at least this many.
+    pub least_shared_rows: Parameter<usize>,
     pub overhead: Overheads,
 }
 
@@ -35,6 +37,8 @@ pub struct Slots {
 #[serde(deny_unknown_fields)]
 pub struct Latencies {
     pub valu: Parameter<u32>,
+    /// That of a comparison too.
+    pub select: Parameter<u32>,
     pub eup: Parameter<u32>,
     pub lane_reduce: Parameter<u32>,
     pub lane_permute: Parameter<u32>,
@@ -58,18 +62,24 @@ pub struct Intervals {
     pub weights: Parameter<u32>,
 }
 
-/// The scalar code that the compiler adds, which no op of a module stands for.
+/// What the compiler adds, and no op of a module stands for: scalar code, and lost overlap.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Overheads {
     /// The compiler's own pipeline takes this in each step of a grid.
     pub step: Parameter<f64>,
+    /// It takes this more for each axis of the grid that has several steps.
+    pub axis: Parameter<f64>,
     /// It takes this more for each operand that it copies block by block.
     pub window: Parameter<f64>,
     /// It takes this more for each op of those operands' index maps.
     pub index_op: Parameter<f64>,
     /// Working out and checking the addresses of a transfer that the kernel starts.
     pub dma_start: Parameter<f64>,
-    /// What a branch takes beyond its own delay slots.
-    pub branch: Parameter<f64>,
+    /// What a condition takes beyond its branch and that branch's delay slots.
+    pub condition: Parameter<f64>,
+    /// In a block with matmuls, up to this much of the VALUs' work overlaps with nothing.
+    pub unhidden: Parameter<f64>,
+    /// What each spill takes beyond its own store, where stores are the limit.
+    pub spill: Parameter<f64>,
 }

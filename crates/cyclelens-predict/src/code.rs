@@ -67,7 +67,10 @@ pub(crate) enum Kind {
     Signal,
     /// A wait for a semaphore that is ready. It ends its block.
     Wait,
-    Branch,
+    /// It skips a body, or else it begins or closes a loop.
+    Branch {
+        skips: bool,
+    },
     /// A vreg's element moves to a scalar register.
     ToScalar,
 }
@@ -79,8 +82,6 @@ pub(crate) enum Known {
     Schedule,
     /// Mosaic's own passes give the same, in a test.
     Passes,
-    /// Kernels whose time depends on it agree with a real chip.
-    Timing,
     /// It was never checked in such a shape.
     Guess,
 }
@@ -123,6 +124,8 @@ pub(crate) struct Code {
     pub(crate) mxu_loads: Vec<u64>,
     /// The vregs that expansions have handled, with those that needed no new instruction.
     effort: usize,
+    /// The cycles of work that each would have if the block's matmuls were shared evenly.
+    pub(crate) mxu_share: Option<f64>,
     /// The latest instruction with each hash.
     existing: FxHashMap<u64, Node>,
     op: OpId,
@@ -138,6 +141,7 @@ impl Code {
             known: FxHashMap::default(),
             matmuls: FxHashMap::default(),
             mxu_loads: Vec::new(),
+            mxu_share: None,
             effort: 0,
             existing: FxHashMap::default(),
             op: OpId(0),

@@ -25,7 +25,7 @@ pub(crate) struct Expander<'a> {
     pub(super) stores: Stores,
     rule: fn(&str) -> Option<Rule>,
     expand_scalar: fn(&mut Expander, &Op),
-    block: FxHashSet<OpId>,
+    pub(super) block: FxHashSet<OpId>,
     vectors: FxHashMap<ValueId, Vregs>,
     scalars: FxHashMap<ValueId, Node>,
 }

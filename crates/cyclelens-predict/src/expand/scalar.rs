@@ -93,17 +93,32 @@ fn steps(expander: &Expander, id: OpId, op: &Op) -> Steps {
         ("tpu", "sem_signal") => seen_effect(&[Signal]),
         ("tpu", "delay") => seen_effect(&[Scalar]),
         ("cf", "assert") => Steps::Effect(&[Scalar], Known::Guess),
-        ("scf", "if" | "condition" | "index_switch") => seen_effect(&[Branch]),
+        // The compiler runs a short scalar body under a predicate, with no branch.
+        ("scf", "if") if is_short_and_scalar(expander, op) => seen_effect(&[Predicate]),
+        ("scf", "if" | "index_switch") => seen_effect(&[Branch { skips: true }]),
+        ("scf", "condition") => seen_effect(&[Branch { skips: false }]),
         // A loop whose length is not fixed is skipped if it is empty.
         ("scf", "for") if op.operands.iter().take(3).all(is_constant) => seen_effect(&[Scalar]),
-        ("scf", "for") => seen_effect(&[Predicate, Branch]),
+        ("scf", "for") => seen_effect(&[Predicate, Branch { skips: false }]),
         ("scf", "while") => seen_effect(&[Scalar]),
         ("scf", "yield") => match parent(expander, id) {
-            "scf.for" => Steps::Effect(&[Scalar, Predicate, Branch], Known::Schedule),
+            "scf.for" => {
+                Steps::Effect(&[Scalar, Predicate, Branch { skips: false }], Known::Schedule)
+            }
             _ => Steps::None,
         },
         _ => Steps::Effect(&[Scalar], Known::Guess),
     }
+}
+
+/// Recorded schedules have predicates around bodies with one transfer.
+fn is_short_and_scalar(expander: &Expander, op: &Op) -> bool {
+    let body = || op.regions.iter().flat_map(|it| &it.ops).map(|&id| expander.graph.op(id));
+    let is_scalar = |op: &Op| {
+        let mut values = op.operands.iter().chain(&op.results);
+        op.regions.is_empty() && values.all(|&value| expander.shape(value).is_none())
+    };
+    body().all(is_scalar) && body().filter(|op| op.name.contains("_dma")).count() <= 1
 }
 
 fn parent<'a>(expander: &Expander<'a>, id: OpId) -> &'a str {

@@ -74,7 +74,9 @@ impl Player<'_> {
     pub(crate) fn play(&self, in_vmem: &[usize]) -> Played {
         let is_copied = |operand: Option<usize>| operand.is_none_or(|it| !in_vmem.contains(&it));
         let windows = self.interface.windows().filter(|(it, _)| is_copied(it.operand)).count();
-        let bookkeeping = schedule::step_cycles(self.machine, windows, self.program.index_ops);
+        let axes = self.interface.grid.iter().filter(|axis| axis.steps != Some(1)).count();
+        let bookkeeping =
+            schedule::step_cycles(self.machine, axes, windows, self.program.index_ops);
         let mut played = Played { runs: Vec::new(), in_vmem: in_vmem.to_vec(), bookkeeping };
         let run_cores = |played: &Played| {
             let conditions = self.conditions(played);

@@ -3,10 +3,9 @@
 use cyclelens_machine::Machine;
 use cyclelens_model::{PerUnit, Unit};
 
-use super::capacity;
-use super::costs::Ledger;
+use super::ledger::Ledger;
 use super::priced::{Priced, Stretch};
-use super::tasks::needs;
+use super::task::{capacity, needs};
 use crate::code::{Code, Kind};
 
 /// Returns what the busiest unit needs for the part of the block that was expanded. Only arithmetic

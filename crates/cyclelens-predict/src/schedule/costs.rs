@@ -7,17 +7,17 @@ use cyclelens_machine::Machine;
 use cyclelens_model::{PerUnit, StallReason, Unit};
 use rustc_hash::FxHashMap;
 
-use super::priced::{Cost, Priced, Stall, Stretch};
+use super::ledger::Ledger;
+use super::priced::{Cost, Priced, Stretch};
 use super::registers::Packed;
-use super::tasks::{NONE, Slot, Tasks};
-use super::{capacity, run_ahead};
-use crate::code::{Code, Instruction, Kind, Known};
-use crate::graph::OpId;
+use super::run_ahead;
+use super::stalls::blame;
+use super::task::{NONE, Slot, capacity};
+use super::tasks::Tasks;
+use crate::code::{Code, Kind};
 
 /// The load of a pop, which takes a slot of its own and none of its unit.
 const POP_LOAD: f64 = 0.25;
-/// How far to look for the op that really needs a popped result.
-const CONSUMER_DEPTH: usize = 6;
 const MOST_STRETCHES: usize = 64;
 
 /// An instruction's hold on a unit.
@@ -33,51 +33,10 @@ struct Claim {
     is_spill: bool,
 }
 
-/// The costs of a block, each of which is made when its first instruction is met.
-pub(super) struct Ledger<'a> {
-    code: &'a Code,
-    pub(super) costs: Vec<Cost>,
-    numbers: FxHashMap<(OpId, Unit, bool), usize>,
-}
-
-impl<'a> Ledger<'a> {
-    pub(super) fn new(code: &'a Code) -> Self {
-        Ledger { code, costs: Vec::new(), numbers: FxHashMap::default() }
-    }
-
-    pub(super) fn entry(&mut self, instruction: &Instruction, unit: Unit, start: f64) -> usize {
-        let Instruction { op, is_relayout, .. } = *instruction;
-        *self.numbers.entry((op, unit, is_relayout)).or_insert_with(|| {
-            self.costs.push(Cost {
-                op,
-                unit,
-                known: self.code.known.get(&op).copied().unwrap_or(Known::Guess),
-                instructions: 0,
-                start,
-                work: 0.0,
-                stalls: Vec::new(),
-                busy: 0.0,
-                spill_bound: 0.0,
-                is_relayout,
-                matmul: self.code.matmuls.get(&op).copied().filter(|_| unit == Unit::Mxu),
-            });
-            self.costs.len() - 1
-        })
-    }
-
-    fn stall(&mut self, waiter: u32, reason: StallReason, cause: Option<usize>, cycles: f64) {
-        let stalls = &mut self.costs[waiter as usize].stalls;
-        match stalls.iter_mut().find(|stall| (stall.reason, stall.cause) == (reason, cause)) {
-            Some(stall) => stall.cycles += cycles,
-            None => stalls.push(Stall { reason, cycles, cause }),
-        }
-    }
-}
-
 pub(super) fn share(code: &Code, tasks: &Tasks, packed: &Packed, machine: &Machine) -> Priced {
     let mut ledger = Ledger::new(code);
     let (claims, cost_of) = claims(tasks, packed, &capacity(machine), &mut ledger);
-    let branch = tasks.all.iter().rposition(|task| task.kind == Kind::Branch);
+    let branch = tasks.all.iter().rposition(|task| matches!(task.kind, Kind::Branch { .. }));
     let ends = claims.iter().map(|claim| (claim.start + u32::from(claim.hold)) as usize);
     let ends =
         ends.chain(branch.map(|at| packed.times[at] as usize + 1 + machine.delay_slots.value));
@@ -92,6 +51,7 @@ pub(super) fn share(code: &Code, tasks: &Tasks, packed: &Packed, machine: &Machi
     for claim in &claims {
         let cost = &mut ledger.costs[claim.cost as usize];
         cost.instructions += 1;
+        cost.spills += u64::from(claim.is_spill);
         cost.work +=
             loads[claim.cycles()].iter().map(|all| f64::from(claim.load) / all).sum::<f64>();
         cost.busy += if claim.occupies { claim.hold.into() } else { 0.0 };
@@ -100,8 +60,9 @@ pub(super) fn share(code: &Code, tasks: &Tasks, packed: &Packed, machine: &Machi
     blame(tasks, packed, &loads, &cost_of, branch, &mut ledger);
     let mut timeline = timeline(&claims, &ledger.costs, length);
     let mut cycles = length as f64;
-    if let (Some(branch), Some(last)) = (branch, timeline.last_mut()) {
-        let extra = machine.core.overhead.branch.value;
+    let skipping = branch.filter(|&branch| tasks.all[branch].kind == Kind::Branch { skips: true });
+    if let (Some(branch), Some(last)) = (skipping, timeline.last_mut()) {
+        let extra = machine.core.overhead.condition.value;
         ledger.stall(cost_of[branch], StallReason::BranchDelay, None, extra);
         last.cycles += extra;
         cycles += extra;
@@ -182,81 +143,6 @@ fn charge_spills(claims: &[Claim], length: usize, costs: &mut [Cost]) {
             cost.spill_bound += f64::from(claim.load) / full as f64;
         }
     }
-}
-
-/// Makes each cycle with no load a stall of the task that ends the wait.
-fn blame(
-    tasks: &Tasks,
-    packed: &Packed,
-    loads: &[f64],
-    cost_of: &[u32],
-    branch: Option<usize>,
-    ledger: &mut Ledger,
-) {
-    // A pop tells best what was waited for, and scalar code that fills a part of a wait does not end it.
-    let weight = |task: usize| match &tasks.all[task] {
-        task if task.kind == Kind::Pop => 2,
-        task => usize::from(task.unit != Some(Unit::Scalar)),
-    };
-    let mut starters: Vec<Option<usize>> = vec![None; loads.len()];
-    for task in (0..tasks.len()).filter(|&task| cost_of[task] != NONE && tasks.all[task].hold > 0) {
-        let starter = &mut starters[packed.times[task] as usize];
-        *starter = starter.filter(|&other| weight(other) >= weight(task)).or(Some(task));
-    }
-    let last = starters.iter().rev().flatten().next().copied();
-    let mut next: Option<usize> = None;
-    for (load, starter) in loads.iter().zip(starters).rev() {
-        if let Some(starter) =
-            starter.filter(|&it| weight(it) > 0 || next.is_none_or(|it| weight(it) == 0))
-        {
-            next = Some(starter);
-        }
-        if *load > 0.0 {
-            continue;
-        }
-        match (next, branch) {
-            (Some(task), _) => {
-                let (waiter, reason, cause) = explain(task, tasks, packed, cost_of, &ledger.costs);
-                ledger.stall(waiter, reason, cause, 1.0);
-            }
-            (None, Some(branch)) => {
-                ledger.stall(cost_of[branch], StallReason::BranchDelay, None, 1.0)
-            }
-            (None, None) => {
-                let waiter = last.map_or(0, |task| cost_of[task]);
-                ledger.stall(waiter, StallReason::Dependency, None, 1.0);
-            }
-        }
-    }
-}
-
-/// Returns the cost that waits before `task` can start, why it does, and the cost that it waits for.
-fn explain(
-    task: usize,
-    tasks: &Tasks,
-    packed: &Packed,
-    cost_of: &[u32],
-    costs: &[Cost],
-) -> (u32, StallReason, Option<usize>) {
-    let own = cost_of[task];
-    let reason = match tasks.all[task].unit.filter(|_| tasks.all[task].kind == Kind::Pop) {
-        Some(Unit::Mxu) => StallReason::MxuResult,
-        Some(Unit::Xlu) => StallReason::XluResult,
-        Some(Unit::Eup) => StallReason::EupResult,
-        _ => {
-            let inputs = tasks.all[task].inputs().filter(|&input| cost_of[input] != NONE);
-            let latest = inputs.max_by_key(|&input| packed.times[input]);
-            let is_reload = latest.is_some_and(|input| tasks.all[input].kind == Kind::Store);
-            let reason = if is_reload { StallReason::StoreToLoad } else { StallReason::Dependency };
-            return (own, reason, latest.map(|input| cost_of[input] as usize));
-        }
-    };
-    let first_user = |&at: &usize| tasks.users(at).first().map(|&user| user as usize);
-    let mut users = std::iter::successors(Some(task), first_user).take(CONSUMER_DEPTH);
-    let waiter = users.find_map(|user| {
-        (costs.get(cost_of[user] as usize)?.op != costs[own as usize].op).then_some(cost_of[user])
-    });
-    (waiter.unwrap_or(own), reason, Some(own as usize))
 }
 
 fn timeline(claims: &[Claim], costs: &[Cost], length: usize) -> Vec<Stretch> {

@@ -3,7 +3,8 @@
 //! What enters a slow unit comes first, in the order in which the units could take it. The results
 //! of a kernel that uses no such unit are finished row by row, each with all that it needs.
 
-use super::tasks::{Task, Tasks};
+use super::task::Task;
+use super::tasks::Tasks;
 use crate::code::{Code, Kind};
 
 /// Returns the tasks, each after its inputs and after the one before it in its queue.

@@ -33,6 +33,8 @@ pub(crate) struct Cost {
     pub(crate) unit: Unit,
     pub(crate) known: Known,
     pub(crate) instructions: u64,
+    /// Those of its instructions that spill a value, or load one that was spilled.
+    pub(crate) spills: u64,
     /// The cycle of its first instruction.
     pub(crate) start: f64,
     /// Its part of the cycles in which some unit worked.

@@ -9,9 +9,9 @@ use std::collections::BinaryHeap;
 
 use cyclelens_machine::Machine;
 
-use super::knob;
 use super::slots::Table;
-use super::tasks::{NONE, Slot, Tasks};
+use super::task::{NONE, Slot};
+use super::tasks::Tasks;
 use crate::code::Kind;
 
 /// When each task starts, and the instructions that spilling adds.
@@ -33,14 +33,10 @@ pub(super) fn pack(tasks: &Tasks, order: &[u32], machine: &Machine) -> Packed {
         table: Table::new(machine),
         packed: Packed { times: vec![0; tasks.len()], spills: Vec::new() },
         uses: Uses::of(tasks, order),
-        free: (0..machine.core.vregs.value.max(8) - knob("RESERVED", 0))
-            .map(|_| Reverse(0))
-            .collect(),
+        free: (0..machine.core.vregs.value.max(8)).map(|_| Reverse(0)).collect(),
         resident: Vec::new(),
         register_of: vec![NONE; tasks.len()],
         stored_at: vec![NONE; tasks.len()],
-        remat: knob("REMAT", 0) == 1,
-        reload: knob("RELOAD", 1),
     };
     for &task in order {
         packer.place(task as usize);
@@ -99,10 +95,8 @@ struct Packer<'a> {
     resident: Vec<Resident>,
     /// Each value's index in `resident`.
     register_of: Vec<u32>,
-    /// When each value that was spilled was stored.
+    /// From when each value is in memory too, if it is.
     stored_at: Vec<u32>,
-    remat: bool,
-    reload: u32,
 }
 
 impl Packer<'_> {
@@ -128,6 +122,15 @@ impl Packer<'_> {
         }
         let time = self.table.take(task.slot, earliest);
         self.packed.times[index] = time;
+        // What the kernel loads or stores itself can be loaded again, and needs no spill.
+        let in_memory = match task.kind {
+            Kind::Load => Some(index),
+            Kind::Store => vregs.clone().next(),
+            _ => None,
+        };
+        in_memory
+            .into_iter()
+            .for_each(|value| self.stored_at[value] = self.stored_at[value].min(time));
         for input in vregs {
             let register = self.register_of[input] as usize;
             let resident = &mut self.resident[register];
@@ -150,8 +153,7 @@ impl Packer<'_> {
                 self.spill();
             }
             let freed = self.free.pop().map_or(0, |free| free.0);
-            let time =
-                self.table.take(Some(Slot::Load), freed.max(self.stored_at[value] + self.reload));
+            let time = self.table.take(Some(Slot::Load), freed.max(self.stored_at[value] + 1));
             self.packed.spills.push(Spill { value: value as u32, slot: Slot::Load, time });
             self.hold(value, time + 1);
         }
@@ -165,9 +167,6 @@ impl Packer<'_> {
             return;
         };
         let value = victim.value as usize;
-        if self.remat && self.tasks.all[value].kind == Kind::Load {
-            self.stored_at[value] = 0;
-        }
         if self.stored_at[value] == NONE {
             let time = self.table.take(Some(Slot::Store), victim.ready);
             self.stored_at[value] = time;

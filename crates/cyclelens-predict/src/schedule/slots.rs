@@ -1,9 +1,10 @@
 //! The free slots of each cycle, and a first schedule that takes no heed of registers.
 
 use cyclelens_machine::Machine;
+use cyclelens_model::Unit;
 
-use super::tasks::{Slot, Task, Tasks};
-use crate::code::Kind;
+use super::task::Slot;
+use super::tasks::Tasks;
 
 /// How full each cycle is, for each kind of slot.
 pub(super) struct Table([Row; 5]);
@@ -55,29 +56,24 @@ pub(super) fn by_time(tasks: &Tasks, mut order: Vec<u32>, machine: &Machine) -> 
         let task = &tasks.all[index as usize];
         times[index as usize] = table.take(task.slot, tasks.ready(task, &times));
     }
-    postpone(tasks, &mut times);
+    postpone(tasks, &mut times, machine.core.latency.lane_reduce.value);
     order.sort_by_key(|&index| times[index as usize]);
     order
 }
 
-/// Moves loads, and what is computed from loads alone, to just before their first use. Any earlier,
-/// they would only fill registers. Their slots are found again when the registers are known.
-fn postpone(tasks: &Tasks, times: &mut [u32]) {
-    let mut can_wait = vec![false; tasks.len()];
-    let is_free = |task: &Task| !task.has_vreg || task.kind == Kind::Incoming;
-    for (index, task) in tasks.all.iter().enumerate() {
-        can_wait[index] = match task.kind {
-            Kind::Load => true,
-            Kind::Valu | Kind::Mask => {
-                task.inputs().all(|input| can_wait[input] || is_free(&tasks.all[input]))
-            }
-            _ => false,
-        };
-    }
-    for (index, task) in tasks.all.iter().enumerate().rev().filter(|(index, _)| can_wait[*index]) {
-        let needed = tasks.users(index).iter().map(|&user| times[user as usize]).min();
-        if let Some(needed) = needed {
-            times[index] = needed - u32::from(task.latency);
+/// Moves what would wait for more than `patience` cycles to just before its first use. Any earlier, it
+/// would only fill a register. Its slot is found again when the registers are known.
+fn postpone(tasks: &Tasks, times: &mut [u32], patience: u32) {
+    let mut latest = vec![u32::MAX; tasks.len()];
+    for (index, task) in tasks.all.iter().enumerate().rev() {
+        // The results of the MXUs and the XLUs cannot wait in their units.
+        let can_wait = matches!(task.unit, Some(Unit::Load | Unit::Valu | Unit::Eup));
+        if can_wait && !tasks.users(index).is_empty() && latest[index] > times[index] + patience {
+            times[index] = latest[index];
+        }
+        let inputs = task.inputs().map(|input| (input, tasks.all[input].latency + task.delay));
+        for (earlier, lead) in inputs.chain(task.previous().map(|previous| (previous, task.gap))) {
+            latest[earlier] = latest[earlier].min(times[index] - u32::from(lead));
         }
     }
 }

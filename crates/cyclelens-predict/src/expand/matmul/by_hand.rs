@@ -3,7 +3,7 @@
 use cyclelens_model::MatmulForm;
 
 use super::matrix::Matrix;
-use super::{dtype, tiles};
+use super::tiles::{self, dtype};
 use crate::code::{Kind, Known, Multiplied};
 use crate::expand::Expander;
 use crate::graph::Op;

@@ -11,6 +11,7 @@ mod tiles;
 use cyclelens_model::MatmulForm;
 
 use self::matrix::Matrix;
+use self::tiles::dtype;
 use super::{Expander, Rule};
 use crate::code::{Known, Multiplied};
 use crate::graph::{Element, Op, ValueId, integers};
@@ -70,13 +71,7 @@ fn convolution(expander: &mut Expander, op: &Op) -> Option<()> {
 fn multiply(expander: &mut Expander, op: &Op, left: Matrix, right: Matrix) -> Option<()> {
     let result = *op.results.first()?;
     let elements = [0, 1].map(|index| expander.graph.type_of(op.operands[index]).element());
-    let precision = op.attribute("precision").unwrap_or_default();
-    // Full precision splits each 32-bit operand into parts of 16 bits, and multiplies pairs of those.
-    let passes = match elements.iter().any(|element| element.bits() == 32) {
-        true if precision.contains("fp32") => 6,
-        true if precision.contains("x3") => 3,
-        _ => 1,
-    };
+    let passes = passes(op, elements);
     let is_seen = elements.iter().all(|element| matches!(element.0.as_str(), "bf16" | "f32"));
     expander.code.known_by(if is_seen && passes == 1 { Known::Schedule } else { Known::Guess });
 
@@ -95,6 +90,12 @@ fn multiply(expander: &mut Expander, op: &Op, left: Matrix, right: Matrix) -> Op
     let is_native = speed > mxu.flops_per_cycle.value;
     let [left, right] =
         [left, right].map(|it| if is_native { it } else { it.widened(&mut expander.code) });
+    if expander.code.mxu_share.is_none() {
+        let all =
+            expander.block.iter().filter_map(|&id| cycles_of(expander, expander.graph.op(id)));
+        expander.code.mxu_share =
+            Some(all.sum::<u64>() as f64 / f64::from(expander.machine.signature.mxus));
+    }
     let mut sums = Vec::new();
     for pass in 0..passes {
         let [left, right] = [(&left, pass % 3), (&right, pass / 2)].map(|(whole, part)| {
@@ -116,6 +117,34 @@ fn multiply(expander: &mut Expander, op: &Op, left: Matrix, right: Matrix) -> Op
         product = Vregs::zip(wide, &[product, start], |both| expander.code.valu("add", both));
     }
     expander.define(result, product)
+}
+
+/// Full precision splits each 32-bit operand into parts of 16 bits, and multiplies pairs of those.
+fn passes(op: &Op, elements: [&Element; 2]) -> usize {
+    let precision = op.attribute("precision").unwrap_or_default();
+    match elements.iter().any(|element| element.bits() == 32) {
+        true if precision.contains("fp32") => 6,
+        true if precision.contains("x3") => 3,
+        _ => 1,
+    }
+}
+
+/// Returns the cycles that one MXU would take for `op`, if that is a matmul.
+fn cycles_of(expander: &Expander, op: &Op) -> Option<u64> {
+    let &[left, right, _] = op.operands.as_slice() else { return None };
+    let [left_axes, right_axes] = axes(op).filter(|_| op.name == "tpu.matmul")?;
+    let extent = |value, axes: &[usize]| {
+        let shape = expander.shape(value)?;
+        axes.iter().map(|&axis| Some(*shape.get(axis)? as f64)).product::<Option<f64>>()
+    };
+    let (inner, columns) = (extent(left, &left_axes.contracted)?, extent(right, &right_axes.free)?);
+    let rows = expander.shape(left)?.iter().map(|&size| size as f64).product::<f64>() / inner;
+    let (mxu, graph) = (&expander.machine.mxu, expander.graph);
+    let elements = [left, right].map(|value| graph.type_of(value).element());
+    let [inner, columns] =
+        [inner, columns].map(|side| (side as u64).next_multiple_of(mxu.width.value.into()) as f64);
+    let cycles = 2.0 * rows * inner * columns / mxu.flops_per_cycle_for(&elements.map(dtype));
+    Some(u64::from((cycles * passes(op, elements) as f64) as u32))
 }
 
 /// Reads `#tpu.dot_dimension_numbers<[1], [0], [0], [1], …>`, whose first four lists are the
@@ -152,9 +181,4 @@ fn is_zero(expander: &Expander, value: ValueId) -> bool {
     let number =
         constant.and_then(|op| op.attribute("value")?.strip_prefix("dense<")?.split('>').next());
     number.and_then(|number| number.parse::<f64>().ok()) == Some(0.0)
-}
-
-/// Returns the start of JAX's name for a type, by which a machine tells its speed.
-fn dtype(element: &Element) -> String {
-    format!("{}{}", if element.is_float() { "float" } else { "int" }, element.bits())
 }

@@ -1,11 +1,16 @@
 //! Cuts a matmul into tiles of weights, and gives each tile to an MXU.
+//!
+//! The compiler shares a block's matmuls evenly among the MXUs. A tall matmul with few tiles is split
+//! by its rows, and so is any tile that would give one MXU more than its share.
+
+use std::ops::Range;
 
 use cyclelens_machine::Machine;
 
 use super::matrix::Matrix;
 use crate::code::{Code, Kind, Node};
+use crate::graph::Element;
 use crate::layout::{LANES, SUBLANES};
-use crate::schedule::knob;
 
 /// The rows of weights that one push holds, for which a machine states its time.
 const PUSHED_ROWS: usize = 16;
@@ -30,25 +35,21 @@ pub(super) fn multiply(
     let (groups, packing) = (left.grid()[0], left.rows_per_vreg / SUBLANES);
     let mut all: Vec<Option<Node>> = sums.drain(..).map(Some).collect();
     all.resize(left.batches * down * across, None);
-    let k_major = knob("KMAJOR", 0) == 1;
-    let interleave = knob("INTERLEAVE", 0) == 1;
-
-    for tile in 0..left.batches * breadth * depth * parts {
+    let least = machine.core.least_shared_rows.value.div_ceil(left.rows_per_vreg).max(1);
+    let mut work = Vec::new();
+    for index in 0..left.batches * depth * breadth * parts {
+        let (tile, part) = (index / parts, index % parts);
+        let mut rest = groups * part / parts..groups * (part + 1) / parts;
+        while !rest.is_empty() {
+            work.push((tile, assign(code, machine, &mut rest, cycles, least)));
+        }
+    }
+    for (tile, (mxu, own)) in work {
         if code.is_full() {
             return;
         }
-        let (part, tile) = (tile % parts, tile / parts);
-        let (batch, mut column, mut step) =
-            (tile / depth / breadth, tile / depth % breadth, tile % depth);
-        if k_major {
-            (column, step) = (tile % breadth, tile / breadth % depth);
-        }
-        let own: Vec<usize> = if interleave {
-            (part..groups).step_by(parts).collect()
-        } else {
-            (groups * part / parts..groups * (part + 1) / parts).collect()
-        };
-        let mxu = idlest(code, machine, own.len() as u64 * u64::from(cycles));
+        let (batch, step, column) =
+            (tile / breadth / depth, tile / breadth % depth, tile % breadth);
         let weights = push(code, machine, right, batch, [step, column], mxu);
         for group in own {
             let vregs = (0..span).filter_map(|offset| left.at(batch, group, step * span + offset));
@@ -115,11 +116,28 @@ fn parts(machine: &Machine, tiles: usize, rows: usize) -> usize {
     even.min(rows / machine.core.least_split_rows.value.max(1)).max(1)
 }
 
-/// Gives this many cycles of work to the MXU that has least so far.
-fn idlest(code: &mut Code, machine: &Machine, cycles: u64) -> u8 {
+/// Gives the MXU that has least work as much of `rest` as its share has room for, and returns both.
+/// `rest` counts vregs of rows, which take these `cycles` each. No part has fewer than `least`.
+fn assign(
+    code: &mut Code,
+    machine: &Machine,
+    rest: &mut Range<usize>,
+    cycles: u8,
+    least: usize,
+) -> (u8, Range<usize>) {
     let loads = &mut code.mxu_loads;
     loads.resize(machine.signature.mxus.max(1) as usize, 0);
     let mxu = (0..loads.len()).min_by_key(|&mxu| loads[mxu]).unwrap_or(0);
-    loads[mxu] += cycles;
-    mxu as u8
+    let room = code.mxu_share.unwrap_or(0.0) - loads[mxu] as f64;
+    let fits = ((room / f64::from(cycles)).ceil() as usize).max(least);
+    let is_split = room > 0.0 && fits.saturating_add(least) <= rest.len();
+    let own = rest.start..if is_split { rest.start + fits } else { rest.end };
+    loads[mxu] += own.len() as u64 * u64::from(cycles);
+    rest.start = own.end;
+    (mxu as u8, own)
+}
+
+/// Returns the start of JAX's name for a type, by which a machine tells its speed.
+pub(super) fn dtype(element: &Element) -> String {
+    format!("{}{}", if element.is_float() { "float" } else { "int" }, element.bits())
 }
