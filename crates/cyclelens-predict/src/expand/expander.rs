@@ -79,10 +79,7 @@ impl<'a> Expander<'a> {
     /// Moves the vregs of a vector of this `shape` into the `wanted` layout.
     pub(crate) fn relayout(&mut self, vregs: &Vregs, shape: &[usize], wanted: Layout) -> Vregs {
         let is_mask = self.code.kind(vregs.nodes()[0]) == Kind::Mask;
-        self.moving(|shuffler| match is_mask {
-            true => shuffler.relayout_mask(vregs, shape, wanted),
-            false => shuffler.relayout(vregs, shape, wanted),
-        })
+        self.relayout_as(is_mask, vregs, shape, wanted)
     }
 
     /// Moves the elements of `vregs`, which have the type that those of `like` have.
@@ -147,10 +144,29 @@ impl<'a> Expander<'a> {
             self.code.give_up();
             return None;
         }
-        Some(self.moving(|shuffler| match is_mask {
+        Some(self.relayout_as(is_mask, vregs, shape, wanted))
+    }
+
+    /// If the rows of a vreg change because of a guessed layout, the op that guessed it pays.
+    fn relayout_as(
+        &mut self,
+        is_mask: bool,
+        vregs: &Vregs,
+        shape: &[usize],
+        wanted: Layout,
+    ) -> Vregs {
+        let user = self.code.op();
+        let guesser = self.layouts.guesser_before(self.graph.op(user));
+        if let Some(guesser) = guesser.filter(|_| vregs.layout.rows != wanted.rows) {
+            self.code.begin(guesser);
+            self.code.known_by(Known::Guess);
+        }
+        let moved = self.moving(|shuffler| match is_mask {
             true => shuffler.relayout_mask(vregs, shape, wanted),
             false => shuffler.relayout(vregs, shape, wanted),
-        }))
+        });
+        self.code.begin(user);
+        moved
     }
 
     fn moving(&mut self, shuffle: impl FnOnce(&mut Shuffler) -> Vregs) -> Vregs {

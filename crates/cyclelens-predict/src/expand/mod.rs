@@ -17,8 +17,8 @@ use cyclelens_machine::Machine;
 pub(crate) use self::dialect::is_unknown;
 pub(crate) use self::expander::{Expander, Rule};
 use crate::code::Code;
-use crate::graph::{Graph, Op, OpId};
-use crate::layout::Layouts;
+use crate::graph::{Graph, OpId};
+use crate::layout::{Choose, Layouts};
 
 /// What all blocks of a module are expanded with.
 pub(crate) struct Module<'a> {
@@ -27,7 +27,10 @@ pub(crate) struct Module<'a> {
 
 impl<'a> Module<'a> {
     pub(crate) fn new(graph: &'a Graph, machine: &'a Machine) -> Self {
-        let choose = |layouts: &Layouts, op: &Op| (rule(&op.name)?.layout)(layouts, op);
+        let choose = Choose {
+            layout: |layouts, op| (rule(&op.name)?.layout)(layouts, op),
+            is_guess: moves::is_unchecked_reshape,
+        };
         Module { layouts: Layouts::infer(graph, machine, choose) }
     }
 

@@ -10,13 +10,20 @@ use super::Layout;
 use crate::graph::{Graph, Op, OpId, Region, Uses, ValueId};
 
 /// Chooses the layout of an op's results. Without a choice, it is the native one.
-pub(crate) type Choose = fn(&Layouts, &Op) -> Option<Layout>;
+#[derive(Clone, Copy)]
+pub(crate) struct Choose {
+    pub(crate) layout: fn(&Layouts, &Op) -> Option<Layout>,
+    /// Tells whether the compiler may well choose another.
+    pub(crate) is_guess: fn(&Layouts, &Op) -> bool,
+}
 
 pub(crate) struct Layouts<'a> {
     pub(crate) graph: &'a Graph,
     pub(crate) machine: &'a Machine,
     pub(crate) uses: Uses,
     of_values: Vec<Option<Layout>>,
+    /// For a vector whose layout is a guess, the op that guessed it.
+    guessers: FxHashMap<ValueId, OpId>,
     /// For an op that hands its operands to a region, or out of one, the values that they become.
     receivers: FxHashMap<OpId, &'a [ValueId]>,
 }
@@ -25,7 +32,8 @@ impl<'a> Layouts<'a> {
     pub(crate) fn infer(graph: &'a Graph, machine: &'a Machine, choose: Choose) -> Layouts<'a> {
         let of_values = vec![None; graph.values.len()];
         let (uses, receivers) = (Uses::of(graph), FxHashMap::default());
-        let mut layouts = Layouts { graph, machine, uses, of_values, receivers };
+        let guessers = FxHashMap::default();
+        let mut layouts = Layouts { graph, machine, uses, of_values, guessers, receivers };
         for &function in &graph.functions {
             for region in &graph.op(function).regions {
                 layouts.infer_region(region, choose);
@@ -57,6 +65,11 @@ impl<'a> Layouts<'a> {
         op.integer("value").filter(|_| self.shape(value).is_none())
     }
 
+    /// Returns the op that guessed the layout of one of the operands of `op`, if any did.
+    pub(crate) fn guesser_before(&self, op: &Op) -> Option<OpId> {
+        op.operands.iter().find_map(|operand| self.guessers.get(operand).copied())
+    }
+
     /// Pairs the operands that a loop or the end of a region hands on with the values they become.
     pub(crate) fn handed_on(&self, id: OpId) -> Vec<(ValueId, ValueId)> {
         let receivers = self.receivers.get(&id).copied().unwrap_or_default();
@@ -69,7 +82,7 @@ impl<'a> Layouts<'a> {
         for &id in &region.ops {
             let op = self.graph.op(id);
             match (op.name.as_str(), op.regions.as_slice()) {
-                (_, []) => self.infer_op(op, choose),
+                (_, []) => self.infer_op(id, choose),
                 ("scf.for", [body]) => self.infer_loop(id, body, body, choose),
                 ("scf.while", [before, after]) => self.infer_loop(id, before, after, choose),
                 _ => self.infer_branches(op, choose),
@@ -77,11 +90,19 @@ impl<'a> Layouts<'a> {
         }
     }
 
-    fn infer_op(&mut self, op: &Op, choose: Choose) {
+    fn infer_op(&mut self, id: OpId, choose: Choose) {
+        let op = self.graph.op(id);
         if op.results.iter().any(|&result| self.shape(result).is_some()) {
-            let layout = choose(self, op);
+            let layout = (choose.layout)(self, op);
+            let guesser = (choose.is_guess)(self, op).then_some(id).or(self.guesser_before(op));
             for &result in &op.results {
                 self.set(result, layout);
+                // The doubt ends where the vregs have their usual rows, as they have in any case.
+                let is_unusual = |layout: Layout| layout.rows != layout.native_rows();
+                match guesser.filter(|_| layout.is_some_and(is_unusual)) {
+                    Some(guesser) => self.guessers.insert(result, guesser),
+                    None => self.guessers.remove(&result),
+                };
             }
         }
     }

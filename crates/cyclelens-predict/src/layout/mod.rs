@@ -10,7 +10,7 @@ mod vregs;
 
 use std::ops::Range;
 
-pub(crate) use self::infer::Layouts;
+pub(crate) use self::infer::{Choose, Layouts};
 pub(crate) use self::vregs::{Vregs, flatten, for_each_index, unflatten};
 use crate::graph::{Element, Shape};
 

@@ -13,6 +13,7 @@ mod spread;
 mod tests;
 mod transpose;
 
+pub(super) use self::reshape::is_unchecked as is_unchecked_reshape;
 use super::expander::{Expander, Rule};
 use crate::code::Node;
 use crate::layout::{Layout, Vregs};

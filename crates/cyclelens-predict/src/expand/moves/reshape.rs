@@ -46,6 +46,18 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     ex.define(result, vregs)
 }
 
+/// Tells whether `op` is a reshape whose method, and so the layout of its result, is a guess.
+pub(crate) fn is_unchecked(layouts: &Layouts, op: &Op) -> bool {
+    let is_checked = || {
+        let source = origin(layouts, op)?;
+        let (old, new) = (layouts.shape(source)?, layouts.shape(*op.results.first()?)?);
+        Some(Plan::new(layouts.of(source)?, old, new).is_checked(old, new))
+    };
+    matches!(op.name.as_str(), "vector.shape_cast" | "tpu.reshape")
+        && fused::loaded_source(layouts, op).is_none()
+        && is_checked() == Some(false)
+}
+
 /// The compiler reshapes once, from the start of a chain of reshapes.
 fn origin(layouts: &Layouts, op: &Op) -> Option<ValueId> {
     let mut source = *op.operands.first()?;

@@ -182,6 +182,36 @@ fn a_reshape_that_mosaic_has_no_rule_for_is_a_guess_and_not_free() {
 }
 
 #[test]
+fn a_guessed_reshape_pays_for_the_retiling_that_its_layout_needs_later() {
+    let mut kernel = Kernel::default();
+    let (output, first) = (kernel.buffer(&[2, 2048]), kernel.constant(0));
+    let tall = kernel.argument(vector(&[8, 256]));
+    let row = kernel.reshape(tall, &[1, 2048]);
+    let reshape = OpId(kernel.ops.len() as u32 - 1);
+    let doubled = kernel.op("arith.addf", &[row, row], Some(vector(&[1, 2048])), json!({}));
+    let cut = kernel.ops.len();
+    let attributes = json!({ "dimension": "0 : i32" });
+    let rows = kernel.op("tpu.concatenate", &[doubled; 2], Some(vector(&[2, 2048])), attributes);
+    kernel.store(rows, output, first);
+    let [_, later] = kernel.blocks(cut);
+    assert_eq!(later.known[&reshape], Known::Guess);
+    assert!(later.instructions.iter().any(|it| it.op == reshape && it.is_relayout));
+}
+
+#[test]
+fn an_element_that_only_a_later_block_uses_is_still_extracted() {
+    let mut kernel = Kernel::default();
+    let source = kernel.argument(vector(&[8, 128]));
+    let element = json!({ "kind": "scalar", "element": "f32" });
+    let attributes = json!({ "static_position": "array<i64: 0, 0>" });
+    let scalar = kernel.op("vector.extract", &[source], Some(element), attributes);
+    let cut = kernel.ops.len();
+    kernel.op("vector.broadcast", &[scalar], Some(vector(&[8, 128])), json!({}));
+    let [earlier, _] = kernel.blocks(cut);
+    assert_eq!(before_last_effect(&earlier, Kind::ToScalar), 1);
+}
+
+#[test]
 fn a_vector_that_no_chip_could_hold_is_not_expanded() {
     let mut kernel = Kernel::default();
     let shape = [1 << 17, 1 << 17];
