@@ -316,9 +316,8 @@ def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace, screen):
     workspace.copy(BUFFERING)
     screen.type(":edit buffering.py\r/def matmul\r")
     screen.act("Estimate for tpu7x")
-    # The note is wider than the screen, so Neovim waits for a key.
     screen.see("A compile would be closer")
-    screen.type("\r")
+    assert "Press ENTER" not in screen.do("capture-pane", "-p")
     # By hand: the matmuls take 131k cycles, and the first and last transfers 23k.
     # With one buffer, seven steps also wait 13k each for 20 MiB to move.
     screen.see(r"def matmul.* ~2[3-6]\dk cy.* · tpu7x predicted$")

@@ -23,6 +23,9 @@ use crate::sync::lock;
 /// How long the client gets to create a progress bar, and how long runs get to clean up at exit.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// Neovim waits for a key after a message that does not fit on one line, so the log has the rest.
+const SHORT_ADVICE: &str = "A compile would be closer. It needs libtpu.";
+
 pub(crate) struct Runs {
     state: Arc<State>,
     editor: Arc<Editor>,
@@ -133,7 +136,10 @@ impl Runs {
             (failed, failed_programs) = (Vec::new(), Vec::new());
             let advice = profile.capture.as_ref().and_then(|it| it.manifest.advice_on_engine());
             if let Some(advice) = advice.filter(|_| !job.must_set_up) {
-                self.advised_on_engine.call_once(|| reporter.note(advice));
+                self.advised_on_engine.call_once(|| {
+                    reporter.note(SHORT_ADVICE);
+                    reporter.output(advice);
+                });
             }
             let Report { kernels, programs, .. } = &profile.report;
             for (names, all) in [(&mut failed, kernels), (&mut failed_programs, programs)] {
