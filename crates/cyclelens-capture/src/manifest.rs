@@ -166,6 +166,8 @@ pub struct CallRecord {
     pub internal_scratch: Option<u64>,
     /// The devices of the `shard_map` around it, or 1.
     pub devices: u32,
+    /// The program has told XLA to keep no operand in VMEM, with `xla_msa_enable=false`.
+    pub is_vmem_closed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

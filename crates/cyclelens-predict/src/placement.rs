@@ -42,6 +42,9 @@ pub(crate) fn placements(interface: &Interface, launch: &Launch, machine: &Machi
     let mut candidates = Vec::from_iter(interface.windows().filter_map(candidate));
     let is_pinned = |it: &&Candidate| it.operand.memory_space.as_deref() == Some("vmem");
     let pinned = Vec::from_iter(candidates.iter().filter(is_pinned).map(|it| it.index));
+    if launch.is_vmem_closed {
+        return Placements { likely: pinned, others: Vec::new() };
+    }
     let is_aliased =
         |index: usize| launch.aliases.iter().any(|pair| pair.0 == index || pair.1 == index);
     candidates.retain(|it| it.operand.memory_space.is_none() && !is_aliased(it.index));

@@ -17,6 +17,8 @@ pub struct Launch {
     pub vmem_limit: Option<Bytes>,
     /// The VMEM that the kernel asks for with `vmem_limit_bytes`. A compile tells this itself.
     pub requested_vmem: Option<Bytes>,
+    /// The program has told XLA to keep no operand in VMEM.
+    pub is_vmem_closed: bool,
     /// Pairs of an input and the output that is the same array, by their indices in `operands`.
     pub aliases: Vec<(usize, usize)>,
     /// The p-state that the program asks for, if it does.

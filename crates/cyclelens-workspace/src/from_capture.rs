@@ -194,6 +194,7 @@ impl Stored<'_> {
         let mut launch = Launch {
             requested_vmem: call.vmem_limit.map(Bytes),
             aliases: call.aliases,
+            is_vmem_closed: call.is_vmem_closed,
             vmem_limit: self.record.vmem_limit.map(Bytes),
             is_alone: self.record.lacks_surroundings,
             p_state: self.record.p_state.clone(),

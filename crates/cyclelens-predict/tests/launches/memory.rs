@@ -64,3 +64,13 @@ fn an_output_that_xla_takes_is_shown_in_hbm() {
         "`x_ref`, `o_ref` in VMEM, and spare those copies. The figures have them in HBM"
     ));
 }
+
+#[test]
+fn a_program_that_closes_vmem_to_operands_has_them_in_hbm() {
+    let mut case = Case::named("overlapped");
+    case.launch.operands[0].is_made_by_xla = true;
+    case.launch.is_vmem_closed = true;
+    let kernel = case.predict();
+    assert_eq!(traffic(&kernel), (8 * TILE, 8 * TILE));
+    assert!(!said(&kernel).contains("VMEM"));
+}

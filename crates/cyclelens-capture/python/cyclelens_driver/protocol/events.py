@@ -109,6 +109,8 @@ class Call:
     internal_scratch: int | None
     # The devices of the `shard_map` around it, or 1.
     devices: int
+    # The program has told XLA to keep no operand in VMEM.
+    is_vmem_closed: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from cyclelens_driver.host import log
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import frames, op_graph, p_state, vmem
@@ -40,6 +42,7 @@ class GraphWriter:
         (folder / op_graph.FILE).write_text(notes.graph(), encoding="utf-8")
         flags, program = self._slice.flags, record.kernel.program
         options = program.compiler_options if program else ()
+        is_closed = vmem.is_closed_to_operands(flags, options)
         self._reporter.emit(
             events.Compiled(
                 record.number,
@@ -49,6 +52,6 @@ class GraphWriter:
                 vmem_limit=vmem.limit(flags, options),
                 p_state=p_state.asked_for(flags, options),
                 slice=self._slice.shape,
-                call=record.describe_call(),
+                call=replace(record.describe_call(), is_vmem_closed=is_closed),
             )
         )
