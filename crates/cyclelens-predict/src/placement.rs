@@ -11,6 +11,11 @@ use crate::interface::{Argument, Interface, Memory, Window};
 use crate::tiles::padded_size;
 use crate::vmem;
 
+/// The other inputs are fetched while XLA's ops run, so small ops leave no time for a large one. It
+/// may have this many times the bytes that the ops make. The measured kernels stay under 3 times, so
+/// the limit itself is a guess, and the range covers both cases.
+const MOST_FETCHED_PER_BYTE_MADE: u64 = 8;
+
 /// Each case lists the operands that are in VMEM, by their indices.
 pub(crate) struct Placements {
     pub(crate) likely: Vec<usize>,
@@ -21,6 +26,7 @@ struct Candidate<'a> {
     index: usize,
     operand: &'a Operand,
     size: Bytes,
+    unpadded_size: Bytes,
     /// An op of the program makes it, or takes it.
     is_near_an_op: bool,
 }
@@ -36,6 +42,9 @@ pub(crate) fn placements(interface: &Interface, launch: &Launch, machine: &Machi
             index,
             operand,
             size: padded_size(&window.whole, argument.bits),
+            unpadded_size: Bytes(
+                window.whole.iter().fold(argument.bits, |all, &it| all.saturating_mul(it)) / 8,
+            ),
             is_near_an_op,
         })
     };
@@ -51,10 +60,10 @@ pub(crate) fn placements(interface: &Interface, launch: &Launch, machine: &Machi
     candidates.retain(|it| it.is_near_an_op || !it.operand.is_output);
     candidates.sort_by_key(|it| (it.operand.is_output, !it.is_near_an_op, it.size));
 
-    let fill = |takes_outputs: bool| {
+    let fill = |takes: &dyn Fn(&Candidate) -> bool| {
         let mut room = machine.vmem.capacity.value.minus(vmem::limit(launch, machine));
         let mut chosen = pinned.clone();
-        for candidate in candidates.iter().filter(|it| takes_outputs || !it.operand.is_output) {
+        for candidate in candidates.iter().filter(|it| takes(it)) {
             if candidate.size <= room {
                 room = room.minus(candidate.size);
                 chosen.push(candidate.index);
@@ -66,9 +75,15 @@ pub(crate) fn placements(interface: &Interface, launch: &Launch, machine: &Machi
     let takes_time = |it: &Candidate| {
         it.is_near_an_op && !it.operand.is_output && it.operand.dtype.contains("float")
     };
-    let likely = if candidates.iter().any(takes_time) { fill(false) } else { pinned.clone() };
+    let made = candidates.iter().filter(|it| takes_time(it));
+    let made = made.fold(Bytes(0), |sum, it| sum.plus(it.unpadded_size));
+    let is_in_time = |it: &Candidate| {
+        let is_small = it.size.0 <= made.0.saturating_mul(MOST_FETCHED_PER_BYTE_MADE);
+        made.0 > 0 && !it.operand.is_output && (it.is_near_an_op || is_small)
+    };
+    let likely = fill(&is_in_time);
     let most =
-        if candidates.iter().any(|it| it.is_near_an_op) { fill(true) } else { pinned.clone() };
+        if candidates.iter().any(|it| it.is_near_an_op) { fill(&|_| true) } else { pinned.clone() };
     let others = [pinned, most].into_iter().filter(|case| *case != likely).collect();
     Placements { likely, others }
 }

@@ -74,3 +74,17 @@ fn a_program_that_closes_vmem_to_operands_has_them_in_hbm() {
     assert_eq!(traffic(&kernel), (8 * TILE, 8 * TILE));
     assert!(!said(&kernel).contains("VMEM"));
 }
+
+#[test]
+fn a_small_op_leaves_no_time_to_fetch_a_large_input() {
+    let mut case = Case::of("findings-v5e", "stall");
+    let (large, small) = (2048 * 128 * 2, 128 * 128 * 2);
+    assert_eq!(traffic(&case.predict()).0, large + small);
+    case.launch.operands[1].is_made_by_xla = true;
+    let kernel = case.predict();
+    assert_eq!(traffic(&kernel).0, large);
+    assert!(said(&kernel).contains("The figures have it in HBM"), "{}", said(&kernel));
+    case.launch.operands[0].is_made_by_xla = true;
+    case.launch.operands[1].is_made_by_xla = false;
+    assert_eq!(traffic(&case.predict()).0, 0);
+}
