@@ -121,6 +121,8 @@ def test_what_needs_the_compiler_says_so(workspace):
 @pytest.mark.parametrize(("jax", "target"), [("oldest", "v4"), ("latest", "v5p")])
 def test_each_way_of_launching_is_predicted(workspace, jax, target):
     text = (KERNELS / "styles.py").read_text() + MORE_STYLES
+    is_closed = jax == "latest"
+    text = text.replace("kib=32000", f"kib=32000 --xla_msa_enable={not is_closed}")
     workspace.write("k.py", text)
     flags = ("--python", PYTHONS[jax], "--target", target, "--engine", "predict")
     report = workspace.estimate("k.py", *flags, status=1)
@@ -137,6 +139,7 @@ def test_each_way_of_launching_is_predicted(workspace, jax, target):
     records = {it["name"]: it for it in workspace.records()}
     assert records["forward"]["call"]["shared_with_xla"] == [1]
     assert records["manual"]["vmem_limit"] == 32000 * 1024
+    assert records["forward"]["call"]["is_vmem_closed"] == is_closed
 
 
 def test_the_devices_of_a_whole_slice_are_worked_out(workspace):

@@ -45,9 +45,8 @@ pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
 
     let all = &mut kernel.origin.assumptions;
     all.splice(0..0, first);
-    all.extend(
-        outcome.others.iter().map(|other| Assumption::Predicted(other_placement(outcome, other))),
-    );
+    let others = outcome.others.iter().filter(|other| differs(outcome.played, other));
+    all.extend(others.map(|other| Assumption::Predicted(other_placement(outcome, other))));
     all.push(Assumption::Predicted(WithoutCompiler::MayNotCompile));
     all.extend(uses_links.then(|| network::assumption(machine)));
     all.extend(code_fits(prices.code_length(), machine));
@@ -118,6 +117,16 @@ fn unknown_ops(outcome: &Outcome, kernel: &mut Kernel) -> Option<WithoutCompiler
     ops.sort();
     ops.dedup();
     (!ops.is_empty()).then_some(WithoutCompiler::UnknownOps(ops))
+}
+
+/// Where an operand lies is only worth a note if that changes the cycles or the bytes by 1%.
+fn differs(shown: &Played, other: &Played) -> bool {
+    let figures = |played: &Played| {
+        let bytes = played.runs.iter().map(|run| run.moved.traffic.total().0 as f64);
+        [played.slowest().cycles, bytes.sum()]
+    };
+    let mut pairs = figures(shown).into_iter().zip(figures(other));
+    pairs.any(|(shown, other)| (shown - other).abs() > 0.01 * shown)
 }
 
 fn other_placement(outcome: &Outcome, other: &Played) -> WithoutCompiler {

@@ -88,3 +88,15 @@ fn a_small_op_leaves_no_time_to_fetch_a_large_input() {
     case.launch.operands[1].is_made_by_xla = false;
     assert_eq!(traffic(&case.predict()).0, 0);
 }
+
+#[test]
+fn a_placement_that_changes_no_figure_gets_no_note() {
+    let mut case = Case::of("findings-v5e", "stall");
+    case.launch.operands[1].is_made_by_xla = true;
+    let notes = |case: &Case| said(&case.predict()).matches("XLA may keep").count();
+    assert_eq!(notes(&case), 2);
+    // Beside operands that are eight times as long, the small one no longer matters.
+    case.graph = case.graph.to_string().replace("[2048,", "[16384,").parse().unwrap();
+    [0, 2].into_iter().for_each(|operand| case.launch.operands[operand].shape[0] = 16384);
+    assert_eq!(notes(&case), 1);
+}
