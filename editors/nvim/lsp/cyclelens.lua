@@ -29,6 +29,13 @@ return {
       require("cyclelens.marks").refresh_all()
       require("cyclelens.listing").refresh_all()
     end,
+    -- The default handler ends a note with a newline, so Neovim would wait for a key.
+    ["window/showMessage"] = function(error, params, context)
+      if params.type ~= vim.lsp.protocol.MessageType.Info then
+        return vim.lsp.handlers["window/showMessage"](error, params, context)
+      end
+      vim.notify("cyclelens: " .. params.message)
+    end,
     -- The default handler would make Neovim ask the other server for its hints again.
     ["workspace/inlayHint/refresh"] = function()
       return vim.NIL
