@@ -311,12 +311,4 @@ DIFFERENCES = [
         1,
         "Mosaic retiles a packed row three times, and the last two undo each other.",
     ),
-    Difference(
-        r"\(x \+ 1\).reshape\(16, 512\)|jnp.repeat\(y, 128, 1\)",
-        ("load", "store", "valu"),
-        0.1,
-        3,
-        "From jax 0.8.1, a reshape that joins all rows of a matrix keeps its vregs, and its user "
-        "retiles them. Before, it gathered each row by itself.",
-    ),
 ]
