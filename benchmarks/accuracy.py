@@ -1,27 +1,33 @@
-"""Compares cyclelens's estimates, and libtpu's own, with kernels timed on a real v5e.
+"""Compares cyclelens's figures with kernels timed on a real v5e.
 
-Run it through `scripts/bench accuracy`, which installs the versions of JAX and
-libtpu that the kernels were measured with.
+Run it through `scripts/bench accuracy`. Predictions need plain JAX. They are scored a
+second time with each family left out of the fit, which gives their ranges.
+`--engine compile` needs libtpu, and scores libtpu's own estimate too.
 """
 
 import argparse
 import csv
 import json
+import math
 import os
 import re
 import shutil
 import statistics
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import error_plot
+import fitting
 
 ROWS_SCRIPT = Path(__file__).with_name("measured_rows.py").resolve()
-# The exit status stands for these limits on the median and the worst error.
-MEDIAN, WORST = 0.015, 0.10
+MACHINE = Path(__file__).parents[1] / "crates/cyclelens-machine"
+# The exit status stands for these limits on the median error, on that of nine in ten
+# rows, and on the worst.
+LIMITS = {"predict": (0.03, 0.10, 0.25), "compile": (0.015, 0.10, 0.10)}
 # Block sizes count as well chosen if they are really this close to the fastest.
 CHOICE = 0.03
 CYCLES_PER_US = 1500
@@ -45,7 +51,9 @@ class Result:
     config: str
     measured: float
     estimated: float
-    libtpus: float | None
+    capture: Path
+    # libtpu's own estimate, or the prediction with the row's family left out of the fit.
+    other: float | None
 
     @property
     def error(self) -> float:
@@ -58,19 +66,20 @@ class Result:
 
 
 def estimate(options: argparse.Namespace, number: int, row: dict[str, str]) -> Result:
-    workspace = options.work.resolve() / str(number)
+    workspace = options.work.resolve() / options.engine / str(number)
     if not options.reuse:
         shutil.rmtree(workspace, ignore_errors=True)
     workspace.mkdir(parents=True, exist_ok=True)
     (workspace / "cyclelens.toml").write_text("captures.keep = 1\n")
     command = ["estimate", ROWS_SCRIPT, "--target", "v5e", "--python", options.python]
-    command += ["--format", "json", "--", row["kernel"], row["config"]]
-    # libtpu aborts on some kernels when it is asked for its own estimate.
-    attempts = [
-        (["report", "--format", "json"], ""),
-        (command, f"--xla_jf_dump_static_llo_profile_to={workspace}"),
-        (command, ""),
-    ]
+    command += ["--engine", options.engine, "--format", "json"]
+    command += ["--", row["kernel"], row["config"]]
+    attempts = [(["report", "--format", "json"], ""), (command, "")]
+    if options.engine == "compile":
+        # libtpu aborts on some kernels when it is asked for its own estimate.
+        attempts.insert(
+            1, (command, f"--xla_jf_dump_static_llo_profile_to={workspace}")
+        )
     for arguments, flag in attempts:
         done = subprocess.run(
             [options.cyclelens, *arguments],
@@ -90,7 +99,15 @@ def estimate(options: argparse.Namespace, number: int, row: dict[str, str]) -> R
     )
     libtpus = int(found[1]) / CYCLES_PER_US if found else None
     measured = float(row["measured_us"])
-    return Result(row["kernel"], row["config"], measured, kernel["time_us"], libtpus)
+    (manifest,) = workspace.glob(".cyclelens/captures/*/manifest.json")
+    return Result(
+        row["kernel"],
+        row["config"],
+        measured,
+        kernel["time_us"],
+        manifest.parent,
+        libtpus,
+    )
 
 
 def spread(errors: list[float]) -> str:
@@ -100,8 +117,8 @@ def spread(errors: list[float]) -> str:
     return f"{len(errors)} | {median:.1%} | {worst:+.1%}"
 
 
-def libtpus_errors(results: list[Result]) -> list[float]:
-    return [r.libtpus / r.measured - 1 for r in results if r.libtpus is not None]
+def other_errors(results: list[Result]) -> list[float]:
+    return [r.other / r.measured - 1 for r in results if r.other is not None]
 
 
 def losses(results: list[Result]) -> dict[tuple[str, ...], float]:
@@ -115,34 +132,77 @@ def losses(results: list[Result]) -> dict[tuple[str, ...], float]:
     return found
 
 
-def write_results(path: Path, results: list[Result]) -> None:
-    """Replaces v5e's entry in the file from which cyclelens words its accuracy."""
-    worst = max(results, key=lambda result: abs(result.error))
+def summary(errors: list[float], results: list[Result]) -> dict[str, object]:
+    """Returns what cyclelens words its accuracy from."""
+    worst, row = max(zip(errors, results, strict=True), key=lambda pair: abs(pair[0]))
+    return {
+        "kernels": len(errors),
+        "median_error": round(statistics.median(map(abs, errors)), 4),
+        "worst_error": round(worst, 4),
+        "worst_family": TITLES.get(row.kernel, row.kernel),
+    }
+
+
+def write_entry(name: str, entry: dict[str, object]) -> None:
+    chips = json.loads((MACHINE / name).read_text()) | {"v5e": entry}
+    (MACHINE / name).write_text(json.dumps(chips, indent=2) + "\n")
+
+
+def write_compiled(results: list[Result]) -> None:
     # With changes that are not committed, the name ends in `-dirty`.
     describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
-    entry = {
-        "commit": subprocess.check_output(describe, text=True).strip(),
-        "kernels": len(results),
-        "median_error": round(statistics.median(abs(r.error) for r in results), 4),
-        "worst_error": round(worst.error, 4),
-        "worst_family": TITLES.get(worst.kernel, worst.kernel),
-        "inferred_family": TITLES[INFERRED],
-    }
-    chips = json.loads(path.read_text()) | {"v5e": entry}
-    path.write_text(json.dumps(chips, indent=2) + "\n")
+    commit = subprocess.check_output(describe, text=True).strip()
+    entry = summary([result.error for result in results], results)
+    write_entry(
+        "accuracy.json",
+        {"commit": commit, **entry, "inferred_family": TITLES[INFERRED]},
+    )
+
+
+def cross_validate(options: argparse.Namespace, results: list[Result]) -> list[Result]:
+    """Adds the predictions with each family left out, and writes the ranges they earn."""
+    measured = [result.measured for result in results]
+    captures, families = [r.capture for r in results], [r.kernel for r in results]
+    rows = fitting.Rows(options.reprice, captures, measured, families)
+    fit = fitting.Fit(rows, MACHINE / "chips.toml")
+    print(f"\nThe constants that fit best: {fit.constants()}")
+    if options.fit:
+        fitting.write_constants(MACHINE / "chips.toml", fit.constants())
+    left_out = fit.left_out()
+    results = [
+        replace(r, other=p.time_us) for r, p in zip(results, left_out, strict=True)
+    ]
+    ranges = fitting.ranges(left_out, measured)
+    for kind, count in sorted(Counter(priced.kind for priced in left_out).items()):
+        print(f"{kind}: {count} rows, range {ranges.get(kind)}")
+    write_entry(
+        "predictions.json", summary(other_errors(results), results) | {"ranges": ranges}
+    )
+    return results
+
+
+def within(errors: list[float]) -> float:
+    """Returns the error that nine in ten rows keep to."""
+    return sorted(map(abs, errors))[math.ceil(fitting.HELD * len(errors)) - 1]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", help="only these kernels")
+    parser.add_argument("--engine", choices=list(LIMITS), default="predict")
+    parser.add_argument("--table", type=Path, required=True, help="v5e-measured.csv")
+    parser.add_argument("--cyclelens", type=os.path.abspath, required=True)
+    parser.add_argument("--reprice", help="that example's binary, for a whole run")
+    parser.add_argument("--python", type=os.path.abspath, required=True)
+    parser.add_argument("--work", type=Path, required=True, help="keeps the captures")
+    parser.add_argument("--reuse", action="store_true", help="read kept captures")
+    parser.add_argument("--fit", action="store_true", help="write the best constants")
+    parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", help="only these kernels")
-    parser.add_argument("--table", type=Path, required=True, help="v5e-measured.csv")
-    parser.add_argument("--cyclelens", type=os.path.abspath, required=True)
-    parser.add_argument("--python", type=os.path.abspath, required=True)
-    parser.add_argument("--work", type=Path, required=True, help="keeps the captures")
-    parser.add_argument("--reuse", action="store_true", help="replay kept captures")
-    parser.add_argument("--plot", type=Path, help="an SVG file to write")
-    parser.add_argument("--results", type=Path, help="accuracy.json, for a whole run")
-    options = parser.parse_args()
+    options = parse_options()
     with options.table.open(encoding="utf-8-sig") as table:
         rows = [
             (number, row)
@@ -155,16 +215,23 @@ def main() -> None:
             results.append(result)
             times = f"{result.measured:8.1f} {result.estimated:8.1f}"
             print(f"{result.error:+7.1%} {times}  {result.kernel} {result.config}")
+    if options.engine == "compile" and not options.families:
+        write_compiled(results)
+    elif options.reprice and not options.families:
+        results = cross_validate(options, results)
 
+    other = "libtpu" if options.engine == "compile" else "left out of the fit"
     families = {
         name: [result for result in results if result.kernel == name]
         for name in sorted({result.kernel for result in results})
     }
-    print("\n| kernel | rows | median error | worst | libtpu: rows | median | worst |")
+    print(
+        f"\n| kernel | rows | median error | worst | {other}: rows | median | worst |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name, own in (families | {"all": results}).items():
         print(
-            f"| {name} | {spread([r.error for r in own])} | {spread(libtpus_errors(own))} |"
+            f"| {name} | {spread([r.error for r in own])} | {spread(other_errors(own))} |"
         )
     lost = losses(results)
     close = sum(loss <= CHOICE for loss in lost.values())
@@ -174,13 +241,16 @@ def main() -> None:
             print(f"{loss:+7.1%}  {' '.join(problem)}")
     if options.plot:
         points = {
-            n: ([r.error for r in f], libtpus_errors(f)) for n, f in families.items()
+            n: ([r.error for r in f], other_errors(f)) for n, f in families.items()
         }
-        options.plot.write_text(error_plot.draw(points))
-    if options.results and not options.families:
-        write_results(options.results, results)
+        options.plot.write_text(error_plot.draw(points, other))
     errors = [abs(result.error) for result in results]
-    sys.exit(statistics.median(errors) > MEDIAN or max(errors) > WORST)
+    found = (statistics.median(errors), within(errors), max(errors))
+    print(f"Nine in ten rows are within {found[1]:.1%}.")
+    if others := other_errors(results):
+        print(f"That figure is {within(others):.1%} for the columns '{other}'.")
+    limits = LIMITS[options.engine]
+    sys.exit(any(error > limit for error, limit in zip(found, limits, strict=True)))
 
 
 if __name__ == "__main__":

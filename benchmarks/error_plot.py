@@ -6,8 +6,8 @@ REACH = 0.4
 OURS, THEIRS = 'fill="#0072b2" fill-opacity=".75"', 'fill="none" stroke="#d55e00"'
 
 
-def draw(families: dict[str, tuple[list[float], list[float]]]) -> str:
-    """Each family has cyclelens's errors, then libtpu's."""
+def draw(families: dict[str, tuple[list[float], list[float]]], other: str) -> str:
+    """Each family has cyclelens's errors, then those that `other` names."""
     bottom = TOP + ROW * len(families)
 
     def x(error: float) -> int:
@@ -21,7 +21,7 @@ def draw(families: dict[str, tuple[list[float], list[float]]]) -> str:
         f'<circle cx="{LEFT}" cy="16" r="3.5" {OURS}/>',
         f'<text x="{LEFT + 10}" y="20">cyclelens</text>',
         f'<circle cx="{LEFT + 100}" cy="16" r="3" {THEIRS}/>',
-        f'<text x="{LEFT + 110}" y="20">libtpu, where it gives an estimate</text>',
+        f'<text x="{LEFT + 110}" y="20">{other}</text>',
         f'<text x="{x(0)}" y="{bottom + 36}" text-anchor="middle">'
         "estimated time against measured time on v5e (larger errors stand at the edge)</text>",
     ]

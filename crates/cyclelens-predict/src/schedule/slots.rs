@@ -61,19 +61,26 @@ pub(super) fn by_time(tasks: &Tasks, mut order: Vec<u32>, machine: &Machine) -> 
     order
 }
 
-/// Moves what would wait for more than `patience` cycles to just before its first use. Any earlier, it
-/// would only fill a register. Its slot is found again when the registers are known.
+/// Moves instructions to just before their first use. Any earlier, they would only fill registers.
+/// Their slots are found again when the registers are known.
+///
+/// What waits only for a VALU's slot stays, unless it waits for more than `patience` cycles. Moving
+/// it would mix rows that the order has kept apart.
 fn postpone(tasks: &Tasks, times: &mut [u32], patience: u32) {
     let mut latest = vec![u32::MAX; tasks.len()];
+    let mut is_patient = vec![false; tasks.len()];
     for (index, task) in tasks.all.iter().enumerate().rev() {
         // The results of the MXUs and the XLUs cannot wait in their units.
         let can_wait = matches!(task.unit, Some(Unit::Load | Unit::Valu | Unit::Eup));
-        if can_wait && !tasks.users(index).is_empty() && latest[index] > times[index] + patience {
+        let slack = if is_patient[index] { patience } else { 0 };
+        let moves = can_wait && !tasks.users(index).is_empty() && latest[index] > times[index] + slack;
+        if moves {
             times[index] = latest[index];
         }
         let inputs = task.inputs().map(|input| (input, tasks.all[input].latency + task.delay));
         for (earlier, lead) in inputs.chain(task.previous().map(|previous| (previous, task.gap))) {
             latest[earlier] = latest[earlier].min(times[index] - u32::from(lead));
+            is_patient[earlier] |= task.unit == Some(Unit::Valu) && !moves;
         }
     }
 }
