@@ -163,8 +163,7 @@ def cross_validate(options: argparse.Namespace, results: list[Result]) -> list[R
     """Adds the predictions with each family left out, and writes the ranges they earn."""
     measured = [result.measured for result in results]
     captures, families = [r.capture for r in results], [r.kernel for r in results]
-    rows = fitting.Rows(options.reprice, captures, measured, families)
-    fit = fitting.Fit(rows, MACHINE / "chips.toml")
+    fit = fitting.Fit(options.reprice, captures, measured, families)
     print(f"\nThe constants that fit best: {fit.constants()}")
     if options.fit:
         fitting.write_constants(MACHINE / "chips.toml", fit.constants())

@@ -122,10 +122,13 @@ impl Packer<'_> {
         }
         let time = self.table.take(task.slot, earliest);
         self.packed.times[index] = time;
-        // What the kernel loads or stores itself can be loaded again, and needs no spill.
+        // What the kernel loads or stores itself can be loaded again, and needs no spill. A masked
+        // store leaves a part of its vreg out.
         let in_memory = match task.kind {
             Kind::Load => Some(index),
-            Kind::Store => vregs.clone().next(),
+            Kind::Store if !task.inputs().any(|it| tasks.all[it].kind == Kind::Mask) => {
+                vregs.clone().next()
+            }
             _ => None,
         };
         in_memory

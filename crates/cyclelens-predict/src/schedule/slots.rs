@@ -73,7 +73,8 @@ fn postpone(tasks: &Tasks, times: &mut [u32], patience: u32) {
         // The results of the MXUs and the XLUs cannot wait in their units.
         let can_wait = matches!(task.unit, Some(Unit::Load | Unit::Valu | Unit::Eup));
         let slack = if is_patient[index] { patience } else { 0 };
-        let moves = can_wait && !tasks.users(index).is_empty() && latest[index] > times[index] + slack;
+        let moves =
+            can_wait && !tasks.users(index).is_empty() && latest[index] > times[index] + slack;
         if moves {
             times[index] = latest[index];
         }
