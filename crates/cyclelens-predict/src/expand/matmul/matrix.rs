@@ -38,10 +38,12 @@ impl Matrix {
                 || along_rows.last().is_some_and(|&axis| shape[axis] % whole.rows_per_vreg == 0);
             along_lanes.len() == 1 && joins && all.eq(first..shape.len())
         };
-        if lies_so(rows, columns) {
-            Some(whole)
-        } else if lies_so(columns, rows) {
-            Some(Matrix { is_transposed: true, ..whole })
+        let is_transposed = !lies_so(rows, columns);
+        let lies_well = !is_transposed || lies_so(columns, rows);
+        let matrix = Matrix { is_transposed, ..whole };
+        let [down, across] = matrix.grid();
+        if lies_well && matrix.vregs.len() == batches * down * across {
+            Some(matrix)
         } else {
             Matrix::gathered(expander, value, batches, size)
         }

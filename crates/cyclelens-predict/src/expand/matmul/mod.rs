@@ -109,6 +109,14 @@ fn multiply(expander: &mut Expander, op: &Op, left: Matrix, right: Matrix) -> Op
 
     let shape = expander.shape(result)?;
     let wide = Layout::native(32, shape.len());
+    // A result that lies otherwise than the MXU gives it, as one with one axis does, is gathered.
+    if sums.len() != wide.grid(shape).iter().product() {
+        expander.code.known_by(Known::Guess);
+        for &sum in &sums {
+            let moved = expander.code.valu("shuffle", &[sum]);
+            expander.code.keep(moved);
+        }
+    }
     let mut sums = sums.into_iter().cycle();
     let first = expander.code.constant(0);
     let mut product = Vregs::from_fn(wide, &wide.grid(shape), |_| sums.next().unwrap_or(first));
