@@ -110,7 +110,7 @@ fn multiply(expander: &mut Expander, op: &Op, left: Matrix, right: Matrix) -> Op
     let shape = expander.shape(result)?;
     let wide = Layout::native(32, shape.len());
     // A result that lies otherwise than the MXU gives it, as one with one axis does, is gathered.
-    if sums.len() != wide.grid(shape).iter().product() {
+    if sums.len() != wide.grid(shape).iter().product::<usize>() {
         expander.code.known_by(Known::Guess);
         for &sum in &sums {
             let moved = expander.code.valu("shuffle", &[sum]);
