@@ -1,6 +1,6 @@
 //! Takes a graph through the stages of a prediction.
 
-use cyclelens_machine::{Cycles, Machine};
+use cyclelens_machine::Machine;
 use cyclelens_model::{Basis, CompileError, Kernel};
 use cyclelens_timing::{Launch, p_state};
 use tracing::info_span;
@@ -18,54 +18,34 @@ pub fn predict(graph: &Graph, machine: &Machine, launch: &Launch, kernel: &mut K
     let _timed = info_span!("predict", kernel = kernel.identity.name).entered();
     kernel.identity.target = Some(machine.name.clone());
     kernel.origin.basis = Basis::Predicted;
-    with_player(graph, machine, launch, |prepared, player, Placements { likely, mut others }| {
-        let mut buffers_if =
-            |in_vmem: &[usize]| vmem::buffers(graph, launch, in_vmem, &mut kernel.sources);
-        let mut fits = |in_vmem: &Vec<usize>| {
-            let usage = vmem::usage(&buffers_if(in_vmem), launch, machine);
-            usage.used <= usage.limit
-        };
-        // A case in which the kernel would not compile is not one that its time can come from.
-        others.retain(&mut fits);
-        let shown = if fits(&likely) || others.is_empty() { likely } else { others.remove(0) };
-        let buffers = buffers_if(&shown);
-        let vmem = vmem::usage(&buffers, launch, machine);
-        if vmem.used > vmem.limit {
-            kernel.compile_error = Some(CompileError::vmem_overflow(kernel, vmem, &buffers));
-            return;
-        }
-        let played = player.play(&shown);
-        let others = Vec::from_iter(others.iter().map(|in_vmem| player.play(in_vmem)));
-        attribute(
-            &Outcome { graph: prepared, player, played: &played, others: &others, vmem },
-            kernel,
-        );
-        kernel.clock = Some(player.machine.clock.value);
-        kernel.origin.model_revision = Some(machine.revision);
-        kernel.origin.validation = Some(machine.accuracy_of_predictions());
-        p_state::note(player.machine, launch.p_state.as_deref(), kernel);
-    });
-}
-
-/// Returns only the cycles that [`predict`] gives, with less work. It does not check VMEM.
-pub fn cycles(graph: &Graph, machine: &Machine, launch: &Launch) -> Cycles {
-    with_player(graph, machine, launch, |_, player, placements| {
-        Cycles(player.play(&placements.likely).slowest().cycles)
-    })
-}
-
-/// Prepares and decodes a graph, and hands the prepared one to `finish`.
-fn with_player<T>(
-    graph: &Graph,
-    machine: &Machine,
-    launch: &Launch,
-    finish: impl FnOnce(&Graph, &Player, Placements) -> T,
-) -> T {
     let machine = &p_state::machine_in(machine, launch.p_state.as_deref());
-    let graph = &prepare(graph);
-    let interface = &Interface::of(graph, launch);
-    let program = &flow::decode(graph, interface, launch, machine.cores.value);
-    let prices = Prices::new(graph, machine, &program.blocks);
-    let player = Player { program, interface, launch, machine, prices, limits: Limits::USUAL };
-    finish(graph, &player, placements(interface, launch, machine))
+    let prepared = &prepare(graph);
+    let interface = &Interface::of(prepared, launch);
+    let program = &flow::decode(prepared, interface, launch, machine.cores.value);
+    let prices = Prices::new(prepared, machine, &program.blocks);
+    let player = &Player { program, interface, launch, machine, prices, limits: Limits::USUAL };
+    let Placements { likely, mut others } = placements(interface, launch, machine);
+
+    let mut buffers_if =
+        |in_vmem: &[usize]| vmem::buffers(graph, launch, in_vmem, &mut kernel.sources);
+    let mut fits = |in_vmem: &Vec<usize>| {
+        let usage = vmem::usage(&buffers_if(in_vmem), launch, machine);
+        usage.used <= usage.limit
+    };
+    // A case in which the kernel would not compile is not one that its time can come from.
+    others.retain(&mut fits);
+    let shown = if fits(&likely) || others.is_empty() { likely } else { others.remove(0) };
+    let buffers = buffers_if(&shown);
+    let vmem = vmem::usage(&buffers, launch, machine);
+    if vmem.used > vmem.limit {
+        kernel.compile_error = Some(CompileError::vmem_overflow(kernel, vmem, &buffers));
+        return;
+    }
+    let played = player.play(&shown);
+    let others = Vec::from_iter(others.iter().map(|in_vmem| player.play(in_vmem)));
+    attribute(&Outcome { graph: prepared, player, played: &played, others: &others, vmem }, kernel);
+    kernel.clock = Some(machine.clock.value);
+    kernel.origin.model_revision = Some(machine.revision);
+    kernel.origin.validation = Some(machine.accuracy_of_predictions());
+    p_state::note(machine, launch.p_state.as_deref(), kernel);
 }

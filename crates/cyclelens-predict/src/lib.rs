@@ -23,5 +23,5 @@ mod vmem;
 
 pub use attribute::kind_of;
 pub use count::{Counts, count_instructions};
-pub use engine::{cycles, predict};
+pub use engine::predict;
 pub use graph::{Graph, GraphError};
