@@ -17,6 +17,7 @@ pub mod network;
 mod overlays;
 pub mod p_state;
 pub mod physics;
+pub mod sharing;
 pub mod steady;
 mod transfers;
 mod waits;

@@ -5,6 +5,7 @@
 
 use cyclelens_machine::Dialect;
 use cyclelens_model::{self as model, PerUnit, StackId, Stall, StallReason, Unit};
+use cyclelens_timing::sharing::{CONSUMER_DEPTH, MINOR_LOAD};
 
 use crate::bundles::{MAX_LANES, Program};
 use crate::dataflow::Dataflow;
@@ -12,10 +13,6 @@ use crate::occupancy::Occupancy;
 use crate::opcode::Class;
 use crate::replay::{Branch, Run};
 
-/// The load of an instruction whose slot the occupancy table does not count, such as a pop.
-const MINOR_LOAD: f64 = 0.25;
-/// How far to look for the instruction that really needs a popped result.
-const CONSUMER_DEPTH: usize = 6;
 /// How many instructions after an idle bundle are searched for the one that ends the wait.
 const LONGEST_WAIT: usize = 512;
 /// An input that is more instructions back than this is not what holds an instruction up.

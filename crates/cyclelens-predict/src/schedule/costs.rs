@@ -5,6 +5,7 @@
 
 use cyclelens_machine::Machine;
 use cyclelens_model::{PerUnit, StallReason, Unit};
+use cyclelens_timing::sharing::MINOR_LOAD;
 use rustc_hash::FxHashMap;
 
 use super::ledger::Ledger;
@@ -16,8 +17,6 @@ use super::task::{NONE, Slot, capacity};
 use super::tasks::Tasks;
 use crate::code::{Code, Kind};
 
-/// The load of a pop, which takes a slot of its own and none of its unit.
-const POP_LOAD: f64 = 0.25;
 const MOST_STRETCHES: usize = 64;
 
 /// An instruction's hold on a unit.
@@ -118,7 +117,7 @@ fn claims(
         if spill.is_none() {
             cost_of[index as usize] = cost;
         }
-        let load = if kind == Kind::Pop { POP_LOAD } else { 1.0 / capacity[unit] } as f32;
+        let load = if kind == Kind::Pop { MINOR_LOAD } else { 1.0 / capacity[unit] } as f32;
         let occupies = !matches!(kind, Kind::Pop | Kind::Weights { .. });
         (hold > 0).then_some(Claim { cost, start, hold, load, occupies, is_spill: spill.is_some() })
     };

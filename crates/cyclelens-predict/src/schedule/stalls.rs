@@ -1,6 +1,7 @@
 //! Finds why no unit works in a cycle, and which op waits.
 
 use cyclelens_model::{StallReason, Unit};
+use cyclelens_timing::sharing::CONSUMER_DEPTH;
 
 use super::ledger::Ledger;
 use super::priced::Cost;
@@ -8,9 +9,6 @@ use super::registers::Packed;
 use super::task::NONE;
 use super::tasks::Tasks;
 use crate::code::Kind;
-
-/// How far to look for the op that really needs a popped result.
-const CONSUMER_DEPTH: usize = 6;
 
 /// Makes each cycle with no load a stall of the task that ends the wait.
 pub(super) fn blame(
