@@ -13,12 +13,11 @@ from pathlib import Path
 from cyclelens_driver.host import log, room
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import frames, jax_internals, op_graph, p_state, vmem
-from cyclelens_driver.pallas.compile import hlo_text, libtpu, lowering, reuse
+from cyclelens_driver.pallas.compile import failures, hlo_text, libtpu, lowering, reuse
 from cyclelens_driver.pallas.compile.compiler_input import CompilerInput
 from cyclelens_driver.pallas.compile.hlo_text import KernelOp
 from cyclelens_driver.pallas.compile.lowering import Call, ChipModule
 from cyclelens_driver.pallas.compile.slices import Slice
-from cyclelens_driver.pallas.hooks import locations
 from cyclelens_driver.pallas.hooks.locations import MosaicNotes
 from cyclelens_driver.pallas.records import ProgramRecord, Record
 from cyclelens_driver.protocol import events
@@ -85,17 +84,8 @@ class Compiler:
         """Leaves the dump in the kernel's folder, or reports why there is none."""
         self._slice.devices([0])
         self._reporter.emit(events.Compiling(record.number))
-        with locations.watch_lowering() as notes:
-            try:
-                self._compile_alone(record, notes)
-            except OSError as error:
-                self._reporter.fail("cannot-write", str(error))
-            except Exception as error:
-                # JAX gives an error of Mosaic's the traceback of the op that failed.
-                stack = notes.failed_at or frames.of_exception(error)
-                self._reporter.emit(
-                    events.Failed(record.number, log.summary(error), stack)
-                )
+        with failures.reported(self._reporter, record.number) as notes:
+            self._compile_alone(record, notes)
 
     def _compile_alone(self, record: Record, notes: MosaicNotes) -> None:
         given, call = lowering.of_kernel(record, notes, self._slice)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from cyclelens_driver.host import log
 from cyclelens_driver.host.reporter import Reporter
-from cyclelens_driver.pallas import frames, op_graph, p_state, vmem
-from cyclelens_driver.pallas.compile import lowering
+from cyclelens_driver.pallas import op_graph, p_state, vmem
+from cyclelens_driver.pallas.compile import failures, lowering
 from cyclelens_driver.pallas.compile.slices import Slice
 from cyclelens_driver.pallas.hooks import locations
 from cyclelens_driver.pallas.records import Record
@@ -24,17 +23,9 @@ class GraphWriter:
     def write(self, record: Record) -> None:
         """Leaves the graph in the kernel's folder, or reports why there is none."""
         self._reporter.emit(events.Lowering(record.number))
-        with locations.watch_lowering() as notes:
-            try:
-                lowering.of_kernel(record, notes, self._slice)
-                self._store(record, notes)
-            except OSError as error:
-                self._reporter.fail("cannot-write", str(error))
-            except Exception as error:
-                stack = notes.failed_at or frames.of_exception(error)
-                self._reporter.emit(
-                    events.Failed(record.number, log.summary(error), stack)
-                )
+        with failures.reported(self._reporter, record.number) as notes:
+            lowering.of_kernel(record, notes, self._slice)
+            self._store(record, notes)
 
     def _store(self, record: Record, notes: locations.MosaicNotes) -> None:
         folder = self._request.kernel_folder(record.number)

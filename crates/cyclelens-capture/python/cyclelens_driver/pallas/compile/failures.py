@@ -1,0 +1,26 @@
+"""Reports why a kernel that is lowered alone has no result, for either engine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cyclelens_driver.host import log
+from cyclelens_driver.host.reporter import Reporter
+from cyclelens_driver.pallas import frames
+from cyclelens_driver.pallas.hooks import locations
+from cyclelens_driver.protocol import events
+
+
+@contextmanager
+def reported(reporter: Reporter, number: int) -> Iterator[locations.MosaicNotes]:
+    """Watches the lowering of the kernel with this number. An error is that kernel's."""
+    with locations.watch_lowering() as notes:
+        try:
+            yield notes
+        except OSError as error:
+            reporter.fail("cannot-write", str(error))
+        except Exception as error:
+            # JAX gives an error of Mosaic's the traceback of the op that failed.
+            stack = notes.failed_at or frames.of_exception(error)
+            reporter.emit(events.Failed(number, log.summary(error), stack))
