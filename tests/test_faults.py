@@ -67,20 +67,27 @@ def test_a_full_disk_is_named_and_the_last_capture_stays(seam, workspace):
 
 
 def test_two_servers_and_a_command_line_share_a_workspace(seam, workspace, connect):
-    workspace.write("cyclelens.toml", "captures.keep = 2")
+    """Each run has a target of its own, so the same captures stay in any order."""
+    workspace.write("cyclelens.toml", "captures.keep = 1")
     path, definition = (
         workspace.write("k.py", MENDED + "run()\n"),
         line_of(MENDED, "def kernel"),
     )
+    predict, targets = ("k.py", "--engine", "predict", "--target"), ["v4", "v5e", "v6e"]
+    for target in targets:
+        workspace.estimate(*predict, target)
+    older = workspace.captures()
     clients = [connect(path), connect(path)]
     for client, target in zip(clients, ("v4", "v6e"), strict=True):
         client.command("cyclelens.estimate", uri=path.as_uri(), target=target)
-    workspace.estimate("k.py")
+    workspace.estimate(*predict, "v5e")
     for client in clients:
         client.wait_until_idle(path)
     newest = workspace.report().kernel()["target"]
     wait_for(lambda: all(newest in c.hints(path).get(definition, "") for c in clients))
-    assert len(workspace.captures()) == 2
+    kept = workspace.captures()
+    assert len(older) == 3 and not set(older) & set(kept)
+    assert sorted(workspace.report(it).kernel()["target"] for it in kept) == targets
 
 
 def trace(count, duration=US):
