@@ -78,6 +78,8 @@ impl Report {
             overview: report.overview.map(Kernel::into_model),
             devices: report.devices,
             steps: report.step_counts.map(Steps::into_model),
+            timeline: None,
+            breakdown: None,
         })
     }
 }

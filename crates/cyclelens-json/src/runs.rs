@@ -53,6 +53,7 @@ pub(crate) struct Utilization {
 pub(crate) struct TracedOp {
     program: String,
     scope: String,
+    category: Option<String>,
     time_before_steps: f64,
     launches_before_steps: f64,
 }
@@ -82,14 +83,27 @@ pub(crate) fn launches(runs: &model::Runs) -> Option<Number> {
 
 impl TracedOp {
     pub(crate) fn of(op: &model::TracedOp) -> TracedOp {
-        let model::TracedOp { program, scope, time_before_steps, launches_before_steps, .. } =
-            op.clone();
-        TracedOp { program, scope, time_before_steps, launches_before_steps }
+        let model::TracedOp {
+            program,
+            scope,
+            category,
+            time_before_steps,
+            launches_before_steps,
+            ..
+        } = op.clone();
+        TracedOp { program, scope, category, time_before_steps, launches_before_steps }
     }
 
     pub(crate) fn into_model(self, launches: f64) -> model::TracedOp {
-        let TracedOp { program, scope, time_before_steps, launches_before_steps } = self;
-        model::TracedOp { program, scope, launches, time_before_steps, launches_before_steps }
+        let TracedOp { program, scope, category, time_before_steps, launches_before_steps } = self;
+        model::TracedOp {
+            program,
+            scope,
+            category,
+            launches,
+            time_before_steps,
+            launches_before_steps,
+        }
     }
 }
 

@@ -7,6 +7,7 @@
 mod analysis;
 mod assumption;
 mod bound;
+mod breakdown;
 mod budget;
 mod certainty;
 mod compare;
@@ -43,6 +44,7 @@ mod sources;
 mod stall;
 mod summary;
 mod tally;
+mod timeline;
 mod trace_change;
 mod variant;
 mod verdict;
@@ -55,6 +57,7 @@ mod yardstick;
 
 pub use analysis::{Analysis, Flaw, Narrowing, OpWork, Requested, Unpipelined};
 pub use assumption::{Assumption, Guess, Omission, Violation};
+pub use breakdown::{Breakdown, Group, Rates};
 pub use budget::{Budget, Uncertainty};
 pub use certainty::Certainty;
 pub use compare::{KernelChange, LineChange, Side, Speed, Unlike};
@@ -91,6 +94,7 @@ pub use side_by_side::{rivals, set_side_by_side};
 pub use sources::{FileId, Place, Sources, Span, StackId, is_triton_library};
 pub use stall::StallReason;
 pub use summary::summarize;
+pub use timeline::{Collectives, Compile, Gap, HostActivity, PeakMemory, StepTimes, Timeline};
 pub use trace_change::{
     Compared, OpChange, Pace, TraceChange, Traced, WithoutSteps, condensed, kind_of,
 };

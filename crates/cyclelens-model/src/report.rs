@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use cyclelens_machine::{Cycles, Microseconds};
 
 use crate::{
-    Amount, Bound, Code, Cost, Counters, Detail, Hardware, Identity, Imbalance, LoopKind, Origin,
-    Place, ProgramReport, Quantity, Requested, Runs, Severity, StallReason, Steps, Unit,
-    Utilization, Work,
+    Amount, Bound, Breakdown, Code, Cost, Counters, Detail, Hardware, Identity, Imbalance,
+    LoopKind, Origin, Place, ProgramReport, Quantity, Requested, Runs, Severity, StallReason,
+    Steps, Timeline, Unit, Utilization, Work,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,6 +32,10 @@ pub struct Report {
     pub devices: Vec<String>,
     /// Every trace has this, even if it tells of no step.
     pub steps: Option<Steps>,
+    /// When a trace's devices worked.
+    pub timeline: Option<Timeline>,
+    /// A trace's ops, added up.
+    pub breakdown: Option<Breakdown>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

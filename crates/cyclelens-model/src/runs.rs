@@ -24,6 +24,8 @@ pub struct TracedOp {
     pub program: String,
     /// JAX's name for it, as in `jit(step)/layer/dot_general`. It may be empty too.
     pub scope: String,
+    /// The kind of op, in the profiler's words, such as `loop fusion`.
+    pub category: Option<String>,
     /// On the mean device. An op that one of four devices ran once has a quarter of a launch.
     pub launches: f64,
     /// The shares of its time and of its launches that came before the first marked step.
