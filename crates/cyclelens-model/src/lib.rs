@@ -7,7 +7,7 @@
 mod analysis;
 mod assumption;
 mod bound;
-mod breakdown;
+pub mod breakdown;
 mod budget;
 mod certainty;
 mod compare;
@@ -44,7 +44,7 @@ mod sources;
 mod stall;
 mod summary;
 mod tally;
-mod timeline;
+pub mod timeline;
 mod trace_change;
 mod variant;
 mod verdict;
@@ -94,7 +94,7 @@ pub use side_by_side::{rivals, set_side_by_side};
 pub use sources::{FileId, Place, Sources, Span, StackId, is_triton_library};
 pub use stall::StallReason;
 pub use summary::summarize;
-pub use timeline::{Collectives, Compile, Gap, HostActivity, PeakMemory, StepTimes, Timeline};
+pub use timeline::Timeline;
 pub use trace_change::{
     Compared, OpChange, Pace, TraceChange, Traced, WithoutSteps, condensed, kind_of,
 };

@@ -6,6 +6,7 @@
 // The tests use file modes, symbolic links and Unix paths.
 #![cfg(unix)]
 
+mod answers;
 mod certainty;
 mod clocks;
 mod command_line;
@@ -14,20 +15,24 @@ mod editor;
 mod findings;
 mod flags;
 mod folders;
+mod frames;
 mod frozen;
 mod hostile;
 mod identity;
 mod kineto;
 mod lending;
 mod locating;
+mod nsight;
 mod predictions;
 mod profiles;
 mod programs;
 mod promises;
 mod protocol;
+mod rates;
 mod readers;
 mod report;
 mod support;
+mod timeline;
 mod trace_diffs;
 mod trace_time;
 mod triton;

@@ -1,0 +1,1 @@
+//! Which of a stack's frames get a trace's time, and what they are called.

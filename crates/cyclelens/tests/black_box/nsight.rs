@@ -1,0 +1,1 @@
+//! Nsight Compute's throughput, and the advice that follows from it.

@@ -1,0 +1,1 @@
+//! A trace's ops, added up and judged by their FLOPs and bytes.

@@ -1,0 +1,1 @@
+//! A trace's span, idle time, steps, compiles, collectives and memory.
