@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::calls::Calls;
 use super::nesting::{Run, Summer};
+use super::stated::Stated;
 use super::steps::{MarkedSteps, PROGRAMS_LINE, STEPS_LINE, program_of};
 use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
 use super::{TraceError, frames};
@@ -46,9 +47,31 @@ struct Arguments {
     source: Option<String>,
     source_stack: Option<String>,
     tf_op: Option<String>,
+    hlo_category: Option<String>,
+    flops: Value,
+    model_flops: Value,
+    bytes_accessed: Value,
+    raw_bytes_accessed: Value,
     step_num: Value,
     run_id: Value,
     correlation_id: Value,
+}
+
+impl Arguments {
+    fn stated(&self) -> Stated {
+        let number = |value: &Value| {
+            let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+            number.filter(|number| number.is_finite())
+        };
+        Stated {
+            category: self.hlo_category.clone().filter(|text| !text.is_empty()),
+            flops: number(&self.flops),
+            model_flops: number(&self.model_flops),
+            bytes_accessed: number(&self.bytes_accessed),
+            raw_bytes_accessed: number(&self.raw_bytes_accessed),
+            memory_breakdown: None,
+        }
+    }
 }
 
 /// Processes and threads are named before their events come, and those come in any order.
@@ -59,6 +82,8 @@ struct Sums {
     lines: FxHashMap<(Value, Value), Vec<OpEvent>>,
     /// With no program's id to go by, ops are told apart by all that is said of them.
     ops: FxHashMap<u64, (String, Arguments)>,
+    /// The names of each op's kernels on a GPU.
+    kernels: FxHashMap<u64, BTreeSet<String>>,
     /// The runs of each process's programs, which are named by the event.
     programs: FxHashMap<Value, Vec<Run<String>>>,
     steps: FxHashMap<(Value, Value), Vec<(i64, i64)>>,
@@ -134,6 +159,7 @@ pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceEr
             family,
             device,
             ops: &sums.ops,
+            kernels: &sums.kernels,
             programs: sums.programs.remove(&pid).unwrap_or_default(),
             first_step: steps.map(|steps| steps.start),
         };
@@ -147,6 +173,7 @@ struct Process<'a> {
     family: Family,
     device: usize,
     ops: &'a FxHashMap<u64, (String, Arguments)>,
+    kernels: &'a FxHashMap<u64, BTreeSet<String>>,
     programs: Vec<Run<String>>,
     first_step: Option<i64>,
 }
@@ -183,6 +210,8 @@ impl Process<'_> {
             let entry = totals.ops.entry((self.family, FxBuildHasher.hash_one(key), name.clone()));
             let op = entry.or_insert_with(|| Op {
                 text: said.long_name.clone(),
+                stated: said.stated(),
+                kernels: self.kernels.get(&id).cloned().unwrap_or_default(),
                 module: module.to_owned(),
                 program,
                 scope: said.tf_op.as_deref().map(frames::scope_of).unwrap_or_default(),
@@ -236,6 +265,7 @@ impl Sums {
         let kernel = FxBuildHasher.hash_one(&name).cast_signed();
         let is_gpu = self.processes[&line.0].contains("/device:GPU");
         let launch = number(if is_gpu { &args.correlation_id } else { &args.run_id });
+        let kernel_name = is_gpu.then(|| name.clone());
         let name = args.hlo_op.clone().unwrap_or(name);
         let id = FxBuildHasher.hash_one((
             &name,
@@ -248,6 +278,9 @@ impl Sums {
         let run = Run::new(id, start, end)
             .on_device(number(&args.device_offset_ps), number(&args.device_duration_ps));
         self.lines.entry(line).or_default().push(OpEvent { run, kernel, launch });
+        if let Some(kernel) = kernel_name {
+            self.kernels.entry(id).or_default().insert(kernel);
+        }
         self.ops.entry(id).or_insert((name, args));
     }
 }

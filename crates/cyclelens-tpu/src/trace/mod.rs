@@ -7,6 +7,7 @@
 mod callers;
 mod calls;
 mod chrome;
+mod cost;
 mod counters;
 mod error;
 mod frames;
@@ -21,6 +22,7 @@ mod programs;
 mod read;
 mod samples;
 mod skeleton;
+mod stated;
 mod steps;
 mod streams;
 mod totals;

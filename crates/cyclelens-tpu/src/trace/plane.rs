@@ -120,6 +120,13 @@ impl Plane {
         })
     }
 
+    /// Looks on the event, and then on its kind. It is too slow to call for every event.
+    pub(super) fn stat_of<'a>(&'a self, event: &Event<'a>, name: &str) -> Option<Stat<'a>> {
+        let is_named = |id: &i64| self.names.get(id).is_some_and(|known| known == name);
+        let own = event.stats().find(|(id, _)| is_named(id)).map(|(_, stat)| stat);
+        own.or_else(|| self.find(&self.kinds.get(&event.kind)?.stats, name))
+    }
+
     pub(super) fn text(&self, stat: Option<Stat>) -> Option<String> {
         match stat? {
             Stat::Bytes(bytes) => Some(String::from_utf8_lossy(bytes).into_owned()),

@@ -9,12 +9,22 @@ use super::calls::Calls;
 use super::nesting::{OnThread, Run, Runs, Summer};
 use super::plane::{Plane, Stat};
 use super::programs::Programs;
+use super::stated::Stated;
 
 /// An op's program, its name, and its source if its events have one.
 pub(super) type OpId = (u64, String, Option<String>);
 
+#[derive(Clone, Default)]
+pub(super) struct Streamed {
+    pub(super) id: OpId,
+    pub(super) runs: Runs,
+    pub(super) stated: Stated,
+    /// On a GPU, the kinds of its kernels' events.
+    pub(super) kernels: FxHashSet<i64>,
+}
+
 pub(super) struct Summed {
-    pub(super) ops: Vec<(OpId, Runs)>,
+    pub(super) ops: Vec<Streamed>,
     /// The names that the events give their programs, by their ids.
     pub(super) modules: FxHashMap<u64, String>,
     /// On a CPU, each run of a program: the program's id, and the run's.
@@ -35,6 +45,7 @@ pub(super) fn sum(
     // Each op gets a number, since its name would be slow to sum by.
     let mut numbers: FxHashMap<OpId, usize> = FxHashMap::default();
     let mut modules: FxHashMap<u64, String> = FxHashMap::default();
+    let mut ops: Vec<Streamed> = Vec::new();
     let mut summer = Summer::new(first_step);
     let (mut calls, mut on_threads) = (Calls::new(), Vec::new());
     let lines = plane.lines.iter().filter(|line| !is_gpu || line.name.starts_with("Stream"));
@@ -56,6 +67,7 @@ pub(super) fn sum(
             let (program, next) = (number(program_id).unwrap_or(0).cast_unsigned(), numbers.len());
             let op = *numbers.entry((program, op, plane.text(get(source)))).or_insert(next);
             if op == next {
+                ops.push(Streamed { stated: Stated::of(plane, &event), ..Streamed::default() });
                 modules.extend(plane.text(get(hlo_module)).map(|name| (program, name)));
             }
             let run = Run::new(op, event.start, event.end());
@@ -64,6 +76,7 @@ pub(super) fn sum(
                 continue;
             }
             summer.add(run);
+            ops[op].kernels.insert(event.kind);
             if is_of_op {
                 calls.add(op, event.kind, number(correlation_id));
             }
@@ -71,33 +84,33 @@ pub(super) fn sum(
         calls.end_stream();
     }
 
-    let mut ops = Vec::from_iter(numbers);
-    ops.sort_by_key(|&(_, number)| number);
-    let ops: Vec<OpId> = ops.into_iter().map(|(op, _)| op).collect();
-    let run_ids = on_threads.iter().filter_map(|on| Some((ops[on.run.op].0, on.run_id?))).collect();
+    numbers.into_iter().for_each(|(id, number)| ops[number].id = id);
+    let run_ids =
+        on_threads.iter().filter_map(|on| Some((ops[on.run.op].id.0, on.run_id?))).collect();
     sum_threads(on_threads, &ops, programs, &mut summer)?;
     let calls = calls.by_op();
-    let counted =
-        |(op, runs): (usize, Runs)| (ops[op].clone(), runs.with_calls(calls.get(&op).copied()));
-    Ok(Summed { ops: summer.runs.into_iter().map(counted).collect(), modules, run_ids })
+    for (op, runs) in summer.runs {
+        ops[op].runs = runs.with_calls(calls.get(&op).copied());
+    }
+    Ok(Summed { ops, modules, run_ids })
 }
 
 /// Sums a CPU's runs, each of which names its op by its place in `ops`.
 fn sum_threads(
     runs: Vec<OnThread<usize>>,
-    ops: &[OpId],
+    ops: &[Streamed],
     programs: &mut Programs,
     summer: &mut Summer<usize>,
 ) -> io::Result<()> {
     let mut described = Vec::new();
-    for (program, name, _) in ops {
+    for Streamed { id: (program, name, _), .. } in ops {
         described.push(programs.op(*program, name)?.cloned().unwrap_or_default());
     }
     let is_inside = |outer: usize, inner: usize| {
-        let is_listed = described[inner].inside.contains(&ops[outer].1);
+        let is_listed = described[inner].inside.contains(&ops[outer].id.1);
         // Where the program lacks a body, only the times tell what is in it.
         let may_be = !described[outer].has_known_body && !described[inner].holds_ops;
-        ops[outer].0 == ops[inner].0 && (is_listed || may_be)
+        ops[outer].id.0 == ops[inner].id.0 && (is_listed || may_be)
     };
     summer.add_threads(runs, |op| described[op].holds_ops, is_inside);
     Ok(())

@@ -1,13 +1,15 @@
 //! What a trace says of each op on each device, summed so that its size does not follow the events'.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::counters::Counted;
 use super::frames::Frame;
 use super::inside::Inside;
 use super::nesting::Runs;
+use super::programs::Described;
 use super::skeleton::Skeleton;
+use super::stated::{Peaks, Stated};
 use crate::signature::Body;
 use cyclelens_machine::Machine;
 
@@ -59,6 +61,7 @@ pub(super) struct Device {
     pub(super) target: String,
     pub(super) family: Family,
     pub(super) chip: Option<&'static Machine>,
+    pub(super) peaks: Peaks,
     /// Counters that span the whole capture.
     pub(super) counters: Counted,
 }
@@ -67,6 +70,11 @@ pub(super) struct Device {
 pub(super) struct Op {
     /// Its HLO, where the trace has it.
     pub(super) text: String,
+    pub(super) stated: Stated,
+    /// What its program says of it, where the trace embeds that.
+    pub(super) described: Option<Described>,
+    /// On a GPU, the names of the kernels that it launches.
+    pub(super) kernels: BTreeSet<String>,
     /// The kernel inside it, if it is a Pallas call and the trace embeds its program.
     pub(super) body: Option<Body>,
     /// The name of its program, and the id that tells that from other compiles of the function.
@@ -116,6 +124,7 @@ impl Totals {
                 continue;
             };
             known.runs.append(&mut op.runs);
+            known.kernels.append(&mut op.kernels);
             known.counters.add(&op.counters);
             known.sync_waits = known.sync_waits.zip(op.sync_waits).map(|(a, b)| a + b);
             match (&mut known.inside, op.inside) {

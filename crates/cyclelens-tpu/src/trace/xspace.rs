@@ -15,8 +15,9 @@ use super::plane::{METADATA, Plane, Stat};
 use super::programs::Programs;
 use super::samples::{Register, Samples};
 use super::skeleton::Skeleton;
+use super::stated::{Peaks, Stated};
 use super::steps::{MarkedSteps, PROGRAMS_LINE, program_of};
-use super::streams::{self, Summed};
+use super::streams::{self, Streamed, Summed};
 use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
 use super::wire::{Reader, Value};
 use super::{TraceError, frames};
@@ -129,6 +130,7 @@ impl Host<'_> {
                     name,
                     target,
                     chip,
+                    peaks: Peaks::of(plane),
                     counters: self.whole_counters(plane)?,
                     ..Device::default()
                 },
@@ -179,6 +181,7 @@ impl Host<'_> {
         let modules = self.note_programs(plane, index)?;
         // A TPU's clock is too far from the host's to tell which ops came before the host's steps.
         let mut summer = Summer::new(self.note_steps(plane)?.map(|steps| steps.start));
+        let mut stated = Vec::new();
         let on_device = ["device_offset_ps", "device_duration_ps"].map(|name| plane.id_of(name));
         for line in plane.lines.iter().filter(|line| line.name == ops_line) {
             summer.start_line();
@@ -191,6 +194,9 @@ impl Host<'_> {
                 }
                 let [start, time] = on_device.map(|id| event.stat(id).and_then(Stat::integer));
                 summer.add(Run::new(event.kind, event.start, event.end()).on_device(start, time));
+                if stated.len() < summer.runs.len() {
+                    stated.push(Stated::of(plane, &event));
+                }
                 if has_detail {
                     let before = pending.replace((event.kind, event.start, event.end()));
                     before
@@ -207,7 +213,7 @@ impl Host<'_> {
         if is_unplaced {
             self.totals.warn("The counters' samples are longer than the ops, so no op has them. Sample more often, or at events.".to_owned());
         }
-        for (kind, runs) in summer.runs {
+        for ((kind, runs), stated) in summer.runs.into_iter().zip(stated) {
             let (program, name) = identify(plane, kind);
             let stats = plane.kinds.get(&kind).map_or(&[][..], |kind| &kind.stats);
             let [stack, source] = ["source_stack", "source"].map(|name| plane.text_of(stats, name));
@@ -216,7 +222,7 @@ impl Host<'_> {
             let is_pallas = plane.kind_name(kind).contains("tpu_custom_call");
             let body = if is_pallas { self.programs.body(program, &name)? } else { None };
             let op = self.add_op((family, program, name), stack, index, &runs)?;
-            op.body = body;
+            (op.body, op.stated) = (body, stated);
             if op.module.is_empty() {
                 op.module = modules.get(&program).cloned().unwrap_or_default();
             }
@@ -312,20 +318,18 @@ impl Host<'_> {
         };
         let name =
             plane.name.trim_start_matches("/device:").trim_start_matches("/host:").to_owned();
-        let Some(index) = self
-            .totals
-            .add_device(Device { name, target, family, ..Device::default() }, self.selection)
-        else {
-            return Ok(());
-        };
+        let device = Device { name, target, family, peaks: Peaks::of(plane), ..Device::default() };
+        let Some(index) = self.totals.add_device(device, self.selection) else { return Ok(()) };
         self.note_dropped(plane)?;
         let steps = if is_gpu { self.note_steps(plane)?.or(self.steps) } else { self.steps };
         let first_step = steps.map(|steps| steps.start);
         let Summed { ops, modules, run_ids } =
             streams::sum(plane, self.path, is_gpu, first_step, &mut self.programs)?;
-        for ((program, name, source), runs) in ops {
+        for Streamed { id: (program, name, source), runs, stated, kernels } in ops {
             let stack = frames::of_stats(None, source.as_deref());
             let op = self.add_op((family, program, name), stack, index, &runs)?;
+            op.stated = stated;
+            op.kernels.extend(kernels.into_iter().map(|kind| plane.kind_name(kind).to_owned()));
             if op.module.is_empty() {
                 op.module = modules.get(&program).cloned().unwrap_or_default();
             }
@@ -347,7 +351,8 @@ impl Host<'_> {
         runs: &Runs,
     ) -> io::Result<&mut Op> {
         let (program, name) = (key.1, &key.2);
-        let described = self.programs.op(program, name)?.cloned().unwrap_or_default();
+        let found = self.programs.op(program, name)?.cloned();
+        let described = found.clone().unwrap_or_default();
         for frame in &mut stack {
             let mut known = described.stack.iter();
             let known = known.find(|known| known.line == frame.line && known.file == frame.file);
@@ -359,6 +364,7 @@ impl Host<'_> {
             module,
             program,
             scope: described.scope,
+            described: found,
             is_nested: !described.inside.is_empty(),
             device,
             ..Op::default()

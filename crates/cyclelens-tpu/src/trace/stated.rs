@@ -1,0 +1,67 @@
+//! The figures that a trace states of an op and of a device, as it writes them.
+
+use super::plane::{Event, Plane, Stat};
+
+/// Each figure is for one run of the op.
+#[derive(Clone, Default)]
+pub(super) struct Stated {
+    /// Its `hlo_category`.
+    pub(super) category: Option<String>,
+    pub(super) flops: Option<f64>,
+    pub(super) model_flops: Option<f64>,
+    pub(super) bytes_accessed: Option<f64>,
+    pub(super) raw_bytes_accessed: Option<f64>,
+    /// An encoded `MemoryAccessBreakdown`. A `trace.json` has none.
+    pub(super) memory_breakdown: Option<Vec<u8>>,
+}
+
+/// The stats of a device's plane. A `trace.json` has none.
+#[derive(Clone, Default)]
+pub(super) struct Peaks {
+    pub(super) teraflops_per_second: Option<f64>,
+    pub(super) hbm_gigabytes_per_second: Option<f64>,
+    /// This and the rest are a GPU's.
+    pub(super) vendor: Option<String>,
+    pub(super) clock_kilohertz: Option<f64>,
+    pub(super) cores: Option<f64>,
+    /// In bytes a second.
+    pub(super) memory_bandwidth: Option<f64>,
+    pub(super) compute_capability: Option<(i64, i64)>,
+}
+
+impl Stated {
+    /// A stat is on the event in some traces, and on its metadata in others.
+    pub(super) fn of(plane: &Plane, event: &Event) -> Stated {
+        let get = |name| plane.stat_of(event, name);
+        let number = |name| get(name).and_then(Stat::real);
+        Stated {
+            category: plane.text(get("hlo_category")).filter(|text| !text.is_empty()),
+            flops: number("flops"),
+            model_flops: number("model_flops"),
+            bytes_accessed: number("bytes_accessed"),
+            raw_bytes_accessed: number("raw_bytes_accessed"),
+            memory_breakdown: match get("memory_access_breakdown") {
+                Some(Stat::Bytes(bytes)) => Some(bytes.to_vec()),
+                _ => None,
+            },
+        }
+    }
+}
+
+impl Peaks {
+    pub(super) fn of(plane: &Plane) -> Peaks {
+        let get = |name| plane.find(&plane.stats, name);
+        let number = |name| get(name).and_then(Stat::real).filter(|&value| value > 0.0);
+        let [major, minor] =
+            ["compute_cap_major", "compute_cap_minor"].map(|name| get(name)?.integer());
+        Peaks {
+            teraflops_per_second: number("peak_teraflops_per_second"),
+            hbm_gigabytes_per_second: number("peak_hbm_bw_gigabytes_per_second"),
+            vendor: plane.text_of(&plane.stats, "device_vendor"),
+            clock_kilohertz: number("clock_rate"),
+            cores: number("core_count"),
+            memory_bandwidth: number("memory_bandwidth"),
+            compute_capability: major.zip(minor),
+        }
+    }
+}
