@@ -133,6 +133,7 @@ impl Kernel {
 
     fn change_spans(&mut self, change: &dyn Fn(&mut Span)) {
         self.change_stacks(|_, frames| frames.iter_mut().for_each(change));
+        self.sources.move_names(change);
         self.call.stack.iter_mut().chain(&mut self.definition).for_each(change);
         self.call.buffered.iter_mut().for_each(|operand| change(&mut operand.span));
         self.code.loops.iter_mut().for_each(|entry| change(&mut entry.span));

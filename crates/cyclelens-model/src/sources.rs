@@ -1,5 +1,7 @@
 //! Places in source files, and the call stacks that instructions share.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -18,6 +20,8 @@ pub struct Sources {
     pub files: Vec<String>,
     stacks: Vec<Vec<Span>>,
     stack_ids: FxHashMap<Vec<Span>, StackId>,
+    /// The function that each line is in, or else its scope, where the profile tells.
+    names: BTreeMap<Line, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -99,6 +103,28 @@ impl Sources {
 
     pub fn stacks(&self) -> &[Vec<Span>] {
         &self.stacks
+    }
+
+    /// Notes the function or the scope that `span` starts in. A line keeps the first name that it
+    /// gets, and an empty name is none.
+    pub fn name_line(&mut self, span: &Span, name: &str) {
+        if !name.is_empty() {
+            self.names.entry(span.first_line()).or_insert_with(|| name.replace("<locals>.", ""));
+        }
+    }
+
+    /// Returns the function or the scope that `span` starts in.
+    pub fn name_of(&self, span: &Span) -> Option<&str> {
+        self.names.get(&span.first_line()).map(String::as_str)
+    }
+
+    /// Keeps each name with its line, where `change` moves that.
+    pub(crate) fn move_names(&mut self, change: &dyn Fn(&mut Span)) {
+        for (Line { file, line }, name) in std::mem::take(&mut self.names) {
+            let mut span = Span::at_line(file, line);
+            change(&mut span);
+            self.names.insert(span.first_line(), name);
+        }
     }
 
     pub(crate) fn place(&self, line: Line) -> Place {

@@ -2,8 +2,10 @@
 //!
 //! Internal to cyclelens: this API is no promise. The crate does no I/O.
 
+pub mod frames;
 pub mod notebook;
 mod python;
+pub mod scopes;
 
 use std::borrow::Cow;
 use std::io::Read;

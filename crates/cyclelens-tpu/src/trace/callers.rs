@@ -1,9 +1,11 @@
-//! Ends each op's stack at its jitted function.
+//! Ends each op's stack at its jitted function, and leaves only the user's frames in it.
 //!
 //! JAX records an op's stack when it traces the function, which it does only at the first call. The
 //! frames around the function would therefore give that call the time of all the later ones.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use cyclelens_text::frames::{fold, is_library};
 
 use super::frames::Frame;
 use super::totals::Totals;
@@ -31,7 +33,10 @@ pub(super) fn cut(totals: &mut Totals) -> BTreeSet<String> {
         let shared = shared_callers(&stacks);
         stacks.iter_mut().for_each(|stack| cut_stack(stack, &shared, is_jitted));
     }
-    is_eager.into_iter().filter(|(_, is)| *is).map(|(name, _)| name.to_owned()).collect()
+    let eager = is_eager.into_iter().filter(|(_, is)| *is).map(|(name, _)| name.to_owned());
+    let eager = eager.collect();
+    totals.ops.values_mut().for_each(|op| fold(&mut op.stack, |frame| &frame.file));
+    eager
 }
 
 /// A program's name has underscores where its function's has other marks, as in `<lambda>`.
@@ -59,7 +64,11 @@ fn cut_stack(stack: &mut Vec<Frame>, shared: &[Frame], is_jitted: impl Fn(&Frame
     let own = (0..stack.len()).take_while(|&at| !shared.starts_with(&stack[at..])).count();
     // A shared frame of that name can also be a method that calls a jitted function of its own name.
     let jitted = (0..own).rev().chain(own..stack.len()).find(|&at| is_jitted(&stack[at]));
-    let Some(jitted) = jitted else { return stack.truncate(own.max(1)) };
+    // A library's function works for the line that calls it, even if that function is the jitted one.
+    let nearest = stack.iter().position(|frame| !is_library(&frame.file)).unwrap_or(0);
+    let Some(jitted) = jitted.filter(|&jitted| jitted >= nearest) else {
+        return stack.truncate(if jitted.is_some() { nearest + 1 } else { own.max(nearest + 1) });
+    };
     stack.truncate(jitted + 1);
     // JAX also lowers a loop's body only once, and its later uses keep the frames of the first.
     // Different classes have methods such as `__call__`, though, which can call each other.
