@@ -118,7 +118,7 @@ impl Counted<'_> {
             hbm: Some(self.count.distinct),
             requested: Some(ops().map(|op| requested(op).bytes).sum()),
             operands: if ops().all(is_assigned) { operands.collect() } else { Vec::new() },
-            executed: None,
+            ..Work::default()
         }
     }
 

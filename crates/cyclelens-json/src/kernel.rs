@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use cyclelens_machine::{Bytes, Gpu, Microseconds};
 use cyclelens_model::{
-    self as model, Assumption, Basis, Bound, Certainty, Detail, EarnedRange, Executed, Fact,
-    FrontEnd, Hardware, Identity, KernelReport, Origin, Quantity, Runs, StallReason, TpuDetails,
-    Work,
+    self as model, Assumption, Basis, Certainty, Detail, EarnedRange, Executed, Fact, FrontEnd,
+    Hardware, Identity, KernelReport, Origin, Peaks, Quantity, Runs, Shares, StallReason,
+    TpuDetails, Work,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
+use crate::breakdown::{Rates, Verdict};
 use crate::finding::{Finding, Place};
 use crate::gpu::OnGpu;
 use crate::line::{Line, Loop};
@@ -50,6 +51,14 @@ pub(crate) struct Kernel {
     flops: Option<f64>,
     hbm_bytes: Option<HbmBytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    hbm_bytes_both_ways: Option<Bytes>,
+    #[serde(flatten, skip_deserializing)]
+    rates: Option<Rates>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    peaks: Option<Peaks>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    throughput: Option<Shares>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     requested_bytes: Option<HbmBytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     executed: Option<Executed>,
@@ -83,13 +92,6 @@ pub(crate) struct Kernel {
     unattributed_cost: Option<Option<u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stall_costs: Option<BTreeMap<StallReason, u64>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Verdict {
-    bound: Bound,
-    of_limit: f64,
-    message: String,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -133,6 +135,11 @@ impl Kernel {
             estimated_lines: origin.has_estimated_lines,
             flops: kernel.work.flops,
             hbm_bytes: kernel.work.hbm.map(HbmBytes::of),
+            hbm_bytes_both_ways: kernel.work.hbm_both_ways,
+            rates: matches!(origin.basis, Basis::Measured | Basis::Sampled)
+                .then(|| Rates::of(&kernel.efficiency())),
+            peaks: Some(kernel.work.peaks).filter(|peaks| *peaks != Peaks::default()),
+            throughput: Some(kernel.work.throughput).filter(|it| *it != Shares::default()),
             requested_bytes: kernel.work.requested.map(HbmBytes::of),
             executed: kernel.work.executed,
             on_gpu: hardware.on_gpu().map(OnGpu::of),
@@ -143,9 +150,7 @@ impl Kernel {
             spills: kernel.spills,
             utilization: Utilization::of(&kernel.utilization),
             dma_busy: hardware.tpu().and_then(|tpu| tpu.dma_busy),
-            verdict: (kernel.verdict.clone()).map(|model::Verdict { bound, of_limit, message }| {
-                Verdict { bound, of_limit, message }
-            }),
+            verdict: kernel.verdict.as_ref().map(Verdict::of),
             vmem: (hardware.vmem()).map(|model::Vmem { used, limit, capacity }| Vmem {
                 used,
                 limit,
@@ -218,17 +223,16 @@ impl Kernel {
                 requested: self.requested_bytes.map(HbmBytes::into_model),
                 operands: self.operands.into_iter().map(Operand::into_model).collect(),
                 executed: self.executed,
+                hbm_both_ways: self.hbm_bytes_both_ways,
+                peaks: self.peaks.unwrap_or_default(),
+                throughput: self.throughput.unwrap_or_default(),
             },
             stalled: join(self.stall_cycles, self.stall_cost),
             stalls: join_table(self.stalls, self.stall_costs),
             unattributed: join(self.unattributed_cycles, self.unattributed_cost),
             spills: self.spills,
             utilization: self.utilization.into_model(),
-            verdict: (self.verdict).map(|Verdict { bound, of_limit, message }| model::Verdict {
-                bound,
-                of_limit,
-                message,
-            }),
+            verdict: self.verdict.map(Verdict::into_model),
             definition: self.definition.map(Place::into_model),
             launch: self.launch.into_iter().map(Place::into_model).collect(),
             generated_from: self.generated_from.into_iter().map(Place::into_model).collect(),

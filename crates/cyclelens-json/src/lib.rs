@@ -4,6 +4,7 @@
 //! never removed or changed. The model's types can change freely, because only the conversions here
 //! depend on them. The crate does no I/O.
 
+mod breakdown;
 mod change;
 mod finding;
 mod gpu;

@@ -6,6 +6,7 @@ use cyclelens_machine::Microseconds;
 use cyclelens_model::{self as model, KernelReport, LoopKind, Quantity, StallReason, Unit};
 use serde::{Deserialize, Serialize};
 
+use crate::breakdown::Efficiency;
 use crate::finding::Place;
 use crate::runs::{Counters, Utilization};
 use crate::twins::{join, join_table, split, split_table};
@@ -33,6 +34,11 @@ pub(crate) struct Line {
     registers: Option<u32>,
     ops: Vec<String>,
     source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    function: Option<String>,
+    /// It is worked out again from the ops when a report is read.
+    #[serde(flatten, skip_deserializing)]
+    efficiency: Option<Efficiency>,
     inclusive_cycles: Option<u64>,
     stall_cycles: Option<u64>,
     stalls: BTreeMap<StallReason, u64>,
@@ -136,6 +142,8 @@ impl Line {
             registers: line.registers,
             ops: line.ops.clone(),
             source: line.source.clone(),
+            function: line.function.clone(),
+            efficiency: line.efficiency.as_deref().map(Efficiency::of),
             inclusive_cycles,
             stall_cycles,
             stalls,
@@ -166,6 +174,8 @@ impl Line {
         Some(model::LineReport {
             place: self.place.into_model(),
             source: self.source,
+            function: self.function,
+            efficiency: None,
             own,
             inclusive: join(self.inclusive_cycles, self.inclusive_cost).unwrap_or(own),
             stalled: join(self.stall_cycles, self.stall_cost),

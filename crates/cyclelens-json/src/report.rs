@@ -6,6 +6,7 @@ use cyclelens_model as model;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::breakdown::Breakdown;
 use crate::kernel::Kernel;
 use crate::migration::migrate;
 use crate::program::Program;
@@ -23,6 +24,8 @@ pub struct Report {
     #[serde(default)]
     warnings: Vec<String>,
     ended_early: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    summary: Option<Summary>,
     kernels: Vec<Kernel>,
     #[serde(default)]
     programs: Vec<Program>,
@@ -32,6 +35,14 @@ pub struct Report {
     devices: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     step_counts: Option<Steps>,
+}
+
+/// What only a trace has.
+#[derive(Serialize, Deserialize)]
+struct Summary {
+    /// It is worked out again from the kernels when a report is read.
+    #[serde(flatten, skip_deserializing)]
+    breakdown: Option<Breakdown>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,6 +63,8 @@ impl Report {
             versions: report.versions.clone(),
             warnings: report.warnings.clone(),
             ended_early: report.has_ended_early,
+            summary: (report.breakdown.is_some() || report.timeline.is_some())
+                .then(|| Summary { breakdown: report.breakdown.as_ref().map(Breakdown::of) }),
             kernels: report.kernels.iter().map(Kernel::of).collect(),
             programs: report.programs.iter().filter_map(Program::of).collect(),
             overview: report.overview.as_ref().map(Kernel::of),

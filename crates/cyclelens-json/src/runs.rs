@@ -54,6 +54,7 @@ pub(crate) struct TracedOp {
     program: String,
     scope: String,
     category: Option<String>,
+    kind: model::OpKind,
     time_before_steps: f64,
     launches_before_steps: f64,
 }
@@ -81,25 +82,34 @@ pub(crate) fn launches(runs: &model::Runs) -> Option<Number> {
     }
 }
 
+/// A sum of launches on the mean device can miss a whole number by its rounding.
+pub(crate) fn whole_if_possible(count: f64) -> Option<Number> {
+    let is_whole = (count - count.round()).abs() < 1e-6;
+    if is_whole { Some(Number::from(count.round() as u64)) } else { Number::from_f64(count) }
+}
+
 impl TracedOp {
     pub(crate) fn of(op: &model::TracedOp) -> TracedOp {
         let model::TracedOp {
             program,
             scope,
             category,
+            kind,
             time_before_steps,
             launches_before_steps,
             ..
         } = op.clone();
-        TracedOp { program, scope, category, time_before_steps, launches_before_steps }
+        TracedOp { program, scope, category, kind, time_before_steps, launches_before_steps }
     }
 
     pub(crate) fn into_model(self, launches: f64) -> model::TracedOp {
-        let TracedOp { program, scope, category, time_before_steps, launches_before_steps } = self;
+        let TracedOp { program, scope, category, kind, time_before_steps, launches_before_steps } =
+            self;
         model::TracedOp {
             program,
             scope,
             category,
+            kind,
             launches,
             time_before_steps,
             launches_before_steps,

@@ -18,6 +18,7 @@ mod fact;
 mod findings;
 mod fit;
 pub mod format;
+mod grouping;
 mod guessed_at;
 mod hardware;
 mod identity;
@@ -36,6 +37,7 @@ mod problem;
 mod program;
 mod program_report;
 mod quantity;
+mod rates;
 mod report;
 mod roofline;
 mod runs;
@@ -57,7 +59,7 @@ mod yardstick;
 
 pub use analysis::{Analysis, Flaw, Narrowing, OpWork, Requested, Unpipelined};
 pub use assumption::{Assumption, Guess, Omission, Violation};
-pub use breakdown::{Breakdown, Group, Rates};
+pub use breakdown::{Breakdown, Efficiency, Fix, Group};
 pub use budget::{Budget, Uncertainty};
 pub use certainty::Certainty;
 pub use compare::{KernelChange, LineChange, Side, Speed, Unlike};
@@ -67,6 +69,7 @@ pub use elapsed::{Elapsed, Hold, Pipeline, Stream};
 pub use fact::Fact;
 pub use findings::Thresholds;
 pub use fit::{Fit, Obstacle, Waves};
+pub use grouping::add_breakdown;
 pub use guessed_at::GuessedAt;
 pub use hardware::{GpuDetails, Hardware, TpuDetails, Vmem};
 pub use identity::{FrontEnd, Identity, OUTSIDE, Origin};
@@ -85,8 +88,7 @@ pub use program::{Footprint, Op, Program};
 pub use program_report::{Beside, OpReport, ProgramReport};
 pub use quantity::{Amount, Cost, Quantity};
 pub use report::{
-    Expression, Finding, KernelReport, LineReport, LoopReport, MoreBuffers, Related, Report,
-    Verdict, Wait,
+    Expression, Finding, KernelReport, LineReport, LoopReport, MoreBuffers, Related, Report, Wait,
 };
 pub use roofline::{Demand, Roofline};
 pub use runs::{Counters, DeviceTime, ProgramRuns, Runs, Scope, Steps, TracedOp, Utilization};
@@ -100,7 +102,9 @@ pub use trace_change::{
 };
 pub use variant::{Clue, Parameter, Shape, Variant};
 pub use vmem_overflow::VmemBuffer;
-pub use vocabulary::{Basis, Bound, Code, Detail, LoopKind, Measure, PerUnit, Severity, Unit};
-pub use work::{Executed, HbmTraffic, OperandTraffic, Work};
+pub use vocabulary::{
+    Basis, Bound, Code, Detail, LoopKind, Measure, OpKind, PerUnit, Severity, Unit, Verdict,
+};
+pub use work::{Executed, HbmTraffic, OperandTraffic, Peaks, Shares, Work};
 pub use work_change::WorkChange;
 pub use yardstick::Yardstick;

@@ -44,6 +44,8 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
         report.lines.push(LineReport {
             place: kernel.sources.place(line),
             source: None,
+            function: None,
+            efficiency: None,
             own,
             inclusive: Cost(own.0.saturating_add(called.0)).min(sum),
             stalled: tally.known_stalls(kernel).map(|stalled| stalled.min(own)),

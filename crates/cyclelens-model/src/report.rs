@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use cyclelens_machine::{Cycles, Microseconds};
 
 use crate::{
-    Amount, Bound, Breakdown, Code, Cost, Counters, Detail, Hardware, Identity, Imbalance,
+    Amount, Breakdown, Code, Cost, Counters, Detail, Efficiency, Hardware, Identity, Imbalance,
     LoopKind, Origin, Place, ProgramReport, Quantity, Requested, Runs, Severity, StallReason,
-    Steps, Timeline, Unit, Utilization, Work,
+    Steps, Timeline, Unit, Utilization, Verdict, Work,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,20 +72,13 @@ pub struct KernelReport {
     pub program: Option<ProgramReport>,
 }
 
-/// What limits a TPU kernel.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
-    pub bound: Bound,
-    /// The part of the time that its busiest resource needs. No reordering can beat that.
-    pub of_limit: f64,
-    pub message: String,
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LineReport {
     pub place: Place,
     /// Its text, where that is known. It lets a saved report follow edits.
     pub source: Option<String>,
+    /// The function or the scope that it is in. It stands in for a text that is not known.
+    pub function: Option<String>,
     /// Its cost as the innermost frame, with the stalls that it causes.
     pub own: Cost,
     /// Its cost with everything that it calls.
@@ -125,6 +118,8 @@ pub struct LineReport {
     pub recorded: Option<f64>,
     /// In an overview, its costliest ops.
     pub ops: Vec<String>,
+    /// In an overview, that of all the ops that it calls.
+    pub efficiency: Option<Box<Efficiency>>,
     /// In a program, the line of the costliest fusion that does some of this line's work.
     pub fused_into: Option<Place>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cyclelens_machine::{Cycles, Microseconds};
 
-use crate::Unit;
+use crate::{OpKind, Unit};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Runs {
@@ -14,7 +14,7 @@ pub struct Runs {
     pub devices: Vec<DeviceTime>,
     pub counters: Option<Counters>,
     pub scopes: Vec<Scope>,
-    /// An op of an XProf trace has this.
+    /// An op of a trace has this.
     pub traced: Option<TracedOp>,
 }
 
@@ -26,6 +26,7 @@ pub struct TracedOp {
     pub scope: String,
     /// The kind of op, in the profiler's words, such as `loop fusion`.
     pub category: Option<String>,
+    pub kind: OpKind,
     /// On the mean device. An op that one of four devices ran once has a quarter of a launch.
     pub launches: f64,
     /// The shares of its time and of its launches that came before the first marked step.

@@ -42,7 +42,7 @@ pub fn summarize(
         line_work::add_work(&mut report, kernel);
         // The ops of a program run one after another, and each has a limit of its own.
         if kernel.program.is_none() {
-            report.verdict = verdict::of(&report);
+            report.verdict = verdict::of(&report).or_else(|| report.efficiency().verdict);
         }
     }
     if let Some(whole) = &kernel.program {

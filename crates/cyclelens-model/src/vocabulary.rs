@@ -145,6 +145,13 @@ pub enum Code {
     NotPipelined,
     LayoutConversion,
     LowOccupancy,
+    Idle,
+    Recompile,
+    SlowDevice,
+    ExposedCollective,
+    BelowRoofline,
+    UnknownEfficiency,
+    TransferWait,
 }
 
 impl Code {
@@ -169,6 +176,13 @@ impl Code {
             Code::NotPipelined => "not-pipelined",
             Code::LayoutConversion => "layout-conversion",
             Code::LowOccupancy => "low-occupancy",
+            Code::Idle => "idle",
+            Code::Recompile => "recompile",
+            Code::SlowDevice => "slow-device",
+            Code::ExposedCollective => "exposed-collective",
+            Code::BelowRoofline => "below-roofline",
+            Code::UnknownEfficiency => "unknown-efficiency",
+            Code::TransferWait => "transfer-wait",
         }
     }
 }
@@ -184,14 +198,52 @@ pub enum Severity {
 }
 
 /// The resource that limits a kernel. With `Latency`, none is full.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Bound {
+    /// On a GPU, the tensor cores.
     Mxu,
+    /// On a GPU, the other pipelines of its SMs.
     Vector,
     Scalar,
     Hbm,
+    /// A GPU's L1 or L2 cache, or its shared memory.
+    Cache,
     Latency,
+}
+
+/// What limits a kernel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub bound: Bound,
+    /// The part of the time that its busiest resource needs. No reordering can beat that.
+    pub of_limit: f64,
+    pub message: String,
+}
+
+/// Who wrote the code of a traced op, or what it does instead of computing. Advice depends on it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OpKind {
+    /// XLA made it of ordinary JAX code.
+    #[default]
+    Xla,
+    Pallas,
+    Triton,
+    /// `torch.compile` generated it.
+    Inductor,
+    /// One of PyTorch's own kernels, other than a library's.
+    Eager,
+    /// A vendor's kernel, as from cuBLAS, cuDNN or hipBLASLt.
+    Library,
+    /// Any other kernel, as one in CUDA C++.
+    Custom,
+    /// It exchanges data with other devices.
+    Collective,
+    /// It starts or awaits a copy that runs in the background, or copies to or from the host.
+    Transfer,
+    /// A loop, a branch or a call. The ops inside it are listed apart.
+    Control,
 }
 
 /// How a loop is written.

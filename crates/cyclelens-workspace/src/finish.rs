@@ -5,7 +5,8 @@ use std::path::Path;
 
 use cyclelens_capture::Capture;
 use cyclelens_model::{
-    Assumption, Budget, Code, Kernel, KernelReport, configurations, set_side_by_side, summarize,
+    Assumption, Budget, Code, Kernel, KernelReport, add_breakdown, configurations,
+    set_side_by_side, summarize,
 };
 
 use crate::data::Data;
@@ -77,6 +78,7 @@ pub(crate) fn finish(
     let programs = ranked(data.programs, &mut report.programs);
     set_side_by_side(&mut report.programs);
     report.overview = report.overview.or(data.overview.as_mut().map(report_of));
+    add_breakdown(&mut report);
     let budgets = settings.budgets_in_force();
     report.kernels.iter_mut().for_each(|kernel| apply_budgets(kernel, &budgets));
     report.warnings.extend(Vec::from_iter(report.all().filter_map(imbalance)));

@@ -1,20 +1,29 @@
-//! A trace's ops, added up by kernel, by category and by scope.
+//! A trace's ops, added up by kernel, by category and by scope, and what to fix first.
 //!
 //! Every figure is for the whole trace, on one device or the mean of those that worked.
 
+mod efficiency;
+pub mod words;
+
 use cyclelens_machine::Microseconds;
 
-use crate::{Place, Verdict};
+pub use self::efficiency::Efficiency;
+use crate::{Code, Place};
 
-/// Each list has the most time first.
+/// Each list of groups has the most time first, and adds up to `time`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Breakdown {
+    /// That of all the ops.
+    pub time: Microseconds,
     /// A kernel that each layer calls is one group.
     pub kernels: Vec<Group>,
     /// Like `kernels`, but those whose names differ only in their sizes are one group.
     pub families: Vec<Group>,
     pub categories: Vec<Group>,
+    /// It is empty if no op has a scope.
     pub scopes: Vec<Group>,
+    /// The most time at stake first. Each is a finding of the overview too.
+    pub fixes: Vec<Fix>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,21 +31,33 @@ pub struct Group {
     pub name: String,
     /// That of its ops, if they share one.
     pub category: Option<String>,
-    /// Its ops, as indices into the report's kernels.
+    /// Its ops, as indices into the report's kernels, the costliest first.
     pub ops: Vec<usize>,
+    /// How many differently named kernels those are.
+    pub kernels: usize,
     pub launches: f64,
     pub time: Microseconds,
     /// The lines that call its ops, the costliest first.
     pub places: Vec<Place>,
-    pub rates: Rates,
-    pub verdict: Option<Verdict>,
-    /// The time that it would lose by running at the chip's limit.
-    pub savable: Option<Microseconds>,
+    pub efficiency: Efficiency,
 }
 
-/// What was achieved in each second of measured time.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Rates {
-    pub flops: Option<f64>,
-    pub hbm_bytes: Option<f64>,
+/// A family of kernels that is worth working on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fix {
+    /// The family's name, which `--kernel` takes.
+    pub name: String,
+    pub code: Code,
+    pub place: Option<Place>,
+    /// The most that could be saved. Where nothing is known of its work, that is all its time.
+    pub at_stake: Microseconds,
+    /// What it takes and how good that is, in a sentence.
+    pub problem: String,
+    pub advice: String,
+}
+
+impl Fix {
+    pub fn message(&self) -> String {
+        format!("{} {}", self.problem, self.advice)
+    }
 }

@@ -95,7 +95,7 @@ pub(super) fn bound(bound: Bound) -> &'static str {
     match bound {
         Bound::Hbm => "HBM",
         Bound::Mxu => "the tensor cores",
-        Bound::Vector | Bound::Scalar | Bound::Latency => "float32 arithmetic",
+        Bound::Vector | Bound::Scalar | Bound::Cache | Bound::Latency => "float32 arithmetic",
     }
 }
 

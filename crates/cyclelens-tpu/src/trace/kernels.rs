@@ -147,6 +147,7 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
                 program: op.module.clone(),
                 scope: op.scope.clone(),
                 category: None,
+                kind: cyclelens_model::OpKind::Xla,
                 launches: launches / working,
                 time_before_steps: all.time_before_steps as f64 / all.own_time.max(1) as f64,
                 launches_before_steps: all.count_before_steps as f64 / launches,

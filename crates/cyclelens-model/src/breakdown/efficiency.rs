@@ -1,0 +1,19 @@
+//! How near measured ops come to the limits of their chip.
+
+use cyclelens_machine::Microseconds;
+
+use crate::{Shares, Verdict};
+
+/// That of one op, of a group or of a line. A figure is unknown unless it is known of nearly all
+/// their time.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Efficiency {
+    pub flops_per_second: Option<f64>,
+    pub hbm_bytes_per_second: Option<f64>,
+    pub of_peak: Shares,
+    pub verdict: Option<Verdict>,
+    /// What all launches together would save by running at the chip's limit.
+    pub savable: Option<Microseconds>,
+    /// The resources have other names there.
+    pub is_on_gpu: bool,
+}
