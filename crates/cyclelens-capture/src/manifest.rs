@@ -355,6 +355,18 @@ impl Command {
         Command { program, args: Vec::new(), directory: ".".to_owned() }
     }
 
+    /// Returns what all runs of one program have in common. Its arguments may differ between them,
+    /// except for Python files, which are what a program such as `pytest` runs.
+    pub fn program_name(&self) -> String {
+        let program = match &self.program {
+            Program::Script(name) | Program::Server(name) => name.clone(),
+            Program::Module(name) => format!("-m {name}"),
+        };
+        let is_file = |arg: &&String| arg.split("::").next().is_some_and(|it| it.ends_with(".py"));
+        let files = self.args.iter().filter(is_file).map(|arg| arg.trim_start_matches("./"));
+        files.fold(program, |name, file| format!("{name} {file}"))
+    }
+
     /// Writes the command as the user would type it after `python`, without the script's folder.
     pub fn label(&self) -> String {
         let program = match &self.program {

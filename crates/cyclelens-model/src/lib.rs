@@ -32,6 +32,7 @@ mod op_names;
 mod ops;
 mod pairing;
 mod picture;
+mod place_names;
 mod prediction;
 mod problem;
 mod program;

@@ -44,7 +44,7 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
         report.lines.push(LineReport {
             place: kernel.sources.place(line),
             source: None,
-            function: None,
+            function: name_of(kernel, line),
             efficiency: None,
             own,
             inclusive: Cost(own.0.saturating_add(called.0)).min(sum),
@@ -71,6 +71,12 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
         });
     }
     report.lines.sort_by(|a, b| a.place.cmp(&b.place));
+}
+
+/// An estimate keeps its sources, so its lines need no names.
+fn name_of(kernel: &Kernel, Line { file, line }: Line) -> Option<String> {
+    let name = kernel.sources.name_of(&Span::at_line(file, line));
+    name.filter(|_| kernel.record.is_none()).map(str::to_owned)
 }
 
 /// What each line costs through the stacks that pass through it.

@@ -121,7 +121,8 @@ const FRAMEWORK_PARTS: [&str; 21] = [
 ];
 
 /// The kernels that frameworks ship are profiled and tuned like anyone's.
-const KERNELS: [&str; 2] = ["jax/experimental/pallas/ops/", "jax/experimental/mosaic/gpu/examples/"];
+const KERNELS: [&str; 2] =
+    ["jax/experimental/pallas/ops/", "jax/experimental/mosaic/gpu/examples/"];
 
 /// The modules of the standard library that run other code. PyTorch's profiler names a file by its
 /// path from `sys.path`, and then the name is all that there is to go by.

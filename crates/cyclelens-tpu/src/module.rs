@@ -1,9 +1,10 @@
 //! Reads the LLO proto: the target, the occupancy table, and whole call stacks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Machine;
 use cyclelens_model::{Sources, Span, Unit};
+use cyclelens_text::scopes::shared_name;
 use prost::Message;
 
 use crate::Damage;
@@ -62,6 +63,7 @@ impl Module {
         }
         let topology = module.target.and_then(|target| target.topology).unwrap_or_default();
         let map = module.source_map.unwrap_or_default();
+        name_lines(&map, sources);
         let mut span = |frame: &proto::Frame| {
             let path = map.strings.get(usize::try_from(frame.path).ok()?)?;
             let line = u32::try_from(frame.line).ok().filter(|&line| line > 0)?;
@@ -94,6 +96,25 @@ impl Module {
             occupancy: module.occupancy.map(occupancy),
             locations: locations.filter(|location| !location.frames.is_empty()).collect(),
         })
+    }
+}
+
+/// Names each line after its function, or else after the scope that all its instructions are in.
+fn name_lines(map: &proto::SourceMap, sources: &mut Sources) {
+    let text = |at: i32| map.strings.get(usize::try_from(at).ok()?).map(String::as_str);
+    let mut scopes = BTreeMap::<Span, BTreeSet<String>>::new();
+    for location in &map.locations {
+        let scope = Vec::from_iter(location.scopes.iter().filter_map(|&at| text(at))).join("/");
+        for frame in location.frames.iter().rev().filter(|frame| frame.line > 0) {
+            let Some(path) = text(frame.path) else { continue };
+            let span = Span::at_line(sources.file_id(path), frame.line.cast_unsigned());
+            sources.name_line(&span, frame.function.and_then(text).unwrap_or_default());
+            scopes.entry(span).or_default().insert(scope.clone());
+        }
+    }
+    for (span, scopes) in scopes {
+        sources
+            .name_line(&span, shared_name(scopes.iter().map(String::as_str)).unwrap_or_default());
     }
 }
 

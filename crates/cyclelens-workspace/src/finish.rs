@@ -10,6 +10,7 @@ use cyclelens_model::{
 };
 
 use crate::data::Data;
+use crate::names::name_by_scopes;
 use crate::sources::Matched;
 use crate::{LoadError, Profile, Settings, estimates, floors, siblings, structure, watched};
 
@@ -78,6 +79,7 @@ pub(crate) fn finish(
     let programs = ranked(data.programs, &mut report.programs);
     set_side_by_side(&mut report.programs);
     report.overview = report.overview.or(data.overview.as_mut().map(report_of));
+    name_by_scopes(&mut report);
     add_breakdown(&mut report);
     let budgets = settings.budgets_in_force();
     report.kernels.iter_mut().for_each(|kernel| apply_budgets(kernel, &budgets));

@@ -7,12 +7,14 @@ use cyclelens_json::{ReadError, Report};
 use crate::LoadError;
 use crate::data::Data;
 use crate::recognize::Input;
+use crate::refolding::refold;
 
 pub(crate) fn read(input: &Input) -> Result<Data, LoadError> {
-    let report = Report::read(input.json()?).map_err(|error| match error {
+    let mut report = Report::read(input.json()?).map_err(|error| match error {
         ReadError::NotAReport => LoadError::Unrecognized(input.original.clone()),
         error => input.error(error),
     })?;
+    refold(&mut report);
 
     let mut quoted_lines = BTreeMap::<String, BTreeMap<u32, String>>::new();
     for line in report.all().flat_map(|kernel| &kernel.lines) {

@@ -132,7 +132,8 @@ impl Profile {
     /// Returns a warning if a comparison with `before` may mislead.
     pub fn doubts_since(&self, before: &Profile) -> Option<String> {
         let [old, new] = [before, self].map(|profile| Vec::from_iter(&profile.report.kernels));
-        let mut doubts = Vec::from_iter(self.other_versions_than(before));
+        let mut doubts = Vec::from_iter(self.other_program_than(before));
+        doubts.extend(self.other_versions_than(before));
         if !(self.is_trace() && before.is_trace()) {
             doubts.extend(pairing_doubts(&old, &new).iter().map(ToString::to_string));
         }

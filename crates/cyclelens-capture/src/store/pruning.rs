@@ -1,8 +1,8 @@
 //! Decides which captures the store lets go.
 //!
-//! Only an estimate is ever removed, since it can be made again, and only once newer ones cover all
-//! of its kernels and nothing is compared with it. A recording cost time on a chip, so it stays
-//! until the user removes it.
+//! Only an estimate is ever removed, since it can be made again, and only once newer ones of its program
+//! cover all of its kernels and nothing is compared with it. A recording cost time on a chip, so it
+//! stays until the user removes it.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -29,9 +29,10 @@ const OLD: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// Old recordings are pointed out once they take this much room together.
 const MUCH_ROOM: Bytes = Bytes(1 << 30);
 
-/// A kernel or a whole program, on one target.
+/// A kernel or a jitted function, as one program runs it on one target.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Subject {
+    program: String,
     file: String,
     function: String,
     name: String,
@@ -43,7 +44,7 @@ impl Store {
     /// compile errors does not count, and goes as soon as its program has been estimated again.
     ///
     /// The captures in `needed` stay, as do the pinned ones, the baselines, and the newest of each
-    /// kernel and target.
+    /// program, kernel and target.
     pub fn prune(&self, keep: usize, needed: &[PathBuf]) {
         let in_use = self.in_use();
         let (mut counted, mut newer_commands) = (0, Vec::new());
@@ -145,6 +146,7 @@ impl Store {
 /// Lists what an estimate has compiled or failed to compile, and whether each has figures.
 fn subjects(manifest: &Manifest) -> Vec<(Subject, bool)> {
     let subject = |definition: &Frame, name: &String, gpu: Option<&String>| Subject {
+        program: manifest.command.program_name(),
         file: definition.file.clone(),
         function: definition.function.clone(),
         name: name.clone(),

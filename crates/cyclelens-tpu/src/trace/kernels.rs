@@ -298,5 +298,7 @@ fn spans(stack: &[Frame], sources: &mut Sources) -> Vec<Span> {
         end_line,
         end_column,
     };
-    stack.iter().map(span).collect()
+    let spans: Vec<Span> = stack.iter().map(span).collect();
+    spans.iter().zip(stack).for_each(|(span, frame)| sources.name_line(span, &frame.function));
+    spans
 }
