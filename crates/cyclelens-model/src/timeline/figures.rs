@@ -1,0 +1,185 @@
+//! What a timeline tells. Every figure is for one device, or the mean of those that worked.
+
+use std::cmp::Reverse;
+
+use cyclelens_machine::{Bytes, Microseconds};
+
+use super::activity::{Call, HostActivity};
+use super::device::{DeviceUse, Idle};
+use super::interval::microseconds;
+use super::steps::StepTimes;
+use crate::Place;
+
+const LISTED_GAPS: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Timeline {
+    /// From the first op's start to the last one's end.
+    pub span: Microseconds,
+    /// The part of the span in which no op ran.
+    pub idle: Microseconds,
+    /// The part of the idle time that lies inside the runs of a TPU's programs.
+    pub idle_in_programs: Microseconds,
+    /// The longest stretches of idle time on the device that was idle longest, the longest first.
+    pub gaps: Vec<Gap>,
+    /// What the host did in the idle time, as far as the trace tells. The most time is first.
+    pub causes: Vec<IdleCause>,
+    pub steps: Option<StepTimes>,
+    /// It is unknown where the trace does not record the host.
+    pub compiles: Option<Vec<Compile>>,
+    /// A trace with no collective has none.
+    pub collectives: Option<Collectives>,
+    pub peak_memory: Option<PeakMemory>,
+    pub devices: Vec<DeviceFigures>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gap {
+    /// From the start of the span.
+    pub start: Microseconds,
+    pub time: Microseconds,
+    /// What the host did for most of it, where the trace tells.
+    pub host: Option<HostActivity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IdleCause {
+    pub host: HostActivity,
+    /// The idle time in which the host did this, in the gaps that it took most of.
+    pub time: Microseconds,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Compile {
+    /// The name of the function, which is empty where the trace has none.
+    pub name: String,
+    pub time: Microseconds,
+    /// The call that caused it.
+    pub place: Option<Place>,
+    /// The step that it fell in.
+    pub step: Option<i64>,
+    /// The function had been compiled before.
+    pub is_recompile: bool,
+    /// The calls around it, the outermost first. A saved report has none.
+    pub stack: Vec<Call>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Collectives {
+    /// The time in which any was under way.
+    pub time: Microseconds,
+    /// The part of that time in which the device computed nothing.
+    pub exposed: Microseconds,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PeakMemory {
+    pub used: Bytes,
+    pub capacity: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DeviceFigures {
+    pub name: String,
+    /// How many times an op ran on it.
+    pub runs: u64,
+    pub span: Microseconds,
+    pub idle: Microseconds,
+    /// The time in which it ran anything but collectives and a GPU's copies.
+    pub computing: Microseconds,
+    /// The time in which it computed nothing while a collective was under way.
+    pub exposed: Microseconds,
+}
+
+impl Timeline {
+    /// Takes the devices that worked. There is no timeline if there are none. The steps, the
+    /// compiles and the memory are left for the reader to fill in.
+    pub fn of(mut devices: Vec<DeviceUse>) -> Option<Timeline> {
+        devices.retain(DeviceUse::has_ops);
+        devices.sort_by(|a, b| (a.name.len(), &a.name).cmp(&(b.name.len(), &b.name)));
+        let share = |time: i128| Microseconds(microseconds(time).0 / devices.len() as f64);
+        let mean = |time: fn(&DeviceUse) -> i128| share(devices.iter().map(time).sum());
+        let idlest = devices.iter().min_by_key(|device| Reverse(device.idle))?;
+        let gap = |gap: &Idle| Gap {
+            start: microseconds(gap.from_first_op.0),
+            time: microseconds(gap.length),
+            host: gap.activity.map(|at| idlest.activities[at].0.clone()),
+        };
+        let causes = devices.iter().flat_map(|device| &device.activities);
+        let causes = causes.map(|(host, time)| IdleCause { host: host.clone(), time: share(*time) });
+        let collectives =
+            Collectives { time: mean(|it| it.in_collectives), exposed: mean(|it| it.exposed) };
+        let figures = |device: &DeviceUse| DeviceFigures {
+            name: device.name.clone(),
+            runs: device.ops,
+            span: microseconds(device.span),
+            idle: microseconds(device.idle),
+            computing: microseconds(device.computing),
+            exposed: microseconds(device.exposed),
+        };
+        Some(Timeline {
+            span: mean(|it| it.span),
+            idle: mean(|it| it.idle),
+            idle_in_programs: mean(|it| it.idle_in_programs),
+            gaps: idlest.gaps.iter().take(LISTED_GAPS).map(gap).collect(),
+            causes: added_up(causes.collect()),
+            collectives: (collectives.time.0 > 0.0).then_some(collectives),
+            devices: devices.iter().map(figures).collect(),
+            ..Timeline::default()
+        })
+    }
+
+    /// Returns a time's share of the span.
+    pub fn share_of(&self, time: Microseconds) -> f64 {
+        if self.span.0 > 0.0 { time.0 / self.span.0 } else { 0.0 }
+    }
+
+    pub fn compile_time(&self) -> Option<Microseconds> {
+        Some(Microseconds(self.compiles.as_ref()?.iter().fold(0.0, |sum, it| sum + it.time.0)))
+    }
+
+    pub fn recompiles(&self) -> impl Iterator<Item = &Compile> {
+        self.compiles.iter().flatten().filter(|compile| compile.is_recompile)
+    }
+
+    /// Lists the lines of the user's code that it names.
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        let gaps = self.gaps.iter().flat_map(|gap| &gap.host);
+        let hosts = gaps.chain(self.causes.iter().map(|cause| &cause.host));
+        let compiles = self.compiles.iter().flatten().flat_map(|compile| &compile.place);
+        hosts.flat_map(|host| &host.place).chain(compiles)
+    }
+
+    /// Settles which lines it names, and drops the stacks. `identify` may find that a call is the
+    /// user's, and where it is. Then `rename` is given each place that is named.
+    pub fn locate(&mut self, mut identify: impl FnMut(&mut Call), rename: impl Fn(&mut Place)) {
+        let gaps = self.gaps.iter_mut().flat_map(|gap| &mut gap.host);
+        for host in gaps.chain(self.causes.iter_mut().map(|cause| &mut cause.host)) {
+            let mut stack = std::mem::take(&mut host.stack);
+            stack.iter_mut().for_each(&mut identify);
+            if let Some(found) = HostActivity::of(stack) {
+                *host = HostActivity { stack: Vec::new(), ..found };
+            }
+            host.place.iter_mut().for_each(&rename);
+        }
+        for compile in self.compiles.iter_mut().flatten() {
+            let mut stack = std::mem::take(&mut compile.stack);
+            stack.iter_mut().for_each(&mut identify);
+            let caller = stack.into_iter().rfind(|call| call.is_users);
+            compile.place = compile.place.take().or(caller.and_then(|call| call.place));
+            compile.place.iter_mut().for_each(&rename);
+        }
+        self.causes = added_up(std::mem::take(&mut self.causes));
+    }
+}
+
+fn added_up(mut causes: Vec<IdleCause>) -> Vec<IdleCause> {
+    causes.sort_by(|a, b| a.host.cmp(&b.host));
+    causes.dedup_by(|next, kept| {
+        let is_same = next.host == kept.host;
+        kept.time.0 += if is_same { next.time.0 } else { 0.0 };
+        is_same
+    });
+    causes.sort_by(|a, b| b.time.0.total_cmp(&a.time.0));
+    causes
+}

@@ -1,0 +1,244 @@
+//! Finds what a host did in a device's gaps, and what it compiled.
+//!
+//! Only a long event can explain a long gap, and the events around it are longer still. So of a
+//! host's millions of events, it is enough to keep the longest.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+use super::activity::{Call, Cause, HostActivity};
+use super::device::DeviceUse;
+use super::figures::Compile;
+use super::interval::{Interval, microseconds};
+use super::steps::Step;
+
+/// At least this many of the longest events are kept.
+const KEPT: usize = 1 << 16;
+/// Python's own limit on recursion is about this.
+const DEEPEST: usize = 1024;
+
+/// Takes a host's events in any order. Events of one thread nest.
+#[derive(Default)]
+pub struct HostLog {
+    events: Vec<Event>,
+    /// An event must be longer than this to be kept.
+    too_short: i64,
+    /// For each thread that launches work, the time from its first launch to its last.
+    dispatchers: BTreeMap<usize, Interval>,
+    compiles: Vec<CompileEvent>,
+}
+
+/// One compile, with the tracing and lowering before it where the trace shows those.
+#[derive(Clone, Debug, Default)]
+pub struct CompileEvent {
+    pub thread: usize,
+    pub during: Interval,
+    /// The function's name, which is empty where the trace has none.
+    pub name: String,
+    /// The trace shows that the function had run before, so it had been compiled too.
+    pub has_run_before: bool,
+}
+
+pub struct Host {
+    threads: BTreeMap<usize, Vec<Nested>>,
+    calls: FxHashMap<u64, Call>,
+    dispatchers: BTreeMap<usize, Interval>,
+    /// In order, and none inside another.
+    compiles: Vec<CompileEvent>,
+}
+
+struct Event {
+    thread: usize,
+    during: Interval,
+    key: u64,
+}
+
+/// A thread's events are in the order of their starts.
+struct Nested {
+    during: Interval,
+    key: u64,
+    /// The index of the event around it.
+    parent: Option<usize>,
+}
+
+impl HostLog {
+    /// Events with the same `key` are the same call, which [`HostLog::finish`] asks for.
+    #[inline]
+    pub fn add(&mut self, thread: usize, during: Interval, key: u64) {
+        if during.length() <= self.too_short {
+            return;
+        }
+        self.events.push(Event { thread, during, key });
+        if self.events.len() == 2 * KEPT {
+            let longest = |event: &Event| Reverse(event.during.length());
+            self.too_short = self.events.select_nth_unstable_by_key(KEPT, longest).1.during.length();
+            self.events.truncate(KEPT);
+        }
+    }
+
+    /// Says that a thread launched work on a device. Only such a thread can keep a device waiting.
+    pub fn add_dispatch(&mut self, thread: usize, time: i64) {
+        let known = self.dispatchers.entry(thread).or_insert(Interval { start: time, end: time });
+        *known = Interval { start: known.start.min(time), end: known.end.max(time) };
+    }
+
+    /// A compile inside another on the same thread counts as part of that one.
+    pub fn add_compile(&mut self, compile: CompileEvent) {
+        self.compiles.push(compile);
+    }
+
+    pub fn finish(mut self, mut describe: impl FnMut(u64) -> Call) -> Host {
+        self.events.sort_by_key(|event| (event.thread, event.during.order()));
+        let (mut threads, mut calls) = (BTreeMap::new(), FxHashMap::default());
+        for events in self.events.chunk_by(|a, b| a.thread == b.thread) {
+            let (mut nested, mut open) = (Vec::<Nested>::new(), Vec::<usize>::new());
+            for &Event { during, key, .. } in events {
+                calls.entry(key).or_insert_with(|| describe(key));
+                // Rounding can make an event outlast the one around it, so its middle decides.
+                let middle = during.start.midpoint(during.end);
+                while open.pop_if(|outer| nested[*outer].during.end <= middle).is_some() {}
+                nested.push(Nested { during, key, parent: open.last().copied() });
+                open.extend((open.len() < DEEPEST).then_some(nested.len() - 1));
+            }
+            threads.insert(events[0].thread, nested);
+        }
+        self.compiles.sort_by_key(|compile| (compile.thread, compile.during.order()));
+        self.compiles.dedup_by(|inner, outer| {
+            let is_inside = inner.thread == outer.thread && inner.during.start < outer.during.end;
+            if is_inside {
+                outer.during.end = outer.during.end.max(inner.during.end);
+                if outer.name.is_empty() {
+                    outer.name = std::mem::take(&mut inner.name);
+                }
+            }
+            is_inside
+        });
+        self.compiles.sort_by_key(|compile| compile.during.order());
+        Host { threads, calls, dispatchers: self.dispatchers, compiles: self.compiles }
+    }
+}
+
+impl Host {
+    /// Names what the host did for most of each gap. The device's clock may be up to `doubt`
+    /// picoseconds from the host's, and a cause is named only if it holds for any such offset.
+    pub fn explain(&self, device: &mut DeviceUse, doubt: i64) {
+        let mut known: BTreeMap<Vec<Call>, usize> = BTreeMap::new();
+        for gap in device.gaps.iter_mut().filter(|gap| !gap.is_in_program) {
+            let Some((stack, time)) = self.busy_with(gap.on_host, doubt) else { continue };
+            let at = *known.entry(stack.clone()).or_insert(device.activities.len());
+            if at == device.activities.len() {
+                device.activities.extend(HostActivity::of(stack).map(|activity| (activity, 0)));
+            }
+            device.activities[at].1 += i128::from(time);
+            gap.activity = Some(at);
+        }
+    }
+
+    /// Lists the compiles in order. `steps` are the host's marked steps, in order.
+    pub fn compiles(&self, steps: &[Step]) -> Vec<Compile> {
+        let mut compiled = BTreeSet::new();
+        let mut reached = i64::MIN;
+        let compiles = self.compiles.iter().map(|compile| {
+            let CompileEvent { during, name, .. } = compile;
+            let middle = during.start.midpoint(during.end);
+            let step = steps.partition_point(|step| step.during.start <= middle).checked_sub(1);
+            let step = step.filter(|&at| middle < steps[at].during.end);
+            // Threads that compile side by side share the time.
+            let time = (during.end - during.start.max(reached)).max(0);
+            reached = reached.max(during.end);
+            let is_known = !name.is_empty() && !compiled.insert(name);
+            let stack = self.around(compile.thread, *during);
+            Compile {
+                name: name.clone(),
+                time: microseconds(time),
+                place: stack.iter().rfind(|call| call.is_users).and_then(|it| it.place.clone()),
+                step: step.map(|at| steps[at].number.unwrap_or(at as i64)),
+                is_recompile: is_known || compile.has_run_before,
+                stack,
+            }
+        });
+        compiles.collect()
+    }
+
+    /// Returns the calls that took most of a gap, the outermost first, and the time that they took.
+    fn busy_with(&self, gap: Interval, doubt: i64) -> Option<(Vec<Call>, i64)> {
+        let is_most = |time: i64| time - doubt > gap.length() / 2;
+        let may_feed = |thread: &usize| {
+            self.dispatchers.is_empty()
+                || self.dispatchers.get(thread).is_some_and(|it| it.end + doubt >= gap.start)
+        };
+        let compiles = self.compiles.iter().take_while(|compile| compile.during.start < gap.end);
+        let compiles = compiles.filter(|it| may_feed(&it.thread) && it.during.overlap(gap) > 0);
+        let compiling = compiles.clone().map(|it| it.during.overlap(gap)).fold(0, i64::saturating_add);
+        if let Some(longest) = compiles.max_by_key(|compile| compile.during.overlap(gap))
+            && is_most(compiling)
+        {
+            let mut stack = self.around(longest.thread, longest.during);
+            stack.push(Call { name: longest.name.clone(), cause: Cause::Compile, ..Call::default() });
+            return Some((stack, compiling.min(gap.length())));
+        }
+        // Of several threads, one whose call goes on after the gap is not what the device waited for.
+        let threads = || self.threads.iter().filter(|(thread, _)| may_feed(thread));
+        let is_only_feeder = !self.dispatchers.is_empty() && threads().count() == 1;
+        let found = threads().filter_map(|(_, events)| {
+            let (at, time) = innermost(events, gap, is_most)?;
+            let overrun = events[at].during.end - gap.end - doubt;
+            (is_only_feeder || overrun <= gap.length()).then_some((events, at, time))
+        });
+        let (events, at, time) = found.min_by_key(|(events, at, _)| events[*at].during.length())?;
+        Some((self.stack(events, Some(at)), time))
+    }
+
+    /// Returns the calls that hold all of an interval, the outermost first.
+    fn around(&self, thread: usize, during: Interval) -> Vec<Call> {
+        let Some(events) = self.threads.get(&thread) else { return Vec::new() };
+        let last = events.partition_point(|event| event.during.start <= during.start);
+        let mut outward = outward(events, last.checked_sub(1));
+        self.stack(events, outward.find(|&at| events[at].during.holds(during)))
+    }
+
+    fn stack(&self, events: &[Nested], innermost: Option<usize>) -> Vec<Call> {
+        let calls = outward(events, innermost).map(|at| self.calls[&events[at].key].clone());
+        let mut stack = Vec::from_iter(calls);
+        stack.reverse();
+        stack
+    }
+}
+
+fn outward(events: &[Nested], from: Option<usize>) -> impl Iterator<Item = usize> {
+    std::iter::successors(from, |&at| events[at].parent)
+}
+
+/// Goes down through the calls that take most of a gap, each with its repeats. Returns the longest
+/// event of the last such call, and the time that the call takes of the gap.
+fn innermost(
+    events: &[Nested],
+    gap: Interval,
+    is_most: impl Fn(i64) -> bool,
+) -> Option<(usize, i64)> {
+    let first = events.partition_point(|event| event.during.start <= gap.start);
+    let end = events.partition_point(|event| event.during.start < gap.end);
+    let mut begun = Vec::from_iter(outward(events, first.checked_sub(1)));
+    begun.reverse();
+    // A path is a call with the path of its caller. Each is listed after that.
+    let mut numbers: FxHashMap<(Option<usize>, u64), usize> = FxHashMap::default();
+    let mut path_of: FxHashMap<usize, usize> = FxHashMap::default();
+    let mut paths: Vec<(usize, i64)> = Vec::new();
+    for at in begun.into_iter().chain(first..end) {
+        let Nested { during, key, parent } = events[at];
+        let caller = parent.and_then(|parent| path_of.get(&parent).copied());
+        let path = *numbers.entry((caller, key)).or_insert(paths.len());
+        if path == paths.len() {
+            paths.push((at, 0));
+        }
+        path_of.insert(at, path);
+        let (longest, time) = &mut paths[path];
+        *time = gap.length().min(*time + during.overlap(gap));
+        if during.overlap(gap) > events[*longest].during.overlap(gap) {
+            *longest = at;
+        }
+    }
+    paths.into_iter().rfind(|&(_, time)| is_most(time))
+}

@@ -1,0 +1,1 @@
+//! Checks the builder against a count of every instant.
