@@ -14,6 +14,7 @@ mod migration;
 mod program;
 mod report;
 mod runs;
+mod timeline;
 mod twins;
 mod variant;
 mod work;

@@ -11,6 +11,7 @@ use crate::kernel::Kernel;
 use crate::migration::migrate;
 use crate::program::Program;
 use crate::runs::Steps;
+use crate::timeline::Timeline;
 
 pub const SCHEMA: u32 = 1;
 
@@ -40,6 +41,8 @@ pub struct Report {
 /// What only a trace has.
 #[derive(Serialize, Deserialize)]
 struct Summary {
+    #[serde(flatten)]
+    timeline: Option<Timeline>,
     /// It is worked out again from the kernels when a report is read.
     #[serde(flatten, skip_deserializing)]
     breakdown: Option<Breakdown>,
@@ -63,8 +66,10 @@ impl Report {
             versions: report.versions.clone(),
             warnings: report.warnings.clone(),
             ended_early: report.has_ended_early,
-            summary: (report.breakdown.is_some() || report.timeline.is_some())
-                .then(|| Summary { breakdown: report.breakdown.as_ref().map(Breakdown::of) }),
+            summary: (report.breakdown.is_some() || report.timeline.is_some()).then(|| Summary {
+                timeline: report.timeline.as_ref().map(Timeline::of),
+                breakdown: report.breakdown.as_ref().map(Breakdown::of),
+            }),
             kernels: report.kernels.iter().map(Kernel::of).collect(),
             programs: report.programs.iter().filter_map(Program::of).collect(),
             overview: report.overview.as_ref().map(Kernel::of),
@@ -91,7 +96,7 @@ impl Report {
             overview: report.overview.map(Kernel::into_model),
             devices: report.devices,
             steps: report.step_counts.map(Steps::into_model),
-            timeline: None,
+            timeline: report.summary.and_then(|it| it.timeline).map(Timeline::into_model),
             breakdown: None,
         })
     }

@@ -142,8 +142,10 @@ impl Timeline {
             time: time_us,
             host: host.map(HostActivity::into_model),
         };
-        let cause =
-            |IdleCause { time_us, host }| model::IdleCause { host: host.into_model(), time: time_us };
+        let cause = |IdleCause { time_us, host }| model::IdleCause {
+            host: host.into_model(),
+            time: time_us,
+        };
         let Compiles { count, each, .. } = self.compiles;
         model::Timeline {
             span: self.span_us,

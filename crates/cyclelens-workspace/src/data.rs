@@ -100,7 +100,8 @@ impl Data {
                 }
             }
         }
-        for place in self.report.all().flat_map(KernelReport::places) {
+        let on_host = self.report.timeline.iter().flat_map(|timeline| timeline.places());
+        for place in self.report.all().flat_map(KernelReport::places).chain(on_host) {
             files.entry(place.file.clone()).or_default().positions.insert((place.line, 0));
         }
         for (file, known) in &mut files {

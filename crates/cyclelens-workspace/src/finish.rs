@@ -80,6 +80,7 @@ pub(crate) fn finish(
     set_side_by_side(&mut report.programs);
     report.overview = report.overview.or(data.overview.as_mut().map(report_of));
     name_by_scopes(&mut report);
+    crate::host_code::finish(&mut report, &matched, root);
     add_breakdown(&mut report);
     let budgets = settings.budgets_in_force();
     report.kernels.iter_mut().for_each(|kernel| apply_budgets(kernel, &budgets));

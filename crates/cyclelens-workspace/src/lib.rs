@@ -17,6 +17,7 @@ mod frames;
 mod from_capture;
 mod from_report;
 mod gate;
+mod host_code;
 mod job;
 mod lineage;
 mod listing;

@@ -106,7 +106,8 @@ impl Timeline {
             host: gap.activity.map(|at| idlest.activities[at].0.clone()),
         };
         let causes = devices.iter().flat_map(|device| &device.activities);
-        let causes = causes.map(|(host, time)| IdleCause { host: host.clone(), time: share(*time) });
+        let causes =
+            causes.map(|(host, time)| IdleCause { host: host.clone(), time: share(*time) });
         let collectives =
             Collectives { time: mean(|it| it.in_collectives), exposed: mean(|it| it.exposed) };
         let figures = |device: &DeviceUse| DeviceFigures {

@@ -141,7 +141,9 @@ fn recompiles(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
             (1, None) => String::new(),
             (1, Some(step)) => format!(" in step {step}"),
             (count, None) => format!(" {}", counted(count, "time", "times")),
-            (count, Some(step)) => format!(" {} from step {step} on", counted(count, "time", "times")),
+            (count, Some(step)) => {
+                format!(" {} from step {step} on", counted(count, "time", "times"))
+            }
         };
         let cure = match is_jax {
             true => {

@@ -73,7 +73,8 @@ impl HostLog {
         self.events.push(Event { thread, during, key });
         if self.events.len() == 2 * KEPT {
             let longest = |event: &Event| Reverse(event.during.length());
-            self.too_short = self.events.select_nth_unstable_by_key(KEPT, longest).1.during.length();
+            self.too_short =
+                self.events.select_nth_unstable_by_key(KEPT, longest).1.during.length();
             self.events.truncate(KEPT);
         }
     }
@@ -171,12 +172,17 @@ impl Host {
         };
         let compiles = self.compiles.iter().take_while(|compile| compile.during.start < gap.end);
         let compiles = compiles.filter(|it| may_feed(&it.thread) && it.during.overlap(gap) > 0);
-        let compiling = compiles.clone().map(|it| it.during.overlap(gap)).fold(0, i64::saturating_add);
+        let compiling =
+            compiles.clone().map(|it| it.during.overlap(gap)).fold(0, i64::saturating_add);
         if let Some(longest) = compiles.max_by_key(|compile| compile.during.overlap(gap))
             && is_most(compiling)
         {
             let mut stack = self.around(longest.thread, longest.during);
-            stack.push(Call { name: longest.name.clone(), cause: Cause::Compile, ..Call::default() });
+            stack.push(Call {
+                name: longest.name.clone(),
+                cause: Cause::Compile,
+                ..Call::default()
+            });
             return Some((stack, compiling.min(gap.length())));
         }
         // Of several threads, one whose call goes on after the gap is not what the device waited for.

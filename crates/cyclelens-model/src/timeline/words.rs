@@ -39,7 +39,8 @@ pub fn full(timeline: &Timeline, place: WritePlace) -> Vec<Row> {
         rows.extend(texts.enumerate().map(|(at, text)| (if at == 0 { label } else { "" }, text)));
     };
     let gaps = timeline.gaps.iter().take(LISTED);
-    let gap = |gap: &Gap| format!("{} at {}{}", time(gap.time), time(gap.start), during(gap, place));
+    let gap =
+        |gap: &Gap| format!("{} at {}{}", time(gap.time), time(gap.start), during(gap, place));
     list("longest gaps", &mut gaps.map(gap));
     let causes = timeline.causes.iter().take(LISTED);
     let causes = causes.map(|it| format!("{} {}", time(it.time), activity(&it.host, place)));

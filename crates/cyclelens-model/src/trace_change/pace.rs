@@ -73,6 +73,13 @@ impl Pace {
     }
 }
 
+impl Steps {
+    /// Returns the program whose runs are the steps where none are marked, if it is repeated.
+    pub fn repeated_program(&self) -> Option<&ProgramRuns> {
+        step_programs([self, self]).map(|[program, _]| program).filter(|program| program.runs > 1)
+    }
+}
+
 /// Finds the program whose runs are the steps. Of those that take much time and are repeated, it is
 /// the one that runs least, since a step may run each of the others several times.
 fn step_programs(sides: [&Steps; 2]) -> Option<[&ProgramRuns; 2]> {
