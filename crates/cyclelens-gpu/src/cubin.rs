@@ -73,6 +73,7 @@ impl<'a> Cubin<'a> {
             let text = format!("{} {bits:032x}", sass_mnemonic(bits).unwrap_or("?"));
             Op {
                 scoreboards: Some(Scoreboards::of(bits)),
+                flops: isa::Flops::of(bits),
                 ..Op::new(offset as u32, &text, stack_at(offset as u64))
             }
         };

@@ -40,6 +40,33 @@ impl Scoreboards {
     }
 }
 
+/// What an NVIDIA instruction computes for one thread, outside the tensor cores.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Flops {
+    /// On 32 or 64 bits.
+    pub(crate) wide: u8,
+    pub(crate) half: u8,
+}
+
+impl Flops {
+    /// The low 9 bits tell the operation, and the next three where its operands are.
+    pub(crate) fn of(bits: u128) -> Flops {
+        let is_zero_register = |shift: u32| (bits >> shift) & 0xff == 0xff;
+        // With the zero register, an instruction on 16 bits only converts a value or loads one.
+        let only_moves = is_zero_register(24) || (bits & 0xe00 == 0x200 && is_zero_register(32));
+        let (wide, half) = match bits & 0x1ff {
+            // FMUL, FADD, DMUL and DADD, and then FFMA and DFMA.
+            0x20 | 0x21 | 0x28 | 0x29 => (1, 0),
+            0x23 | 0x2b => (2, 0),
+            // HADD2 and HMUL2, and then both forms of HFMA2.
+            0x30 | 0x32 if !only_moves => (0, 2),
+            0x31 | 0x35 if !only_moves => (0, 4),
+            _ => (0, 0),
+        };
+        Flops { wide, half }
+    }
+}
+
 /// The mnemonics that matter here, by the low 12 bits, as seen from sm_80 to sm_100.
 pub(crate) fn sass_mnemonic(bits: u128) -> Option<&'static str> {
     Some(match bits & 0xfff {

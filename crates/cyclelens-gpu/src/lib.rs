@@ -21,6 +21,8 @@ mod ncu;
 mod ncu_code;
 mod ncu_columns;
 mod ncu_csv;
+mod ncu_metrics;
+mod ncu_work;
 mod op;
 mod profile;
 mod proton;

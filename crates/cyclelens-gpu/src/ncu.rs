@@ -13,8 +13,9 @@ use rustc_hash::FxHashMap;
 
 use crate::error::damaged;
 use crate::ncu_code::{ByAddress, Loaded};
+use crate::ncu_metrics::Metrics;
 use crate::profile::{bounds, new_kernel};
-use crate::{Damage, Error, Profile, share};
+use crate::{Damage, Error, Profile, ncu_work, share};
 
 #[allow(unreachable_pub)]
 mod proto {
@@ -30,8 +31,7 @@ struct Launches {
     variant: Variant,
     count: u64,
     device: Option<String>,
-    /// The sum and the number of the values that each metric had.
-    totals: BTreeMap<String, (f64, f64)>,
+    metrics: Metrics,
     by_address: ByAddress,
     /// Where its code was, if the launch used no other function.
     only_address: Option<u64>,
@@ -175,20 +175,8 @@ impl Report {
                 all.device = metric.value.as_ref().and_then(|value| {
                     Some(String::from_utf8_lossy(value.text.as_ref()?).into_owned())
                 });
-            } else if [
-                "gpu__time",
-                "gpc__cycles",
-                "gpc__elapsed",
-                "launch__",
-                "sm__pipe_tensor",
-                "device__attribute_",
-            ]
-            .iter()
-            .any(|stem| name.starts_with(stem))
-                && let Some(value) = number(metric.value.as_ref())
-            {
-                let sum = all.totals.entry(name.to_owned()).or_default();
-                *sum = (sum.0 + value, sum.1 + 1.0);
+            } else if let Some(value) = number(metric.value.as_ref()) {
+                all.metrics.add(name, value);
             }
         }
     }
@@ -196,7 +184,7 @@ impl Report {
 
 impl Launches {
     fn mean(&self, name: &str) -> Option<f64> {
-        self.totals.get(name).map(|(sum, count)| sum / count)
+        self.metrics.mean(name)
     }
 
     fn attribute(&self, name: &str) -> Option<f64> {
@@ -296,22 +284,8 @@ impl Launches {
         {
             kernel.origin.assumptions.push(Assumption::TritonLinesDrift);
         }
-        let pipes = [
-            "cycles_active",
-            "cycles_active_v2",
-            "op_hmma_cycles_active",
-            "subpipe_hmma_cycles_active",
-        ];
-        let percent = |over: &str| {
-            pipes.iter().find_map(|pipe| {
-                self.mean(&format!("sm__pipe_tensor_{pipe}.avg.pct_of_peak_sustained_{over}"))
-            })
-        };
-        share::fill(
-            &mut kernel,
-            &ops,
-            percent("active").or(percent("elapsed")).map(|percent| percent / 100.0),
-        );
+        share::fill(&mut kernel, &ops, self.metrics.tensor_share());
+        ncu_work::add(&mut kernel, &self.metrics, &ops);
         kernel
     }
 }

@@ -15,9 +15,10 @@ const REASONS: [&str; 2] = ["smsp__pcsamp_warps_issue_stalled_", "smsp__pcsamp_w
 
 type Field = fn(&mut Op) -> &mut f64;
 
-const FIELDS: [(&str, Field); 6] = [
+const FIELDS: [(&str, Field); 7] = [
     (SAMPLES, |op| &mut op.total),
     ("inst_executed", |op| &mut op.executions),
+    ("thread_inst_executed_true", |op| &mut op.threads),
     ("memory_l2_theoretical_sectors_global", |op| &mut op.global.actual),
     ("memory_l2_theoretical_sectors_global_ideal", |op| &mut op.global.ideal),
     ("memory_l1_wavefronts_shared", |op| &mut op.shared.actual),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cyclelens_model::{StackId, StallReason, Traffic};
 
-use crate::isa::{Class, Scoreboards};
+use crate::isa::{Class, Flops, Scoreboards};
 
 /// One instruction, or one line where the profiler has no more. Figures are in the profiler's unit.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,9 @@ pub(crate) struct Op {
     pub(crate) stack: Option<StackId>,
     pub(crate) scoreboards: Option<Scoreboards>,
     pub(crate) executions: f64,
+    /// How often a thread ran it, with its predicate on.
+    pub(crate) threads: f64,
+    pub(crate) flops: Flops,
     /// All that was recorded on it, its stalls included.
     pub(crate) total: f64,
     pub(crate) stalls: BTreeMap<StallReason, f64>,
@@ -37,6 +40,7 @@ impl Op {
     /// Takes in the figures of another launch of the same instruction.
     pub(crate) fn add(&mut self, other: &Op) {
         self.executions += other.executions;
+        self.threads += other.threads;
         self.total += other.total;
         for (&reason, amount) in &other.stalls {
             *self.stalls.entry(reason).or_default() += amount;

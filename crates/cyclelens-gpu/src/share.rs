@@ -10,7 +10,7 @@ use crate::isa::{self, Class};
 use crate::op::Op;
 
 /// A kernel with no matmul shows up to about this much tensor activity.
-const IDLE_TENSOR: f64 = 0.02;
+pub(crate) const IDLE_TENSOR: f64 = 0.02;
 /// Samples in Triton's library, with no caller, are pointed out from this share of all.
 const NOTABLE_IN_LIBRARY: f64 = 0.005;
 

@@ -1,7 +1,7 @@
 //! The fields that only a GPU's kernel has.
 
 use cyclelens_machine::{Bytes, Microseconds, Occupancy, Vendor};
-use cyclelens_model::{self as model, Bound, Certainty, Fit, GpuDetails};
+use cyclelens_model::{self as model, Bound, Certainty, Fit, GpuDetails, Throughput};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub(crate) struct OnGpu {
     occupancy: Option<Occupancy>,
     waves: Option<Waves>,
     roofline: Option<Roofline>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    speed_of_light: Option<Throughput>,
     tuning: Option<u32>,
 }
 
@@ -37,7 +39,7 @@ struct Roofline {
 
 impl OnGpu {
     pub(crate) fn of(details: &GpuDetails) -> OnGpu {
-        let GpuDetails { is_launchable, fit, roofline, tuning, .. } = *details;
+        let GpuDetails { is_launchable, fit, roofline, throughput, tuning, .. } = *details;
         OnGpu {
             launchable: is_launchable,
             threads: fit.map(|fit| fit.threads),
@@ -58,6 +60,7 @@ impl OnGpu {
                 warm_cache_us: floor.with_warm_cache,
                 certainty: floor.certainty,
             }),
+            speed_of_light: throughput,
             tuning,
         }
     }
@@ -86,6 +89,7 @@ impl OnGpu {
             is_launchable: self.launchable,
             fit: fit(),
             roofline,
+            throughput: self.speed_of_light,
             tuning: self.tuning,
         }
     }

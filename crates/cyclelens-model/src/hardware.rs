@@ -2,7 +2,7 @@
 
 use cyclelens_machine::{Bytes, Cycles, Vendor};
 
-use crate::{Fit, Roofline, Unit};
+use crate::{Fit, Roofline, Throughput, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hardware {
@@ -32,6 +32,8 @@ pub struct GpuDetails {
     pub is_launchable: Option<bool>,
     pub fit: Option<Fit>,
     pub roofline: Option<Roofline>,
+    /// Only Nsight Compute tells this. With it, the work too is what the hardware counted.
+    pub throughput: Option<Throughput>,
     /// The candidates of one run of an autotuner share a number.
     pub tuning: Option<u32>,
 }

@@ -1,7 +1,8 @@
 //! Which kernel a set of figures belongs to, and where those figures come from.
 
 use crate::{
-    Assumption, Basis, Certainty, Detail, EarnedRange, Fact, Omission, Variant, unnumbered,
+    Assumption, Basis, Certainty, Detail, EarnedRange, Fact, Omission, Variant, short_name,
+    unnumbered,
 };
 
 /// In a baseline, this stands for the folder of a file that is no part of the repository.
@@ -63,13 +64,25 @@ impl Identity {
         &self.id[file.rfind('/').filter(|_| is_outside).unwrap_or(0)..]
     }
 
-    /// Whether `name` is its name, its id, or the end of its id. XLA's number may be left off.
+    /// Returns its name without what C++ adds: `relu` for `void at::relu<float>(float*)`.
+    pub fn short_name(&self) -> &str {
+        short_name(&self.name)
+    }
+
+    /// Returns the operator of PyTorch's own that launched it, such as `aten::mm`.
+    pub fn torch_op(&self) -> Option<&str> {
+        Some(self.variant.label.as_str()).filter(|label| label.starts_with("aten::"))
+    }
+
+    /// Whether `name` is its name, long or short, its id, the end of its id, or its PyTorch operator.
+    /// XLA's number may be left off.
     pub fn is_called(&self, name: &str) -> bool {
         let ends_in_it = |id: &str| {
             let before = id.strip_suffix(name);
             before.is_some_and(|before| before.is_empty() || before.ends_with([':', '/', '.']))
         };
-        [self.name.as_str(), unnumbered(&self.name)].contains(&name)
+        [self.name.as_str(), unnumbered(&self.name), self.short_name()].contains(&name)
+            || self.torch_op() == Some(name)
             || [self.id.as_str(), unnumbered(&self.id)].into_iter().any(ends_in_it)
     }
 }

@@ -24,6 +24,8 @@ mod hardware;
 mod identity;
 mod instruction;
 mod kernel;
+mod kernel_names;
+mod language;
 mod line_work;
 mod lines;
 mod listing;
@@ -47,6 +49,7 @@ mod sources;
 mod stall;
 mod summary;
 mod tally;
+mod throughput;
 pub mod timeline;
 mod trace_change;
 mod variant;
@@ -78,6 +81,7 @@ pub use instruction::{
     Compiled, Instruction, Loop, MatmulForm, OnGpu, OnTpu, Particulars, Stall, Traffic,
 };
 pub use kernel::{Buffered, Call, CompileError, Kernel};
+pub use kernel_names::short_name;
 pub use listing::{Listing, ListingKind, Row};
 pub use loops::{Extent, SourceLoop};
 pub use op_names::{is_generic, unnumbered};
@@ -97,6 +101,7 @@ pub use side_by_side::{rivals, set_side_by_side};
 pub use sources::{FileId, Place, Sources, Span, StackId, is_triton_library};
 pub use stall::StallReason;
 pub use summary::summarize;
+pub use throughput::Throughput;
 pub use timeline::Timeline;
 pub use trace_change::{
     Compared, OpChange, Pace, TraceChange, Traced, WithoutSteps, condensed, kind_of,

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use cyclelens_capture::{Backend, Capture, KernelRecord, Store};
-use cyclelens_model::{Assumption, Basis, Certainty, Fact, Kernel, Roofline};
+use cyclelens_model::{Assumption, Basis, Bound, Certainty, Fact, Kernel, Roofline};
 
 use crate::from_capture::{self, Placement};
 
@@ -86,11 +86,24 @@ fn borrow(measured: &mut Kernel, estimates: &[Kernel]) -> Option<()> {
     }
     let shapes =
         Vec::from_iter(estimate.identity.variant.shapes.iter().map(ToString::to_string)).join(" ");
+    // What the hardware has counted stays.
+    let is_counted = measured.hardware.on_gpu()?.throughput.is_some();
+    let lent = if is_counted { "floor is that" } else { "work and its floor are those" };
     measured.origin.facts.push(Fact::Remark(format!(
-        "Its work and its floor are those of the estimated launch, on `{shapes}`. The profile does \
+        "Its {lent} of the estimated launch, on `{shapes}`. The profile does \
          not record a kernel's arguments: if it ran on others, estimate it with those."
     )));
-    (measured.work.flops, measured.work.hbm) = (estimate.work.flops, estimate.work.hbm);
+    if !is_counted {
+        let work = &mut measured.work;
+        (work.flops, work.hbm, work.hbm_both_ways) = (estimate.work.flops, estimate.work.hbm, None);
+        // The reader states the peak of HBM only where it knows the very card.
+        if work.peaks.hbm_bytes.is_some() && roofline.compute.0 > 0.0 {
+            let peak = work.flops.map(|flops| flops / roofline.compute.0 * 1e6);
+            let is_plain = roofline.bound == Bound::Vector;
+            (work.peaks.matrix_flops, work.peaks.vector_flops) =
+                if is_plain { (None, peak) } else { (peak, None) };
+        }
+    }
     measured.hardware.on_gpu_mut()?.roofline = Some(roofline);
     Some(())
 }

@@ -3,6 +3,7 @@
 use cyclelens_machine::{Bytes, Gpu, Limit, Occupancy};
 
 use crate::format::{bytes, counted, exact, file_name, flops, list, percent, significant, time};
+use crate::throughput::Resource;
 use crate::{
     Basis, Bound, Certainty, KernelReport, LineReport, LoopReport, Requested, Roofline, Waves,
 };
@@ -12,12 +13,22 @@ pub fn on_gpu(kernel: &KernelReport) -> Vec<(&'static str, String)> {
     let made_of =
         kernel.generated_from.iter().map(|it| format!("{}:{}", file_name(&it.file), it.line));
     let all = [
+        ("of peak", throughput(kernel)),
         ("floor", floor(kernel)),
         ("occupancy", occupancy(kernel)),
         ("grid", waves(kernel)),
         ("fuses", list(made_of)),
     ];
     all.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+}
+
+/// `DRAM 91%, L2 41%, L1 34%, SM 31%`. A pipe that is hardly used is left out.
+fn throughput(kernel: &KernelReport) -> Option<String> {
+    const NOTABLE: f64 = 0.02;
+    let shares = kernel.hardware.on_gpu()?.throughput?.known();
+    let is_pipe = |resource| matches!(resource, Resource::Tensor | Resource::Fp64);
+    let shown = shares.filter(|&(resource, share)| share >= NOTABLE || !is_pipe(resource));
+    list(shown.map(|(resource, share)| format!("{} {}", resource.label(), percent(share))))
 }
 
 /// `25%, with 2 blocks of 256 threads on each multiprocessor, limited by shared memory`.
@@ -101,16 +112,29 @@ pub(super) fn bound(bound: Bound) -> &'static str {
 
 /// `17.2 GFLOP, 12 MiB read and 16 MiB written. Its loads and stores request 272 MiB, …`.
 pub(super) fn work(kernel: &KernelReport) -> Option<String> {
-    let (work, roofline) = (&kernel.work, kernel.hardware.on_gpu()?.roofline);
+    let (work, gpu) = (&kernel.work, kernel.hardware.on_gpu()?);
+    let roofline = gpu.roofline.filter(|_| gpu.throughput.is_none());
     let mark = roofline.map_or("", |roofline| roofline.certainty.mark());
-    let done = work
-        .flops
-        .filter(|&count| count > 0.0)
-        .map(|count| format!("{mark}{} in matmuls", flops(count)));
+    let rate = |amount: f64, per_microsecond: f64, unit: &str| {
+        kernel.time.filter(|time| time.0 > 0.0).map_or(String::new(), |time| {
+            format!(" ({mark}{} {unit})", significant(amount / time.0 / per_microsecond))
+        })
+    };
+    // A profiler counts all arithmetic, and all that passes between DRAM and the caches.
+    let is_matmuls = gpu.throughput.is_none() && kernel.runs.traced.is_none();
+    let kind = if is_matmuls { " in matmuls" } else { "" };
+    let source = if gpu.throughput.is_some() { " from DRAM" } else { "" };
+    let done = (work.flops.filter(|&count| count > 0.0))
+        .map(|count| format!("{mark}{}{kind}{}", flops(count), rate(count, 1e6, "TFLOP/s")));
     let distinct = work.hbm.map(|hbm| {
-        format!("{mark}{} read and {mark}{} written", bytes(hbm.read), bytes(hbm.written))
+        let (read, written) = (bytes(hbm.read), bytes(hbm.written));
+        let rate = rate(hbm.total().0 as f64, 1e3, "GB/s");
+        format!("{mark}{read} read{source} and {mark}{written} written{rate}")
     });
-    let mut text = list(done.into_iter().chain(distinct))?;
+    let both_ways = work
+        .hbm_both_ways
+        .map(|size| format!("{} read or written{}", bytes(size), rate(size.0 as f64, 1e3, "GB/s")));
+    let mut text = list(done.into_iter().chain(distinct.or(both_ways)))?;
     if let Some((requested, distinct)) = work.requested.zip(work.hbm)
         && bytes(requested.total()) != bytes(distinct.total())
     {

@@ -5,6 +5,7 @@ mod configurations;
 mod gpu;
 mod prediction;
 mod program;
+mod stalls;
 mod work;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,8 @@ pub use self::program::{
     BESIDE_HEADINGS, against_rival, beside, beside_table, fused_lines, fusion, kernel_share, op,
     program_facts, side_by_side,
 };
+pub use self::stalls::stall_advice;
+pub(crate) use self::stalls::{language, limit, limit_despite};
 pub use self::work::{operands, work};
 
 use crate::format::{self, counted, exact, list, percent};
