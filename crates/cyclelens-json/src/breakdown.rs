@@ -13,6 +13,8 @@ pub(crate) struct Breakdown {
     families: Vec<Group>,
     categories: Vec<Group>,
     scopes: Vec<Group>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    beside: Vec<Group>,
     fixes: Vec<Fix>,
 }
 
@@ -69,6 +71,7 @@ impl Breakdown {
             families: groups(&breakdown.families),
             categories: groups(&breakdown.categories),
             scopes: groups(&breakdown.scopes),
+            beside: groups(&breakdown.beside),
             fixes: breakdown.fixes.iter().map(Fix::of).collect(),
         }
     }

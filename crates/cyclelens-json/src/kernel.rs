@@ -52,6 +52,10 @@ pub(crate) struct Kernel {
     hbm_bytes: Option<HbmBytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
     hbm_bytes_both_ways: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes_accessed: Option<Bytes>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    without_matmuls: bool,
     #[serde(flatten, skip_deserializing)]
     rates: Option<Rates>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -136,6 +140,8 @@ impl Kernel {
             flops: kernel.work.flops,
             hbm_bytes: kernel.work.hbm.map(HbmBytes::of),
             hbm_bytes_both_ways: kernel.work.hbm_both_ways,
+            bytes_accessed: kernel.work.accessed,
+            without_matmuls: kernel.work.is_without_matmuls,
             rates: matches!(origin.basis, Basis::Measured | Basis::Sampled)
                 .then(|| Rates::of(&kernel.efficiency())),
             peaks: Some(kernel.work.peaks).filter(|peaks| *peaks != Peaks::default()),
@@ -223,6 +229,8 @@ impl Kernel {
                 requested: self.requested_bytes.map(HbmBytes::into_model),
                 operands: self.operands.into_iter().map(Operand::into_model).collect(),
                 executed: self.executed,
+                accessed: self.bytes_accessed,
+                is_without_matmuls: self.without_matmuls,
                 hbm_both_ways: self.hbm_bytes_both_ways,
                 peaks: self.peaks.unwrap_or_default(),
                 throughput: self.throughput.unwrap_or_default(),

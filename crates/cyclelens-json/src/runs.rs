@@ -55,6 +55,8 @@ pub(crate) struct TracedOp {
     scope: String,
     category: Option<String>,
     kind: model::OpKind,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    beside: bool,
     time_before_steps: f64,
     launches_before_steps: f64,
 }
@@ -90,29 +92,27 @@ pub(crate) fn whole_if_possible(count: f64) -> Option<Number> {
 
 impl TracedOp {
     pub(crate) fn of(op: &model::TracedOp) -> TracedOp {
-        let model::TracedOp {
-            program,
-            scope,
-            category,
-            kind,
-            time_before_steps,
-            launches_before_steps,
-            ..
-        } = op.clone();
-        TracedOp { program, scope, category, kind, time_before_steps, launches_before_steps }
+        TracedOp {
+            program: op.program.clone(),
+            scope: op.scope.clone(),
+            category: op.category.clone(),
+            kind: op.kind,
+            beside: op.is_beside,
+            time_before_steps: op.time_before_steps,
+            launches_before_steps: op.launches_before_steps,
+        }
     }
 
     pub(crate) fn into_model(self, launches: f64) -> model::TracedOp {
-        let TracedOp { program, scope, category, kind, time_before_steps, launches_before_steps } =
-            self;
         model::TracedOp {
-            program,
-            scope,
-            category,
-            kind,
+            program: self.program,
+            scope: self.scope,
+            category: self.category,
+            kind: self.kind,
+            is_beside: self.beside,
             launches,
-            time_before_steps,
-            launches_before_steps,
+            time_before_steps: self.time_before_steps,
+            launches_before_steps: self.launches_before_steps,
         }
     }
 }

@@ -70,6 +70,10 @@ pub(crate) fn limit(op: &KernelReport) -> Option<Limit> {
     Some(Limit { bound, share, is_certain: knows_both || share >= SATURATED })
 }
 
+pub(crate) fn is_above_peak(op: &KernelReport) -> bool {
+    shares(op).highest().is_some_and(|(_, share)| share > 1.0)
+}
+
 fn verdict(ops: &[&KernelReport], is_on_gpu: bool) -> Option<Verdict> {
     let certain = |op: &KernelReport| limit(op).filter(|limit| limit.is_certain);
     let of_limit = mean(ops, |op| Some(certain(op)?.share))?;
@@ -86,10 +90,10 @@ fn verdict(ops: &[&KernelReport], is_on_gpu: bool) -> Option<Verdict> {
             format!("Bound mostly by {name}, with its ops at {share} of their limits.")
         }
         (false, true) if nearest != Bound::Latency => {
-            format!("Bound by neither FLOPs nor bytes. The nearest limit is {name}, at {share}.")
+            format!("It is near no peak. The nearest limit is {name}, at {share}.")
         }
         (false, _) => {
-            format!("Bound by neither FLOPs nor bytes: its ops are at {share} of their limits.")
+            format!("It is near no peak: its ops are at {share} of their limits.")
         }
     };
     let bound = if of_limit >= SATURATED { nearest } else { Bound::Latency };
@@ -118,8 +122,7 @@ fn shares(op: &KernelReport) -> Shares {
         Some(rate? / peak?).filter(|share| share.is_finite() && *share >= 0.0)
     };
     let flops = flops_per_second(op);
-    // An op that does no arithmetic uses none of the matrix unit, whatever its peak is.
-    let none = flops.filter(|&rate| rate == 0.0 && peaks.hbm_bytes.is_some());
+    let none = (op.work.is_without_matmuls && peaks.hbm_bytes.is_some()).then_some(0.0);
     Shares {
         mxu: measured.mxu.or(share(flops, peaks.matrix_flops)).or(none),
         vector: measured.vector.or(share(flops, peaks.vector_flops)),

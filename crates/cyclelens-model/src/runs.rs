@@ -27,6 +27,8 @@ pub struct TracedOp {
     /// The kind of op, in the profiler's words, such as `loop fusion`.
     pub category: Option<String>,
     pub kind: OpKind,
+    /// It ran on another kind of core, beside the overview's ops, so its time is not added to theirs.
+    pub is_beside: bool,
     /// On the mean device. An op that one of four devices ran once has a quarter of a launch.
     pub launches: f64,
     /// The shares of its time and of its launches that came before the first marked step.

@@ -16,6 +16,10 @@ pub struct Work {
     pub hbm: Option<HbmTraffic>,
     /// It stands in for `hbm` where a profile does not tell the reads from the writes.
     pub hbm_both_ways: Option<Bytes>,
+    /// What a traced op reads and writes in every memory, VMEM and the host's included.
+    pub accessed: Option<Bytes>,
+    /// It leaves the matrix unit idle, so that its bytes alone give it a verdict.
+    pub is_without_matmuls: bool,
     /// What a GPU kernel's loads and stores ask for. Its caches serve what is not distinct.
     pub requested: Option<HbmTraffic>,
     /// The inputs, then the outputs.

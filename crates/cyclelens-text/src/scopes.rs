@@ -18,9 +18,9 @@ const STRUCTURE: [&str; 12] = [
 
 /// One step of a scope, without the transforms around it: `mlp` in `transpose(jvp(mlp))`.
 #[derive(Clone, Copy, PartialEq)]
-struct Part<'a> {
-    name: &'a str,
-    is_function: bool,
+pub struct Part<'a> {
+    pub name: &'a str,
+    pub is_function: bool,
 }
 
 /// Returns the most telling name that all of `scopes` have, such as `mlp` for
@@ -43,7 +43,8 @@ pub fn around_op(scope: &str) -> &str {
     if scope.ends_with("/pallas_call") && !around.ends_with(')') { outer(around) } else { around }
 }
 
-fn parts(scope: &str) -> Vec<Part<'_>> {
+/// Lists the named scopes and the jitted functions in a scope, the outermost first.
+pub fn parts(scope: &str) -> Vec<Part<'_>> {
     let parts = scope.split('/').map(|written| Part {
         name: written.rsplit('(').next().unwrap_or(written).trim_end_matches(')'),
         is_function: written.contains("jit("),

@@ -237,6 +237,7 @@ fn scaled(measured: &Kernel, mut kernel: Kernel) -> Option<Kernel> {
     kernel.origin.basis = Basis::Measured;
     kernel.origin.has_estimated_lines = true;
     kernel.origin.validation = None;
+    kernel.work.peaks.hbm_bytes = measured.work.peaks.hbm_bytes;
     kernel.runs = Runs { scopes: Vec::new(), ..measured.runs.clone() };
     // One estimate may be lent to several ops, and these tell them apart.
     let (variant, program) = (&mut kernel.identity.variant, &measured.identity.variant.label);

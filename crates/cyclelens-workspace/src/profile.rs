@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use cyclelens_capture::Capture;
 use cyclelens_model::{
-    Identity, Kernel, KernelChange, KernelReport, Place, Report, pair_kernels, pairing_doubts,
+    Identity, Kernel, KernelChange, KernelReport, Place, Report, add_breakdown, pair_kernels, pairing_doubts,
     unnumbered,
 };
 use cyclelens_source::{LineMap, Texts, best_matches};
@@ -71,11 +71,22 @@ impl Profile {
         self.local_paths.get(recorded).map(String::as_str)
     }
 
-    /// Keeps only the kernels and programs with this name or id.
+    /// Keeps only the kernels and programs with this name or id. A trace's ops also go by the name
+    /// of their family, and by those of the GPU kernels that they launch.
     pub fn keep_only(&mut self, name: &str) -> Result<(), NotInProfile> {
+        let kernels = &self.report.kernels;
+        let families = self.report.breakdown.iter().flat_map(|it| it.families.iter().chain(&it.beside));
+        let members = families.filter(|family| family.name == name).flat_map(|it| &it.ops);
+        let launches_it = |op: &&KernelReport| {
+            op.hardware.is_gpu()
+                && op.runs.traced.is_some()
+                && op.runs.scopes.iter().any(|kernel| kernel.name == name)
+        };
+        let ops = members.filter_map(|&at| kernels.get(at)).chain(kernels.iter().filter(launches_it));
+        let ids = BTreeSet::from_iter(ops.map(|op| op.identity.id.clone()));
         let known = self.keep(
-            |identity| identity.is_called(name),
-            |identity| unnumbered(&identity.name).to_owned(),
+            |identity| identity.is_called(name) || ids.contains(&identity.id),
+            |identity| unnumbered(identity.short_name()).to_owned(),
         );
         known.map_err(|known| NotInProfile::Kernel { name: name.to_owned(), known })
     }
@@ -110,6 +121,7 @@ impl Profile {
         self.programs.retain(|program| is_wanted(&program.identity));
         self.report.programs.retain(|program| is_wanted(&program.identity));
         self.report.overview = None;
+        add_breakdown(&mut self.report);
         Ok(())
     }
 

@@ -17,3 +17,10 @@ pub struct Efficiency {
     /// The resources have other names there.
     pub is_on_gpu: bool,
 }
+
+impl Efficiency {
+    /// Whether any of its figures is.
+    pub fn is_known(&self) -> bool {
+        *self != Efficiency { is_on_gpu: self.is_on_gpu, ..Efficiency::default() }
+    }
+}

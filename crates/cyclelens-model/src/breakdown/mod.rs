@@ -19,9 +19,12 @@ pub struct Breakdown {
     pub kernels: Vec<Group>,
     /// Like `kernels`, but those whose names differ only in their sizes are one group.
     pub families: Vec<Group>,
+    /// It is empty if no op has a category.
     pub categories: Vec<Group>,
     /// It is empty if no op has a scope.
     pub scopes: Vec<Group>,
+    /// The families on other cores, such as a TPU's SparseCores. They are in none of the above.
+    pub beside: Vec<Group>,
     /// The most time at stake first. Each is a finding of the overview too.
     pub fixes: Vec<Fix>,
 }

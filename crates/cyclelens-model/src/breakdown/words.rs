@@ -55,7 +55,7 @@ pub fn why_no_verdict(efficiency: &Efficiency) -> Option<&'static str> {
         ),
         Some(_) => Some("There is no verdict, since only a part of its work is known."),
         None => rates(efficiency)
-            .map(|_| "There is no verdict, since the profile does not tell the chip's peaks."),
+            .map(|_| "There is no verdict, since the peak that limits it is not known."),
     }
 }
 

@@ -1,62 +1,64 @@
 //! Adds up a trace's ops. It reads only the report's kernels, so a saved report gives the same sums.
 
+mod advice;
+mod fixes;
+mod names;
+mod sums;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Microseconds;
 
-use crate::{Breakdown, Efficiency, Group, KernelReport, Place, Report, is_generic, unnumbered};
+use crate::{Breakdown, Efficiency, KernelReport, Place, Report};
 
-/// Gives a trace's report its breakdown.
+/// Gives a trace's report its breakdown, and the overview its lines' efficiency and the findings
+/// on what to fix. It may be called again, once kernels have been dropped or files renamed.
 pub fn add_breakdown(report: &mut Report) {
-    let kernels = &report.kernels;
-    let ops = Vec::from_iter((0..kernels.len()).filter(|&at| kernels[at].runs.traced.is_some()));
-    let by_kernel = groups(kernels, &ops, |op| {
-        let name = &op.identity.name;
-        (unnumbered(name).to_owned(), op.launch.first().filter(|_| is_generic(name)))
-    });
-    report.breakdown = (!ops.is_empty()).then(|| Breakdown {
-        time: Microseconds(ops.iter().map(|&at| kernels[at].weight()).sum()),
-        families: by_kernel.clone(),
-        kernels: by_kernel,
-        ..Breakdown::default()
-    });
+    report.breakdown = breakdown(&report.kernels, report.overview.is_some());
+    let (Some(breakdown), Some(overview)) = (&report.breakdown, &mut report.overview) else {
+        return;
+    };
+    rate_lines(overview, &report.kernels);
+    let whole = report.timeline.as_ref().map_or(breakdown.time, |timeline| timeline.span);
+    fixes::add_findings(overview, &breakdown.fixes, whole);
 }
 
-/// `key` gives an op's group: its name, and what tells it from others of that name.
-fn groups<'a, K: Ord>(
-    kernels: &'a [KernelReport],
-    ops: &[usize],
-    key: impl Fn(&'a KernelReport) -> (String, K),
-) -> Vec<Group> {
-    let mut members = BTreeMap::<_, Vec<usize>>::new();
-    for &index in ops {
-        members.entry(key(&kernels[index])).or_default().push(index);
-    }
-    let mut groups =
-        Vec::from_iter(members.into_iter().map(|((name, _), ops)| group(name, ops, kernels)));
-    groups.sort_by(|a, b| b.time.0.total_cmp(&a.time.0));
-    groups
+/// `is_whole` says that no op of the trace has been dropped.
+fn breakdown(kernels: &[KernelReport], is_whole: bool) -> Option<Breakdown> {
+    let traced = |is_beside: bool| {
+        let is_wanted = |op: &KernelReport| {
+            op.runs.traced.as_ref().is_some_and(|traced| traced.is_beside == is_beside)
+        };
+        Vec::from_iter((0..kernels.len()).filter(|&index| is_wanted(&kernels[index])))
+    };
+    let (ops, beside) = match (traced(false), traced(true)) {
+        (ops, beside) if !ops.is_empty() => (ops, beside),
+        (_, beside) if !beside.is_empty() => (beside, Vec::new()),
+        _ => return None,
+    };
+    let time = Microseconds(ops.iter().map(|&index| kernels[index].weight()).sum());
+    let families = sums::by_family(kernels, &ops);
+    Some(Breakdown {
+        time,
+        kernels: sums::by_kernel(kernels, &ops),
+        categories: sums::by_category(kernels, &ops),
+        scopes: sums::by_scope(kernels, &ops),
+        beside: sums::by_family(kernels, &beside),
+        fixes: fixes::of(&families, kernels, time, is_whole),
+        families,
+    })
 }
 
-fn group(name: String, mut indices: Vec<usize>, kernels: &[KernelReport]) -> Group {
-    indices.sort_by(|&a, &b| kernels[b].weight().total_cmp(&kernels[a].weight()));
-    let ops = Vec::from_iter(indices.iter().map(|&index| &kernels[index]));
-    let mut by_place = BTreeMap::<&Place, f64>::new();
-    for (op, place) in ops.iter().filter_map(|op| Some((op, op.launch.first()?))) {
-        *by_place.entry(place).or_default() += op.weight();
+/// A line is rated by all the ops whose calls pass through it.
+fn rate_lines(overview: &mut KernelReport, kernels: &[KernelReport]) {
+    let mut called = BTreeMap::<&Place, Vec<&KernelReport>>::new();
+    for op in kernels.iter().filter(|op| op.runs.traced.as_ref().is_some_and(|it| !it.is_beside)) {
+        for place in BTreeSet::from_iter(&op.launch) {
+            called.entry(place).or_default().push(op);
+        }
     }
-    let mut places = Vec::from_iter(by_place);
-    places.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let mut categories = ops.iter().map(|op| op.runs.traced.as_ref()?.category.as_ref());
-    let category = categories.next().flatten();
-    Group {
-        name,
-        category: category.filter(|_| categories.all(|other| other == category)).cloned(),
-        kernels: BTreeSet::from_iter(ops.iter().map(|op| unnumbered(&op.identity.name))).len(),
-        launches: ops.iter().map(|op| op.runs.mean_launches().unwrap_or(1.0)).sum(),
-        time: Microseconds(ops.iter().map(|op| op.weight()).sum()),
-        places: places.into_iter().map(|(place, _)| place.clone()).collect(),
-        efficiency: Efficiency::of(&ops),
-        ops: indices,
+    for line in &mut overview.lines {
+        let efficiency = called.get(&line.place).map(|ops| Efficiency::of(ops));
+        line.efficiency = efficiency.filter(Efficiency::is_known).map(Box::new);
     }
 }

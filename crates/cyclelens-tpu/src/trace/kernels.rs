@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cyclelens_machine::{Gigahertz, PStates, Picoseconds};
 use cyclelens_model::{
     Amount, Assumption, Basis, Clue, Detail, DeviceTime, Fact, FrontEnd, Hardware, Identity,
-    Instruction, Kernel, Omission, Origin, Runs, Sources, Span, Stall, StallReason, Steps,
+    Instruction, Kernel, Omission, OpKind, Origin, Runs, Sources, Span, Stall, StallReason, Steps,
     TracedOp, Variant, format,
 };
 
@@ -13,6 +13,7 @@ use super::counters::Counted;
 use super::frames::Frame;
 use super::mean::Mean;
 use super::totals::{Device, Family, Op, Totals};
+use super::work::{self, Classified};
 use super::{TraceError, callers, measured, nesting, steps};
 use crate::hlo;
 use crate::signature::Signature;
@@ -65,8 +66,9 @@ pub(super) fn of(
         overview.origin.assumptions.push(Assumption::LowerBound(Omission::DroppedEvents));
         totals.warn(CUT_SHORT.to_owned());
     }
-    let kernels = totals.ops.iter().map(|((family, _, name), op)| {
-        let mut kernel = of_op(name, op, &totals.devices, mean.count(*family), asked);
+    let kernels = totals.ops.iter().map(|((own, _, name), op)| {
+        let mut kernel = of_op(name, op, &totals.devices, mean.count(*own), asked);
+        kernel.runs.traced.iter_mut().for_each(|traced| traced.is_beside = *own != family);
         if kernel.origin.detail == Detail::Lines {
             kernel.runs.counters = kernel.runs.counters.or(overview.runs.counters.clone());
         }
@@ -128,6 +130,7 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
     };
     let clock = device.chip.and_then(|chip| asked.clock_of(&op.module, chip));
     let file = op.stack.first().map_or(&op.module, |frame| &frame.file);
+    let Classified { category, kind, work } = work::of(name, op, device);
     let mut kernel = Kernel {
         identity: Identity {
             id: format!("{file}::{name}"),
@@ -146,13 +149,15 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
             traced: Some(TracedOp {
                 program: op.module.clone(),
                 scope: op.scope.clone(),
-                category: None,
-                kind: cyclelens_model::OpKind::Xla,
+                category,
+                kind,
+                is_beside: false,
                 launches: launches / working,
                 time_before_steps: all.time_before_steps as f64 / all.own_time.max(1) as f64,
                 launches_before_steps: all.count_before_steps as f64 / launches,
             }),
         },
+        work,
         clock,
         sources: op
             .inside
@@ -171,6 +176,10 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
         kernel.origin.facts.push(Fact::Remark(format!(
             "The ops that run inside it are listed apart. With those, a launch takes {whole}."
         )));
+    }
+    if kind == OpKind::Pallas && kernel.work.accessed.is_some() {
+        let remark = "Its FLOPs and bytes are those that its `cost_estimate` states.";
+        kernel.origin.facts.push(Fact::Remark(remark.to_owned()));
     }
     kernel.call.stack = spans(&op.stack, &mut kernel.sources);
     kernel.origin.facts.extend(device.chip.map(|_| match clock {

@@ -27,6 +27,7 @@ mod steps;
 mod streams;
 mod totals;
 mod wire;
+mod work;
 mod xspace;
 
 pub use self::error::TraceError;

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cost::{Counted, Counter};
 use super::frames::{self, Frame};
 use super::plane::{Plane, Stat};
 use super::skeleton::Skeleton;
@@ -50,6 +51,7 @@ pub(super) struct Described {
     pub(super) has_known_body: bool,
     /// The names of the loops, branches and calls that it is in, the innermost first.
     pub(super) inside: Vec<String>,
+    pub(super) counted: Counted,
 }
 
 impl Programs {
@@ -135,6 +137,10 @@ fn describe(module: &hlo::Module) -> FxHashMap<String, Described> {
     for (body, op) in ops().filter(|(_, op)| holds_ops(op)) {
         callers.extend(op.called_computations.iter().map(|&id| (id, (&op.name, body.id))));
     }
+    // Only its fusion has events, and not an op that is fused.
+    let fusions = ops().filter(|(_, op)| op.opcode == "fusion");
+    let fused = FxHashSet::from_iter(fusions.flat_map(|(_, op)| &op.called_computations));
+    let counter = Counter::new(module);
     let described = ops().map(|(body, op)| {
         let (scope, stack) = frames::of_instruction(module, &roots, op);
         let around = std::iter::successors(callers.get(&body.id), |(_, id)| callers.get(id));
@@ -144,6 +150,10 @@ fn describe(module: &hlo::Module) -> FxHashMap<String, Described> {
             holds_ops: holds_ops(op),
             has_known_body: !op.called_computations.is_empty(),
             inside: around.take(DEEPEST).map(|&(name, _)| name.clone()).collect(),
+            counted: match fused.contains(&body.id) {
+                true => Counted::default(),
+                false => counter.count(body, op),
+            },
         };
         (op.name.clone(), described)
     });

@@ -24,6 +24,7 @@ mod text;
 mod types;
 mod walk;
 
+pub(crate) use self::text::split_outside;
 pub use estimate::estimate_program;
 pub use launch::{LaunchedKernel, ProgramLaunch};
 pub use listings::{program_hlo, program_llo};

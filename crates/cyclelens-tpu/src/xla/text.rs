@@ -187,7 +187,7 @@ impl<'a> Op<'a> {
 }
 
 /// Splits at the first `separator` that is outside all brackets and quotes.
-pub(super) fn split_outside(text: &str, separator: u8) -> Option<(&str, &str)> {
+pub(crate) fn split_outside(text: &str, separator: u8) -> Option<(&str, &str)> {
     let (mut depth, mut is_quoted, mut is_escaped) = (0_usize, false, false);
     let at = text.bytes().position(|byte| {
         let is_outside = depth == 0 && !is_quoted;

@@ -1,0 +1,105 @@
+//! Ranks the families of kernels by the time that working on them could save.
+//!
+//! That is a family's time, less what its known work needs at the chip's peaks. So a kernel that
+//! states no work has all its time at stake, and one that is near a peak has little.
+
+use cyclelens_machine::Microseconds;
+
+use super::advice;
+use crate::bound::SATURATED;
+use crate::breakdown::words;
+use crate::format::{percent, time};
+use crate::rates::{is_above_peak, limit};
+use crate::{Code, Detail, Finding, Fix, Group, KernelReport, OpKind, Severity};
+
+/// Less than this share of the ops' time is not worth a finding.
+const WORTHWHILE: f64 = 0.05;
+/// A known loss of this share of the span is a warning.
+const SERIOUS: f64 = 0.1;
+
+const CODES: [Code; 3] = [Code::BelowRoofline, Code::UnknownEfficiency, Code::TransferWait];
+
+/// `all` is the time of all the ops. It is the trace's own if `is_whole`.
+pub(super) fn of(
+    families: &[Group],
+    kernels: &[KernelReport],
+    all: Microseconds,
+    is_whole: bool,
+) -> Vec<Fix> {
+    let large = families.iter().filter(|family| family.time.0 >= WORTHWHILE * all.0);
+    let fixes = large.filter_map(|family| fix(family, kernels, is_whole.then_some(all)));
+    let mut fixes = Vec::from_iter(fixes.filter(|fix| fix.at_stake.0 >= WORTHWHILE * all.0));
+    fixes.sort_by(|a, b| b.at_stake.0.total_cmp(&a.at_stake.0));
+    fixes
+}
+
+/// Replaces those that an earlier call, or a saved report, has left. `whole` is the trace's span.
+pub(super) fn add_findings(overview: &mut KernelReport, fixes: &[Fix], whole: Microseconds) {
+    overview.findings.retain(|finding| !CODES.contains(&finding.code));
+    overview.findings.extend(fixes.iter().map(|fix| {
+        let share = fix.at_stake.0 / whole.0;
+        let is_serious = share >= SERIOUS && fix.code != Code::UnknownEfficiency;
+        Finding {
+            code: fix.code,
+            severity: if is_serious { Severity::Warning } else { Severity::Information },
+            place: fix.place.clone(),
+            message: fix.message(),
+            at_stake: Some(share).filter(|share| share.is_finite()),
+            ..Finding::default()
+        }
+    }));
+    overview.findings = overview.findings_by_urgency().into_iter().cloned().collect();
+}
+
+fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> Option<Fix> {
+    let ops = || family.ops.iter().map(|&index| &kernels[index]);
+    let main = ops().max_by(|a, b| at_stake(a).total_cmp(&at_stake(b)))?;
+    let (efficiency, kind) = (&family.efficiency, main.runs.traced.as_ref()?.kind);
+    let at_stake = efficiency.savable.unwrap_or(Microseconds(ops().map(at_stake).sum()));
+    if at_stake.0 <= (1.0 - SATURATED) * family.time.0 {
+        return None;
+    }
+    let share =
+        all.map_or(String::new(), |all| format!(" ({} of the ops)", percent(family.time.0 / all.0)));
+    let takes = format!("`{}` takes {}{share}", family.name, time(family.time));
+    let own = main.findings_by_urgency().into_iter().find(|it| it.code != Code::Budget);
+    let own = own.filter(|_| main.origin.detail == Detail::Lines);
+    let (code, problem) = match (&efficiency.verdict, words::cell(efficiency)) {
+        _ if kind == OpKind::Transfer => {
+            (Code::TransferWait, format!("{takes}, and computes nothing."))
+        }
+        (Some(verdict), _) => {
+            let (share, saved) = (percent(verdict.of_limit), time(at_stake));
+            let problem = format!("{takes} at {share} of its limit, so up to {saved} can be saved.");
+            (Code::BelowRoofline, problem)
+        }
+        _ if main.origin.detail == Detail::Lines => (Code::UnknownEfficiency, format!("{takes}.")),
+        (None, Some(rates)) => {
+            (Code::UnknownEfficiency, format!("{takes} at {rates}, and its limit is not known."))
+        }
+        (None, None) => {
+            (Code::UnknownEfficiency, format!("{takes}, and its efficiency is not known."))
+        }
+    };
+    Some(Fix {
+        name: family.name.clone(),
+        code,
+        place: main.launch.first().or(family.places.first()).cloned(),
+        at_stake,
+        problem,
+        advice: match own {
+            Some(finding) => format!("Start with its `{}` finding.", finding.code.name()),
+            None => advice::on(main, kind).to_owned(),
+        },
+    })
+}
+
+/// The timeline tells how much of a collective is exposed, which is all that could be saved of it.
+/// An op that seems to run above a peak is fast for its size, by however much.
+fn at_stake(op: &KernelReport) -> f64 {
+    let is_collective = op.runs.traced.as_ref().is_some_and(|it| it.kind == OpKind::Collective);
+    if is_collective || is_above_peak(op) {
+        return 0.0;
+    }
+    op.weight() * (1.0 - limit(op).map_or(0.0, |limit| limit.share))
+}

@@ -1,0 +1,51 @@
+//! The peaks of a traced device.
+
+use cyclelens_machine::{Gpu, Machine, Precision, Target, Vendor};
+use cyclelens_model::Peaks;
+
+use crate::trace::stated;
+
+/// Two figures for one chip's bandwidth may differ by this share.
+const TOLERANCE: f64 = 0.02;
+
+/// Those that the trace states come first, since a chip's clock can be set.
+pub(crate) fn of_tpu(stated: &stated::Peaks, chip: Option<&Machine>) -> Peaks {
+    let published = chip.map(|chip| {
+        let mxus = f64::from(chip.signature.mxus * chip.cores.value);
+        (mxus * chip.mxu.flops_per_cycle.value * chip.clock.value.0, chip.hbm.peak.value.0)
+    });
+    let gigaflops = stated.teraflops_per_second.map(|peak| peak * 1e3).or(published.map(|it| it.0));
+    let gigabytes = stated.hbm_gigabytes_per_second.or(published.map(|it| it.1));
+    Peaks {
+        matrix_flops: gigaflops.map(|peak| peak * 1e9),
+        vector_flops: None,
+        hbm_bytes: gigabytes.map(|peak| peak * 1e9),
+    }
+}
+
+/// A trace states no rate of arithmetic. That of a known architecture is scaled to the device's
+/// multiprocessors and clock.
+pub(crate) fn of_gpu(stated: &stated::Peaks, precision: Option<Precision>) -> Peaks {
+    let is_amds = stated.vendor.as_deref().is_some_and(|it| it.eq_ignore_ascii_case("AMD"));
+    let is_alike = |gpu: &&Gpu| {
+        (gpu.vendor == Vendor::Amd) == is_amds
+            && stated.compute_capability == Some((gpu.major.into(), gpu.minor.into()))
+    };
+    let gpu = Target::all().iter().filter_map(Target::gpu).find(is_alike);
+    let flops = || {
+        let (gpu, cycles) = (gpu?, stated.cores? * stated.clock_kilohertz? / 1e6);
+        let scale = cycles / (f64::from(gpu.multiprocessors) * gpu.peaks.clock.0);
+        Some(gpu.peaks.flops_per_microsecond(precision?) * 1e6 * scale)
+    };
+    // XLA works the bandwidth out from the memory's clock, which gives half of it on an MI300X.
+    let published = gpu.map(|gpu| gpu.peaks.hbm.0 * 1e9).filter(|peak| {
+        let ratio = stated.memory_bandwidth.map(|bandwidth| peak / bandwidth);
+        ratio.is_some_and(|ratio| [1.0, 2.0].iter().any(|it| (ratio / it - 1.0).abs() < TOLERANCE))
+    });
+    let is_plain = precision == Some(Precision::Bits32);
+    Peaks {
+        matrix_flops: flops().filter(|_| !is_plain),
+        vector_flops: flops().filter(|_| is_plain),
+        hbm_bytes: if is_amds { published } else { stated.memory_bandwidth },
+    }
+}

@@ -1,0 +1,81 @@
+//! Joins what a trace and its program say of an op into its category, its kind and its work.
+
+use cyclelens_model::{OpKind, Work, is_generic, unnumbered};
+
+use super::cost::{self, Counted, Written};
+use super::totals::{Device, Family, Op};
+
+pub(super) struct Classified {
+    pub(super) category: Option<String>,
+    pub(super) kind: OpKind,
+    pub(super) work: Work,
+}
+
+pub(super) fn of(name: &str, op: &Op, device: &Device) -> Classified {
+    let written = Written::of(&op.text);
+    let counted = op.described.as_ref().map(|it| &it.counted).filter(|it| !it.opcode.is_empty());
+    let (opcode, detail) = match (&written, counted) {
+        (Some(written), _) => (written.opcode, written.detail()),
+        (None, Some(counted)) => (counted.opcode.as_str(), counted.detail.as_str()),
+        (None, None) => (op.stated.category.as_deref().unwrap_or_else(|| opcode_by_name(name, op)), ""),
+    };
+    let category = op.stated.category.clone().unwrap_or_else(|| cost::category(opcode, detail));
+    // XLA wraps a collective in a fusion, or in an `async-start` that is named after it.
+    let names = [category.as_str(), name].into_iter().chain(op.kernels.iter().map(String::as_str));
+    let kind = match cost::kind(opcode, detail) {
+        OpKind::Xla | OpKind::Transfer
+            if names.into_iter().any(|it| cost::kind(it, "") == OpKind::Collective) =>
+        {
+            OpKind::Collective
+        }
+        kind => kind,
+    };
+    let has_stated = [op.stated.flops, op.stated.model_flops, op.stated.bytes_accessed] != [None; 3];
+    let work = match (counted, device.family) {
+        (Some(counted), _) if counted.lacks_cost_estimate => Work::default(),
+        (Some(counted), Family::Gpu | Family::Cpu) if !has_stated => counted_work(counted, device),
+        (_, family) => {
+            let peaks = match family {
+                Family::TensorCore => cost::tpu_peaks(&device.peaks, device.chip),
+                _ => cost::gpu_peaks(&device.peaks, None),
+            };
+            cost::stated_work(&op.stated, written.as_ref(), kind, &category, peaks)
+        }
+    };
+    Classified { category: Some(category).filter(|it| !it.is_empty()), kind, work }
+}
+
+/// A CPU has no HBM, and its peaks are not known.
+fn counted_work(counted: &Counted, device: &Device) -> Work {
+    let accessed = counted.traffic.map(|traffic| traffic.total());
+    let work = Work { flops: counted.flops, accessed, ..Work::default() };
+    if device.family == Family::Cpu {
+        return work;
+    }
+    Work {
+        hbm: counted.traffic,
+        peaks: cost::gpu_peaks(&device.peaks, counted.precision),
+        is_without_matmuls: counted.is_without_matmuls,
+        ..work
+    }
+}
+
+/// XLA names an op after its opcode or its JAX primitive, and a custom call after its kernel. The
+/// opcode is empty where the name does not tell it.
+fn opcode_by_name<'a>(name: &'a str, op: &Op) -> &'a str {
+    const OPCODES: [&str; 9] =
+        ["broadcast", "concatenate", "gather", "iota", "pad", "reduce", "scatter", "slice", "sort"];
+    let stem = unnumbered(name);
+    let is_opcode = OPCODES.contains(&stem)
+        || stem.starts_with("dynamic-")
+        || cost::category(stem, "") != stem
+        || cost::kind(stem, "") != OpKind::Xla;
+    match stem {
+        _ if stem.contains("fusion") => "fusion",
+        "dot_general" => "dot",
+        _ if cost::kind(stem, "") == OpKind::Collective && !op.kernels.is_empty() => "",
+        _ if is_opcode || is_generic(stem) => stem,
+        _ if op.scope.rsplit('/').next() == Some(stem) || stem.starts_with("wrapped_") => "",
+        _ => "custom-call",
+    }
+}
