@@ -1,10 +1,13 @@
-//! What limits a TPU kernel, and how far it is from that limit.
+//! What limits a kernel, and how far it is from that limit.
 
 use crate::bound::SATURATED;
 use crate::{Bound, Cost, KernelReport, StallReason, Unit, Verdict, words};
 
 /// There is no verdict on an uncertain figure, or where the units' occupancy is unknown.
 pub(crate) fn of(kernel: &KernelReport) -> Option<Verdict> {
+    if let Some(counted) = kernel.hardware.on_gpu().and_then(|gpu| gpu.throughput) {
+        return counted.verdict();
+    }
     let dma_busy = kernel.hardware.tpu().filter(|_| !kernel.origin.is_uncertain())?.dma_busy;
     let (unit, busy) = kernel.utilization.busiest()?;
     let (bound, name, of_limit) = match (unit, dma_busy) {

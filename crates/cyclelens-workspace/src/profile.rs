@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use cyclelens_capture::Capture;
 use cyclelens_model::{
-    Identity, Kernel, KernelChange, KernelReport, Place, Report, add_breakdown, pair_kernels, pairing_doubts,
-    unnumbered,
+    Identity, Kernel, KernelChange, KernelReport, Place, Report, add_breakdown, pair_kernels,
+    pairing_doubts, unnumbered,
 };
 use cyclelens_source::{LineMap, Texts, best_matches};
 use cyclelens_text::is_installed;
@@ -75,14 +75,16 @@ impl Profile {
     /// of their family, and by those of the GPU kernels that they launch.
     pub fn keep_only(&mut self, name: &str) -> Result<(), NotInProfile> {
         let kernels = &self.report.kernels;
-        let families = self.report.breakdown.iter().flat_map(|it| it.families.iter().chain(&it.beside));
+        let families =
+            self.report.breakdown.iter().flat_map(|it| it.families.iter().chain(&it.beside));
         let members = families.filter(|family| family.name == name).flat_map(|it| &it.ops);
         let launches_it = |op: &&KernelReport| {
             op.hardware.is_gpu()
                 && op.runs.traced.is_some()
                 && op.runs.scopes.iter().any(|kernel| kernel.name == name)
         };
-        let ops = members.filter_map(|&at| kernels.get(at)).chain(kernels.iter().filter(launches_it));
+        let ops =
+            members.filter_map(|&at| kernels.get(at)).chain(kernels.iter().filter(launches_it));
         let ids = BTreeSet::from_iter(ops.map(|op| op.identity.id.clone()));
         let known = self.keep(
             |identity| identity.is_called(name) || ids.contains(&identity.id),

@@ -59,8 +59,8 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
     if at_stake.0 <= (1.0 - SATURATED) * family.time.0 {
         return None;
     }
-    let share =
-        all.map_or(String::new(), |all| format!(" ({} of the ops)", percent(family.time.0 / all.0)));
+    let share = all
+        .map_or(String::new(), |all| format!(" ({} of the ops)", percent(family.time.0 / all.0)));
     let takes = format!("`{}` takes {}{share}", family.name, time(family.time));
     let own = main.findings_by_urgency().into_iter().find(|it| it.code != Code::Budget);
     let own = own.filter(|_| main.origin.detail == Detail::Lines);
@@ -70,7 +70,8 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
         }
         (Some(verdict), _) => {
             let (share, saved) = (percent(verdict.of_limit), time(at_stake));
-            let problem = format!("{takes} at {share} of its limit, so up to {saved} can be saved.");
+            let problem =
+                format!("{takes} at {share} of its limit, so up to {saved} can be saved.");
             (Code::BelowRoofline, problem)
         }
         _ if main.origin.detail == Detail::Lines => (Code::UnknownEfficiency, format!("{takes}.")),

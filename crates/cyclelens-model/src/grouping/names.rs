@@ -49,7 +49,9 @@ pub(super) fn scope_paths<'a>(
     };
     let paths = Vec::from_iter(ops.iter().map(|&(scope, _)| named(scope)));
     let shared = (paths.iter().map(Vec::as_slice).filter(|path| !path.is_empty()))
-        .reduce(|shared, path| &shared[..shared.iter().zip(path).take_while(|(a, b)| a == b).count()])
+        .reduce(|shared, path| {
+            &shared[..shared.iter().zip(path).take_while(|(a, b)| a == b).count()]
+        })
         .map_or(0, <[_]>::len);
     let path = |(&(scope, program), path): (&(&'a str, &'a str), &Vec<&'a str>)| {
         let own = match path.len() {

@@ -43,7 +43,7 @@ pub(super) struct Class<'a> {
 /// Returns the part of a key that must be equal, or None if the op takes no part in this round.
 type Round = for<'a> fn(&Key<'a>) -> Option<Key<'a>>;
 
-const ROUNDS: [Round; 7] = [
+const ROUNDS: [Round; 8] = [
     |key| Some(key.clone()),
     // Its shapes or its program have changed.
     |key| Some(key.loose()),
@@ -59,6 +59,8 @@ const ROUNDS: [Round; 7] = [
         let is_named = !key.scope.is_empty() || !is_generic(key.kind);
         is_named.then(|| Key { stack: Vec::new(), ..key.loose() })
     },
+    // It has a name of its own, and no source or scope that can be followed.
+    |key| (!is_generic(key.kind)).then(|| Key { stack: Vec::new(), ..key.loose().without_scope() }),
 ];
 
 impl<'a> Key<'a> {

@@ -1,5 +1,6 @@
 //! Joins what a trace and its program say of an op into its category, its kind and its work.
 
+use cyclelens_model::timeline::is_collective;
 use cyclelens_model::{OpKind, Work, is_generic, unnumbered};
 
 use super::cost::{self, Counted, Written};
@@ -17,20 +18,20 @@ pub(super) fn of(name: &str, op: &Op, device: &Device) -> Classified {
     let (opcode, detail) = match (&written, counted) {
         (Some(written), _) => (written.opcode, written.detail()),
         (None, Some(counted)) => (counted.opcode.as_str(), counted.detail.as_str()),
-        (None, None) => (op.stated.category.as_deref().unwrap_or_else(|| opcode_by_name(name, op)), ""),
+        (None, None) => {
+            (op.stated.category.as_deref().unwrap_or_else(|| opcode_by_name(name, op)), "")
+        }
     };
     let category = op.stated.category.clone().unwrap_or_else(|| cost::category(opcode, detail));
     // XLA wraps a collective in a fusion, or in an `async-start` that is named after it.
-    let names = [category.as_str(), name].into_iter().chain(op.kernels.iter().map(String::as_str));
+    let kernels = op.kernels.iter().map(String::as_str);
+    let wraps_collective = [category.as_str(), name].into_iter().chain(kernels).any(is_collective);
     let kind = match cost::kind(opcode, detail) {
-        OpKind::Xla | OpKind::Transfer
-            if names.into_iter().any(|it| cost::kind(it, "") == OpKind::Collective) =>
-        {
-            OpKind::Collective
-        }
+        OpKind::Xla | OpKind::Transfer if wraps_collective => OpKind::Collective,
         kind => kind,
     };
-    let has_stated = [op.stated.flops, op.stated.model_flops, op.stated.bytes_accessed] != [None; 3];
+    let has_stated =
+        [op.stated.flops, op.stated.model_flops, op.stated.bytes_accessed] != [None; 3];
     let work = match (counted, device.family) {
         (Some(counted), _) if counted.lacks_cost_estimate => Work::default(),
         (Some(counted), Family::Gpu | Family::Cpu) if !has_stated => counted_work(counted, device),
@@ -73,7 +74,7 @@ fn opcode_by_name<'a>(name: &'a str, op: &Op) -> &'a str {
     match stem {
         _ if stem.contains("fusion") => "fusion",
         "dot_general" => "dot",
-        _ if cost::kind(stem, "") == OpKind::Collective && !op.kernels.is_empty() => "",
+        _ if is_collective(stem) && !op.kernels.is_empty() => "",
         _ if is_opcode || is_generic(stem) => stem,
         _ if op.scope.rsplit('/').next() == Some(stem) || stem.starts_with("wrapped_") => "",
         _ => "custom-call",

@@ -63,7 +63,8 @@ impl<'a> Counter<'a> {
     pub(crate) fn count(&self, around: &Computation, op: &Instruction) -> Counted {
         let fused = op.called_computations.first().filter(|_| op.opcode == "fusion");
         let fused = fused.and_then(|id| self.computations.get(id).copied());
-        let (body, ops) = fused.map_or((around, std::slice::from_ref(op)), |it| (it, &it.instructions));
+        let (body, ops) =
+            fused.map_or((around, std::slice::from_ref(op)), |it| (it, &it.instructions));
         // An op that is not understood may hold matmuls, and may touch any part of its operands.
         let others = ops.iter().filter(|op| !is_plain(&op.opcode));
         let matmuls: Option<Vec<Matmuls>> =

@@ -26,9 +26,11 @@ pub(crate) fn category(opcode: &str, detail: &str) -> String {
 
 /// `target` is a custom call's. Where an op has no opcode, its category or its name stands for it.
 pub(crate) fn kind(opcode: &str, target: &str) -> OpKind {
-    const LIBRARIES: [&str; 6] = ["__cub", "__cudnn", "__onednn", "cusolver", "hipsolver", "lapack"];
+    const LIBRARIES: [&str; 6] =
+        ["__cub", "__cudnn", "__onednn", "cusolver", "hipsolver", "lapack"];
     const TRANSFERS: [&str; 6] = ["Memcpy", "Memset", "infeed", "outfeed", "recv", "send"];
-    let starts_with_any = |text: &str, starts: &[&str]| starts.iter().any(|it| text.starts_with(it));
+    let starts_with_any =
+        |text: &str, starts: &[&str]| starts.iter().any(|it| text.starts_with(it));
     match opcode {
         _ if is_collective(opcode) => OpKind::Collective,
         _ if is_in_background(opcode) || starts_with_any(opcode, &TRANSFERS) => OpKind::Transfer,

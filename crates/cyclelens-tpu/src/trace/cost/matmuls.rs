@@ -29,7 +29,8 @@ impl Matmuls {
         let mut has_algorithm = asked.is_some_and(|it| it.algorithm != 0);
         let flops = match (op.opcode.as_str(), op.custom_call_target.as_str()) {
             ("dot", _) => dot(left, &op.dot.as_ref()?.left_contracted, result),
-            ("convolution", _) | (_, "__cudnn$convForward" | "__cudnn$convBiasActivationForward") => {
+            ("convolution", _)
+            | (_, "__cudnn$convForward" | "__cudnn$convBiasActivationForward") => {
                 convolution(op, [left, right, result])
             }
             (_, "__cudnn$convBackwardInput") => convolution(op, [result, right, left]),
@@ -41,7 +42,8 @@ impl Matmuls {
                 let asked = &settings["precision_config"];
                 is_exact |= asked["operand_precision"][0] == "HIGHEST";
                 has_algorithm |= asked["algorithm"].as_str().is_some_and(|it| it != "ALG_UNSET");
-                let listed = settings["dot_dimension_numbers"]["lhs_contracting_dimensions"].as_array();
+                let listed =
+                    settings["dot_dimension_numbers"]["lhs_contracting_dimensions"].as_array();
                 let number = |it: &Value| it.as_i64().or_else(|| it.as_str()?.parse().ok());
                 dot(left, &listed?.iter().map(number).collect::<Option<Vec<_>>>()?, result)
             }
@@ -101,7 +103,8 @@ fn products_along(window: &WindowDimension, inputs: i64, outputs: i64) -> Option
         return None;
     }
     let pairs = (0..size).flat_map(|tap| (0..outputs).map(move |output| (tap, output)));
-    let positions = pairs.map(|(tap, output)| output * stride + tap * window_dilation - padding_low);
+    let positions =
+        pairs.map(|(tap, output)| output * stride + tap * window_dilation - padding_low);
     let is_element = |at: &i64| *at >= 0 && at % base_dilation == 0 && at / base_dilation < inputs;
     Some(positions.filter(is_element).count() as f64)
 }

@@ -37,7 +37,8 @@ pub(crate) fn work(
     {
         return bare;
     }
-    let is_free = !is_opaque && accessed.is_some() && stated.model_flops.or(stated.flops) == Some(0.0);
+    let is_free =
+        !is_opaque && accessed.is_some() && stated.model_flops.or(stated.flops) == Some(0.0);
     let flops = positive(stated.model_flops).or(positive(stated.flops)).or(is_free.then_some(0.0));
     let (hbm, hbm_both_ways) = match (listed_traffic(stated), accessed, written) {
         (Some(traffic), ..) => (Some(traffic), None),
@@ -46,8 +47,10 @@ pub(crate) fn work(
     };
     // `flops` counts the MXU's passes as `bfloat16` FLOPs, so it tells the peak of the op's type.
     let speed = flops.zip(positive(stated.flops)).map_or(1.0, |(written, run)| written / run);
-    let has_matmuls = is_opaque || ["conv", "dot", "output", "custom"].iter().any(|it| category.starts_with(it));
-    let has_matmuls = (has_matmuls || category.is_empty() || category == "fusion") && flops != Some(0.0);
+    let has_matmuls =
+        is_opaque || ["conv", "dot", "output", "custom"].iter().any(|it| category.starts_with(it));
+    let has_matmuls =
+        (has_matmuls || category.is_empty() || category == "fusion") && flops != Some(0.0);
     let peaks = Peaks {
         matrix_flops: chip.matrix_flops.filter(|_| has_matmuls).map(|peak| peak * speed),
         ..chip

@@ -64,7 +64,8 @@ fn placed(types: &str) -> Option<Placed> {
         };
         // Narrow elements are packed only where the layout says so.
         let bits = number("E(").unwrap_or(if bits == 0 { 0 } else { bits.max(8) });
-        let part = if number("S(").unwrap_or(0) == 0 { &mut sum.in_hbm } else { &mut sum.elsewhere };
+        let part =
+            if number("S(").unwrap_or(0) == 0 { &mut sum.in_hbm } else { &mut sum.elsewhere };
         *part += sizes.product::<Option<f64>>()? * f64::from(bits) / 8.0;
     }
     Some(sum)
