@@ -4,6 +4,7 @@
 use cyclelens_model::{FrontEnd, ListingKind, Place};
 
 use crate::File;
+use crate::shown::is_overview;
 
 /// A kernel's `def` or launch, or a jitted function's `def`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +35,8 @@ pub enum Action {
     Choose(String),
     Clear(String),
     ShowCode(ListingKind),
+    /// Show the summary of the trace that has figures in the file.
+    ShowSummary,
     SwitchMeasure,
 }
 
@@ -102,6 +105,9 @@ pub fn actions(file: &File, line: u32, is_asked: bool) -> Vec<Action> {
             ListingKind::of(file.kernels[index].kernel).iter().copied().map(Action::ShowCode),
         );
         actions.extend([Action::SwitchMeasure, Action::ChooseDevice(index)]);
+    }
+    if (is_asked || site.is_some()) && file.kernels.iter().any(|it| is_overview(it.kernel)) {
+        actions.push(Action::ShowSummary);
     }
     actions
 }

@@ -30,10 +30,10 @@ fn describe(file: &File, shown: &Shown, line: u32, origin: u32) -> Option<String
     let mut blocks = Vec::new();
     let fate = shown.fate(file.path, origin);
     if fate != Fate::Kept(line) {
-        blocks.push(
-            "**Stale.** This line has changed, so its figures no longer hold. Estimate again."
-                .to_owned(),
-        );
+        let renewal = shown.renewal();
+        blocks.push(format!(
+            "**Stale.** This line has changed, so its figures no longer hold. {renewal}"
+        ));
     } else if on.is_definition {
         let set = &shown.configurations;
         blocks.extend((!set.is_empty()).then(|| configurations(kernel, set)));
@@ -54,7 +54,8 @@ fn describe(file: &File, shown: &Shown, line: u32, origin: u32) -> Option<String
         origin += " · **out of date**";
     }
     if let (Some(why), Fate::Kept(_)) = (&shown.out_of_date, fate) {
-        blocks.insert(0, format!("**Out of date.** {}. Estimate again.", message(&why.reason())));
+        blocks
+            .insert(0, format!("**Out of date.** {}. {}", message(&why.reason()), shown.renewal()));
     }
     if let (Some(method), false) = (&kernel.origin.method, on.is_definition) {
         blocks.push(message(method));

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cyclelens_model::format::file_name;
-use cyclelens_model::{Cost, KernelChange, KernelReport, LineReport, LoopReport, Place};
+use cyclelens_model::{
+    Basis, Cost, Detail, KernelChange, KernelReport, LineReport, LoopReport, Place,
+};
 use cyclelens_source::{Fate, LineMap, Text, line_phrase, place_label};
 
 pub struct Shown<'a> {
@@ -100,6 +102,19 @@ impl<'a> Shown<'a> {
         self.out_of_date.is_some()
     }
 
+    /// Says why its figures may no longer hold and how to renew them, if they are out of date.
+    pub fn out_of_date_notice(&self) -> Option<String> {
+        Some(format!("Out of date: {}. {}", self.out_of_date.as_ref()?.reason(), self.renewal()))
+    }
+
+    /// Says how to get new figures. Only a run on a device renews what a device has measured.
+    pub(crate) fn renewal(&self) -> &'static str {
+        match self.kernel.origin.basis {
+            Basis::Measured | Basis::Sampled => "Capture again.",
+            Basis::Estimated | Basis::Predicted | Basis::Static => "Estimate again.",
+        }
+    }
+
     pub fn fate(&self, file: &str, line: u32) -> Fate {
         self.maps.get(file).map_or(Fate::Removed, |map| map.fate(line))
     }
@@ -166,4 +181,9 @@ impl<'a> File<'a> {
                 .filter_map(move |origin| shown.on_line(self.path, origin).map(|_| (index, origin)))
         })
     }
+}
+
+/// Whether it stands for all the ops of a trace.
+pub(crate) fn is_overview(kernel: &KernelReport) -> bool {
+    kernel.origin.detail == Detail::Program && kernel.program.is_none()
 }

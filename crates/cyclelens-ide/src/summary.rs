@@ -2,6 +2,7 @@
 
 use cyclelens_model::format::{counted, file_name, time};
 use cyclelens_model::{KernelReport, Place, Report, words};
+use cyclelens_source::{Texts, place_label};
 
 /// The document has a section for this many kernels.
 const MOST_KERNELS: usize = 20;
@@ -22,13 +23,13 @@ pub fn headline(report: &Report) -> String {
 }
 
 /// Writes plain text, with `notes` at its top.
-pub fn summary(title: &str, notes: &[String], report: &Report) -> String {
+pub fn summary(title: &str, notes: &[String], report: &Report, texts: &Texts) -> String {
     let mut lines = vec![title.to_owned()];
     notes.iter().for_each(|note| lines.extend([String::new(), note.clone()]));
     let ops = report.all().filter(|kernel| !kernel.is_annotated());
     for kernel in report.annotated().chain(ops).take(MOST_KERNELS) {
         lines.push(String::new());
-        lines.extend(section(kernel));
+        lines.extend(section(kernel, texts));
     }
     if report.all().count() > MOST_KERNELS {
         lines.push("`cyclelens report --format json` lists the remaining kernels.".to_owned());
@@ -40,8 +41,10 @@ pub fn summary(title: &str, notes: &[String], report: &Report) -> String {
     lines.iter().map(wrapped).collect()
 }
 
-fn section(kernel: &KernelReport) -> Vec<String> {
-    let name = |place: &Place| format!("{}:{}", file_name(&place.file), place.line);
+fn section(kernel: &KernelReport, texts: &Texts) -> Vec<String> {
+    let name = |place: &Place| {
+        place_label(file_name(&place.file), texts.get(&place.file).map(AsRef::as_ref), place.line)
+    };
     let total = words::total(kernel).or(kernel.time.map(time));
     let mut lines = vec![
         format!("{}  {}", kernel.identity.name, kernel.identity.variant),

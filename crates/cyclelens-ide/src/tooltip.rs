@@ -8,7 +8,10 @@ use crate::shown::OnLine;
 /// `has_changed` is true if the line itself has been edited.
 pub(crate) fn tooltip(shown: &Shown, on: &OnLine, has_changed: bool) -> String {
     if has_changed {
-        return "This line has changed, so its figure no longer holds. Estimate again.".to_owned();
+        return format!(
+            "This line has changed, so its figure no longer holds. {}",
+            shown.renewal()
+        );
     }
     let kernel = shown.kernel;
     let part = |what: &str, cost| {
@@ -36,7 +39,7 @@ pub(crate) fn tooltip(shown: &Shown, on: &OnLine, has_changed: bool) -> String {
         _ => ("XLA does this line's work within another line's op".to_owned(), None),
     };
     let provenance = format!("Basis: {}", words::provenance(kernel, None));
-    let reason = shown.out_of_date.as_ref().map(|it| format!("Out of date: {}", it.reason()));
-    let sentences = [Some(meaning), Some(provenance), was, reason].into_iter().flatten();
-    Vec::from_iter(sentences).join(". ") + "."
+    let sentences = [Some(meaning), Some(provenance), was].into_iter().flatten();
+    let sentences = sentences.map(|sentence| sentence + ".").chain(shown.out_of_date_notice());
+    Vec::from_iter(sentences).join(" ")
 }

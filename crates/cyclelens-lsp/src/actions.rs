@@ -96,6 +96,9 @@ impl Menu<'_> {
                 let title = format!("Show this line's {}", kind.label());
                 vec![self.item(title, Call::ShowCode { line: self.line, kind })]
             }
+            Action::ShowSummary => {
+                vec![self.item("Show where the time goes", Call::ShowSummary {})]
+            }
             Action::SwitchMeasure => vec![self.switch_measure()],
         }
     }

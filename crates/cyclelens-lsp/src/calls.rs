@@ -22,6 +22,7 @@ pub(crate) const SET_UNIT: &str = "cyclelens.setUnit";
 pub(crate) const SHOW: &str = "cyclelens.show";
 pub(crate) const SHOW_CODE: &str = "cyclelens.showCode";
 pub(crate) const STATUS: &str = "cyclelens.status";
+pub(crate) const SUMMARY: &str = "cyclelens.summary";
 pub(crate) const TIMELINE: &str = "cyclelens.timeline";
 
 /// A command with its argument. A variant's fields are the argument's fields, apart from `uri`.
@@ -47,6 +48,7 @@ pub(crate) enum Call<'a> {
     StopComparing { kernel: &'a str },
     Clear { kernel: &'a str },
     ShowCode { line: u32, kind: ListingKind },
+    ShowSummary {},
     SetUnit { unit: &'a str },
 }
 
@@ -91,6 +93,7 @@ impl Call<'_> {
             Call::Compare(_) | Call::StopComparing { .. } => COMPARE,
             Call::Clear { .. } => CLEAR,
             Call::ShowCode { .. } => SHOW_CODE,
+            Call::ShowSummary {} => SUMMARY,
             Call::SetUnit { .. } => SET_UNIT,
         }
     }

@@ -102,6 +102,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     openProfile: () => openProfile(server, false),
     openProfileFolder: () => openProfile(server, true),
     locateSource: () => locateSource(server),
+    showSummary: () => server.run("summary", { uri: visibleSource()?.document.uri.toString() }),
     openExample,
     goTo: (place) => server.goTo(place),
     goToSource: () => listings.goToSource(),

@@ -26,6 +26,8 @@ pub(crate) enum CommandError {
     NoSuchCapture,
     #[error("this line is in no kernel that has figures. Estimate one, or put the cursor in one")]
     NoKernelOnLine,
+    #[error("no profile is shown. Capture one, or open one")]
+    NoProfile,
     #[error("the profile has changed on disk. Open it again")]
     ProfileChanged,
     #[error("this profile has the times of ops, and no code")]

@@ -9,6 +9,7 @@ mod open;
 mod run;
 mod selection;
 mod status;
+mod summary;
 mod timeline;
 
 use serde::Serialize;
@@ -34,7 +35,7 @@ macro_rules! command {
     };
 }
 
-const ALL: [Command; 16] = [
+const ALL: [Command; 17] = [
     command!(calls::CAPTURE, run::capture),
     command!(calls::COMPARE, choose::compare),
     command!(calls::SET_DEVICE, choose::set_device),
@@ -49,6 +50,7 @@ const ALL: [Command; 16] = [
     command!(calls::SHOW_CODE, listing::show_code),
     command!(calls::CODE, listing::code),
     command!(calls::TIMELINE, timeline::timeline),
+    command!(calls::SUMMARY, summary::show),
     command!(calls::HOT_LINES, status::hot_lines),
     command!(calls::STATUS, status::status),
 ];

@@ -1,14 +1,13 @@
 //! The commands that open a profile, and that say where its source is.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use cyclelens_capture::Store;
 use cyclelens_ide::{headline, summary};
 use cyclelens_model::Place;
 use cyclelens_model::format::{counted, file_name};
 use cyclelens_workspace::{Absent, Mapping, Profile};
 use serde::Serialize;
-use tower_lsp_server::ls_types::{Location, MessageType, Range, Uri};
+use tower_lsp_server::ls_types::MessageType;
 
 use super::arguments::{Arguments, file_path};
 use super::error::CommandError;
@@ -88,8 +87,10 @@ fn present(services: &Services, profile: Profile, root: &Path) -> OpenReply {
     let mut notes = profile.report.warnings.clone();
     warn(editor, &notes, &absent);
     notes.extend((!absent.is_empty()).then(|| HOW_TO_LOCATE.to_owned()));
-    let (sentence, document) =
-        (headline(&profile.report), summary(&path.to_string_lossy(), &notes, &profile.report));
+    let (sentence, document) = (
+        headline(&profile.report),
+        summary(&path.to_string_lossy(), &notes, &profile.report, &profile.texts),
+    );
     loader.add_opened(profile, root);
 
     let snapshot = state.snapshot();
@@ -97,9 +98,8 @@ fn present(services: &Services, profile: Profile, root: &Path) -> OpenReply {
     let location =
         line.and_then(|place| convert::location(&snapshot, &place, editor.abilities().encoding));
     let location = location.or_else(|| {
-        let written = write_summary(root, &path, &document)
-            .inspect_err(|error| editor.tell(MessageType::WARNING, error));
-        Some(Location::new(Uri::from_file_path(written.ok()?)?, Range::default()))
+        let written = super::summary::write(root, &path, &document);
+        written.inspect_err(|error| editor.tell(MessageType::WARNING, error)).ok()
     });
     if !location.clone().is_some_and(|location| editor.reveal(location)) {
         let uri = location.map_or(String::new(), |it| format!(" See {}", it.uri.as_str()));
@@ -145,13 +145,4 @@ fn hottest_line(snapshot: &Snapshot, profile: &Path) -> Option<Place> {
         let findings = kernel.findings.iter().flat_map(|finding| &finding.place);
         lines.chain(findings).chain(&kernel.definition).find_map(|place| shown.moved(place))
     })
-}
-
-fn write_summary(
-    root: &Path,
-    profile: &Path,
-    text: &str,
-) -> Result<PathBuf, cyclelens_capture::Error> {
-    let name = profile.file_name().unwrap_or_default().to_string_lossy();
-    Store::of(root).write_view(&format!("{}.txt", String::from_iter(name.chars().take(60))), text)
 }

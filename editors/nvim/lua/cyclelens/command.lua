@@ -59,6 +59,7 @@ local subcommands = {
   hot = { run = cyclelens.hot },
   log = { run = cyclelens.log },
   pick = { run = cyclelens.pick },
+  summary = { run = cyclelens.summary },
 }
 for _, kind in ipairs({ "llo", "mlir", "hlo", "ttir", "ttgir", "ptx", "asm" }) do
   subcommands[kind] = {

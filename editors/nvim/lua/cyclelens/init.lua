@@ -68,14 +68,24 @@ function M.open(path)
   run("open", { profile = vim.uri_from_fname(vim.fs.abspath(path)) }, announce)
 end
 
+--- The current buffer may be a profile's summary, to which no server is attached.
+---@return integer
+local function served_buffer()
+  local client = vim.lsp.get_clients({ name = "cyclelens" })[1]
+  local buffer = not server.client(0) and client and next(client.attached_buffers)
+  return buffer or vim.api.nvim_get_current_buf()
+end
+
+--- Shows where the time of this file's profile goes, and what to fix first.
+function M.summary()
+  server.run(served_buffer(), "summary", {})
+end
+
 --- Says which file is the source that an opened profile lacks, and writes that into the settings.
 ---@param path string
 function M.locate(path)
-  -- The current buffer may be the profile's summary, to which no server is attached.
-  local client = vim.lsp.get_clients({ name = "cyclelens" })[1]
-  local buffer = not server.client(0) and client and next(client.attached_buffers)
   local argument = { source = vim.uri_from_fname(vim.fs.abspath(path)) }
-  server.run(buffer or vim.api.nvim_get_current_buf(), "locate", argument, announce)
+  server.run(served_buffer(), "locate", argument, announce)
 end
 
 --- Without a kind, shows the machine code.
