@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_model::format::{bar, bytes, count, time};
-use cyclelens_model::{Cost, KernelReport, Measure, Quantity, words};
+use cyclelens_model::{Cost, KernelReport, Measure, Quantity, breakdown, words};
 use cyclelens_source::Fate;
 use serde::Serialize;
 
@@ -150,7 +150,10 @@ fn label(shown: &Shown, on: &OnLine, options: HintOptions) -> Option<Label> {
         text = format!("{text} {second}");
     }
     let fused = if words::fused_lines(kernel, entry).is_empty() { "" } else { " · fused" };
-    Some(Label { text: format!("{text} {}", bar(share, BAR)).trim_end().to_owned() + fused, heat })
+    let rate = entry.efficiency.as_deref().and_then(breakdown::words::cell);
+    let rate = rate.map_or(String::new(), |rate| format!(" · {rate}"));
+    let text = format!("{text} {}", bar(share, BAR)).trim_end().to_owned() + fused + &rate;
+    Some(Label { text, heat })
 }
 
 /// `54k cy ▼18% · 31.0 µs · v6e estimated`, or `~54k cy ±9% · v6e predicted`.

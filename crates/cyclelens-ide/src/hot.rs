@@ -43,10 +43,12 @@ pub fn hottest(kernels: &[Shown], options: HintOptions, current: Option<&str>) -
                     (Some(Place { file: file.to_owned(), line }), source.to_owned())
                 }
                 (Some(_), _) => return None,
-                (None, _) => (
-                    None,
-                    format!("{}, whose source is missing", shown.name_of(&entry.place, None)),
-                ),
+                (None, _) => {
+                    let name =
+                        entry.function.as_ref().map_or(String::new(), |it| format!(" in {it}"));
+                    let place = shown.name_of(&entry.place, None);
+                    (None, format!("{place}{name}, whose source is missing"))
+                }
             };
             let each = entry.per_iteration.map(|each| each * cost.share_of(entry.inclusive));
             let amount = match options.measure {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cyclelens_model::format::{bar, counted, exact, percent, time};
 use cyclelens_model::{
     Basis, Cost, Counters, Detail, Expression, KernelReport, LineReport, LoopKind, LoopReport,
-    StallReason, Unit, Utilization, Wait, words,
+    StallReason, Unit, Utilization, Wait, breakdown, words,
 };
 use cyclelens_source::Fate;
 
@@ -159,9 +159,9 @@ fn counted_by_hardware(counters: Option<&Counters>) -> Option<String> {
 }
 
 /// What a GPU's main reason for stalling means.
-fn advice(stalls: &BTreeMap<StallReason, Cost>) -> Option<String> {
+fn advice(kernel: &KernelReport, stalls: &BTreeMap<StallReason, Cost>) -> Option<String> {
     let (reason, _) = stalls.iter().max_by_key(|(_, cost)| **cost)?;
-    reason.meaning().map(message)
+    words::stall_advice(kernel, *reason).as_deref().map(message)
 }
 
 fn about_loop(shown: &Shown, entry: &LoopReport) -> Vec<String> {
@@ -186,7 +186,7 @@ fn about_loop(shown: &Shown, entry: &LoopReport) -> Vec<String> {
     facts.extend(stalled.map(|stalled| {
         format!("Stalled in {} of it{reasons}", words::ratio(kernel, stalled.share_of(cost)))
     }));
-    facts.extend(advice(&entry.stalls));
+    facts.extend(advice(kernel, &entry.stalls));
     facts.extend(counted_by_hardware(entry.counters.as_ref()));
     if entry.kind == LoopKind::Grid {
         facts.extend(whole_kernel(kernel));
@@ -217,7 +217,9 @@ fn about_line(file: &File, shown: &Shown, entry: &LineReport, line: u32) -> Vec<
     let share = words::share(kernel, inclusive);
     let head =
         format!("**{}** · {share} of {}", words::amount(kernel, inclusive), words::whole(kernel));
-    let mut facts: Vec<String> = entry.ops.iter().map(|op| message(op)).collect();
+    let efficiency = entry.efficiency.as_deref().and_then(breakdown::words::sentence);
+    let mut facts: Vec<String> =
+        efficiency.iter().chain(&entry.ops).map(|it| message(it)).collect();
     facts.extend(shown.before(Some(&entry.place)).as_deref().map(escape));
     if kernel.program.is_some() {
         facts.extend(program_hover::ops(kernel, Some(&entry.place)));
@@ -250,7 +252,7 @@ fn about_line(file: &File, shown: &Shown, entry: &LineReport, line: u32) -> Vec<
         && let Some(stalls) = words::stalls(kernel, &entry.stalls, inclusive)
     {
         facts.push(format!("Stalled: {stalls} of this line"));
-        facts.extend(advice(&entry.stalls));
+        facts.extend(advice(kernel, &entry.stalls));
     }
     let describe = |wait: &Wait| {
         let place = shown.moved(&wait.place)?;

@@ -18,6 +18,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 mod tooltip;
+mod trace_summary;
 
 pub use actions::{Action, Site, actions, site};
 pub use code_view::{CodeView, code_view};
@@ -26,5 +27,5 @@ pub use fixes::{Fix, fixes};
 pub use hints::{Hint, HintOptions, hints};
 pub use hot::{Hot, hottest};
 pub use hover::hover;
-pub use shown::{File, OutOfDate, Shown};
+pub use shown::{File, OutOfDate, Shown, is_overview};
 pub use summary::{headline, summary};

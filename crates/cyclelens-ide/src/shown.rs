@@ -184,6 +184,6 @@ impl<'a> File<'a> {
 }
 
 /// Whether it stands for all the ops of a trace.
-pub(crate) fn is_overview(kernel: &KernelReport) -> bool {
+pub fn is_overview(kernel: &KernelReport) -> bool {
     kernel.origin.detail == Detail::Program && kernel.program.is_none()
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
 use cyclelens_capture::Observer;
+use cyclelens_ide::headline;
 use cyclelens_model::Report;
 use cyclelens_model::format::counted;
 use cyclelens_workspace::{Job, LoadError, Settings, Work};
@@ -131,6 +132,7 @@ impl Runs {
         // the project known now shows this run's warnings, even if a scan finds its capture first.
         self.state.edit_configuration(|all| all.add_project_if_new(&job.root, &settings));
         let (mut failed, mut failed_programs) = (Vec::new(), Vec::new());
+        let mut answer = None;
         job.run_with_preview(&settings, reporter, &mut |profile| {
             // A compile replaces its preview, and each snapshot the one before.
             (failed, failed_programs) = (Vec::new(), Vec::new());
@@ -146,8 +148,10 @@ impl Runs {
                 let own = all.iter().filter(|kernel| kernel.failed_to_compile());
                 names.extend(own.map(|kernel| kernel.identity.name.clone()));
             }
+            answer = profile.is_trace().then(|| headline(&profile.report));
             self.loader.add_capture(profile, &job.root);
         })?;
+        answer.iter().for_each(|sentence| reporter.note(sentence));
         if !failed.is_empty() {
             let message = format!(
                 "{} did not compile: {}. The reason is on the line that failed",

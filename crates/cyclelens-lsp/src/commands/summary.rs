@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cyclelens_capture::Store;
-use cyclelens_ide::summary;
+use cyclelens_ide::{is_overview, summary};
 use serde::Serialize;
 use tower_lsp_server::ls_types::{Location, MessageType, Range, Uri};
 
@@ -34,7 +34,10 @@ pub(super) fn show(
     let profile = &entry.loaded.profile;
     let notice = snapshot.carry_over(&entry).out_of_date_notice();
     let notes = Vec::from_iter(notice.into_iter().chain(profile.report.warnings.iter().cloned()));
-    let text = summary(&profile.path.to_string_lossy(), &notes, &profile.report, &profile.texts);
+    // The server keeps a trace's overview as its last kernel.
+    let mut report = profile.report.clone();
+    report.overview = report.kernels.pop_if(|kernel| is_overview(kernel));
+    let text = summary(&profile.path.to_string_lossy(), &notes, &report, &profile.texts);
     let location = write(&entry.loaded.root, &profile.path, &text)?;
     if !editor.reveal(location.clone()) {
         editor.tell(MessageType::INFO, format!("the summary is in {}", location.uri.as_str()));

@@ -1,5 +1,7 @@
 //! The phrases that a report opens with: where the cost is, and what to try next.
 
+use std::borrow::Cow;
+
 use crate::format::{counted, exact};
 use crate::{Basis, Bound, Cost, KernelReport, LineReport, Place};
 
@@ -18,7 +20,8 @@ pub struct Hottest<'a> {
 /// A figure that the line does not have is an empty string.
 pub struct HotLine<'a> {
     pub place: &'a Place,
-    pub source: &'a str,
+    /// Its text, or else the name of its function.
+    pub source: Cow<'a, str>,
     /// Its own cost as a part of the total, from 0 to 1.
     pub fraction: f64,
     pub cost: String,
@@ -34,7 +37,7 @@ impl<'a> Hottest<'a> {
         let (listed, others) = all.split_at(all.len().min(LISTED));
         let row = |line: &&'a LineReport| HotLine {
             place: &line.place,
-            source: line.source.as_deref().unwrap_or_default().trim(),
+            source: source_or_name(line),
             fraction: kernel.share_of(line.own),
             cost: bare(kernel, line.own),
             share: share(kernel, line.own),
@@ -60,6 +63,15 @@ impl<'a> Hottest<'a> {
 
     pub fn has_spills(&self) -> bool {
         self.lines.iter().any(|line| !line.spills.is_empty())
+    }
+}
+
+/// Returns a line's text without its indentation. Where that is not known, it returns such words as
+/// `in forward`, or else nothing.
+pub fn source_or_name(line: &LineReport) -> Cow<'_, str> {
+    match line.name_without_source() {
+        Some(name) => format!("in {name}").into(),
+        None => line.source.as_deref().unwrap_or_default().trim().into(),
     }
 }
 

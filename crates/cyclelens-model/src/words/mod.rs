@@ -3,6 +3,7 @@
 mod answer;
 mod configurations;
 mod gpu;
+mod groups;
 mod prediction;
 mod program;
 mod stalls;
@@ -10,9 +11,12 @@ mod work;
 
 use std::collections::BTreeMap;
 
-pub use self::answer::{HotLine, Hottest, caveats, own_stalls, spills, step_without_findings};
+pub use self::answer::{
+    HotLine, Hottest, caveats, own_stalls, source_or_name, spills, step_without_findings,
+};
 pub use self::configurations::{CONFIGURATIONS_ORDER, Column, Configurations, configuration};
 pub use self::gpu::{accesses, code, iteration_requests, line_requests, on_gpu, short_floor};
+pub use self::groups::{GroupRow, GroupTable};
 pub use self::prediction::{guessed_prediction, uncertainty};
 pub use self::program::{
     BESIDE_HEADINGS, against_rival, beside, beside_table, fused_lines, fusion, kernel_share, op,

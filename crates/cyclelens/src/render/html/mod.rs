@@ -12,6 +12,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod text;
+mod trace;
 
 use std::path::Path;
 
@@ -22,7 +23,8 @@ use cyclelens_workspace::Profile;
 use comparison::Change;
 use others::Others;
 use section::Section;
-use text::Message;
+use text::{Message, Paths};
+use trace::Trace;
 
 /// The most kernels that get a section, and the most that each list of kernels shows.
 const MOST_KERNELS: usize = 50;
@@ -34,7 +36,10 @@ pub(crate) fn render(
     root: &Path,
 ) -> askama::Result<String> {
     let report = &profile.report;
-    let mut sections = Vec::new();
+    let mut sections = Vec::from_iter(report.overview.iter().map(|overview| Section {
+        trace: Trace::new(report, &Section::paths(0, overview, &profile.texts, root)),
+        ..Section::new(0, overview, None, &profile.texts, root)
+    }));
     let mut others: Vec<&KernelReport> = Vec::new();
     let kernels = Vec::from_iter(&report.kernels);
     for set in configurations(&kernels) {
@@ -50,7 +55,7 @@ pub(crate) fn render(
                     root,
                 );
                 sections.push(Section { configurations: table.take(), ..section });
-            } else {
+            } else if report.breakdown.is_none() {
                 others.push(kernel);
             }
         }
@@ -64,15 +69,16 @@ pub(crate) fn render(
             root,
         ));
     }
-    if let Some(overview) = &report.overview {
-        sections.push(Section::new(sections.len(), overview, None, &profile.texts, root));
-    }
     let comparison = baseline.map(|baseline| {
         if let Some(trace) = profile.trace_change_since(baseline, WithoutSteps::WholeTrace) {
             return Change::of_traces(&trace, root).take(MOST_KERNELS).collect();
         }
         let changes = profile.changes_since(baseline);
         changes.iter().take(MOST_KERNELS).map(|change| Change::new(change, root)).collect()
+    });
+    let chosen_ops = report.kernels.first().filter(|_| report.overview.is_none()).and_then(|op| {
+        let paths = Section::paths(0, op, &profile.texts, root);
+        Trace::new(report, &Paths { id: "ops".to_owned(), files: Vec::new(), ..paths })
     });
     let first = report.annotated().next().or(report.kernels.first());
     let page = Page {
@@ -82,6 +88,7 @@ pub(crate) fn render(
         comparison,
         side_by_side: words::side_by_side(&report.programs),
         sections,
+        chosen_ops,
         others: Others::new(&others, MOST_KERNELS, &profile.texts, root),
     };
     page.render()
@@ -96,6 +103,8 @@ struct Page<'a> {
     comparison: Option<Vec<Change>>,
     side_by_side: Vec<[String; 5]>,
     sections: Vec<Section>,
+    /// The ops of a trace that the user has asked for by name.
+    chosen_ops: Option<Trace>,
     others: Others,
 }
 

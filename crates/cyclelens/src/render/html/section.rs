@@ -8,6 +8,7 @@ use cyclelens_source::Texts;
 use super::chart::Chart;
 use super::source::{SourceFile, files_by_cost};
 use super::text::{Link, Message, Note, Paths, colour_class};
+use super::trace::Trace;
 
 /// A table with more rows than this starts folded.
 const MOST_OPEN_ROWS: usize = 30;
@@ -23,6 +24,8 @@ pub(super) struct Section {
     pub(super) provenance: String,
     /// The verdict, or what stands in for one on a GPU and in a program.
     pub(super) verdicts: Vec<Message>,
+    /// The sum of a trace's ops has this.
+    pub(super) trace: Option<Trace>,
     /// The heading of the columns of costs.
     pub(super) quantity: &'static str,
     pub(super) hottest: Vec<HotRow>,
@@ -62,6 +65,17 @@ pub(super) struct TableRow {
 }
 
 impl Section {
+    /// Names the lines of the section that has this `number`.
+    pub(super) fn paths<'a>(
+        number: usize,
+        report: &'a KernelReport,
+        texts: &'a Texts,
+        root: &'a Path,
+    ) -> Paths<'a> {
+        let (files, colours) = (files_by_cost(report), Colours::of(report));
+        Paths { texts, root, id: format!("k{number}"), files, colours }
+    }
+
     /// `kernel` holds the instructions behind `report`, if the profile has them.
     pub(super) fn new(
         number: usize,
@@ -70,13 +84,7 @@ impl Section {
         texts: &Texts,
         root: &Path,
     ) -> Section {
-        let paths = &Paths {
-            texts,
-            root,
-            id: format!("k{number}"),
-            files: files_by_cost(report),
-            colours: Colours::of(report),
-        };
+        let paths = &Section::paths(number, report, texts, root);
         let listed = |finding: &Finding| ListedFinding {
             note: Note::new(finding),
             place: finding.place.as_ref().map(|place| paths.link(place)),
@@ -85,7 +93,7 @@ impl Section {
         let hottest = lines.into_iter().map(|line| HotRow {
             colour: colour_class(paths.colours.number(line.place)),
             place: paths.link(line.place),
-            source: line.source.to_owned(),
+            source: line.source.to_string(),
             cost: line.cost,
             share: line.share,
         });
@@ -98,6 +106,7 @@ impl Section {
             total: words::total(report),
             provenance: words::provenance(report, None),
             verdicts: verdicts(report),
+            trace: None,
             quantity: words::quantity(report),
             hottest: hottest.collect(),
             rest,

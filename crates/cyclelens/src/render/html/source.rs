@@ -1,9 +1,12 @@
 //! The source of a kernel, with each line's figures and the code that it became.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use cyclelens_model::{Cost, Kernel, KernelReport, LineReport, Listing, ListingKind, Place, words};
+use cyclelens_model::{
+    Cost, Kernel, KernelReport, LineReport, Listing, ListingKind, Place, breakdown, words,
+};
 use cyclelens_source::line_label;
 
 use super::text::{Note, Paths, colour_class};
@@ -43,7 +46,7 @@ pub(super) struct SourceLine {
     pub(super) heat: u32,
     /// Its ops and instructions, one to a line.
     pub(super) code: Option<String>,
-    /// A summary of each loop that starts here, and of what a Triton kernel's line asks for.
+    /// A summary of each loop that starts here, of what a Triton kernel's line asks for, and of its ops' rates.
     pub(super) notes: Vec<String>,
     pub(super) findings: Vec<Note>,
 }
@@ -124,11 +127,14 @@ impl<'a> Annotator<'a> {
         let findings = report.findings.iter().filter(|found| found.place.as_ref() == Some(place));
         let requests =
             entry.map(|it| words::line_requests(it).join(", ")).filter(|it| !it.is_empty());
+        let source = text.and_then(|text| text.line(place.line)).map(Cow::Borrowed);
+        let rates = entry.and_then(|it| breakdown::words::sentence(it.efficiency.as_deref()?));
+        let loops = loops.map(|entry| words::loop_summary(report, entry));
         SourceLine {
             number: line_label(&place.file, text, place.line),
             id: self.paths.anchor(place),
             colour: self.paths.colours.number(place).map(|colour| colour_class(Some(colour))),
-            text: text.and_then(|text| text.line(place.line)).unwrap_or_default().to_owned(),
+            text: source.or(entry.map(words::source_or_name)).unwrap_or_default().into_owned(),
             follows_gap,
             own: if own.is_zero() { String::new() } else { words::bare(report, own) },
             total: costly.map(|entry| words::bare(report, entry.inclusive)).unwrap_or_default(),
@@ -136,7 +142,7 @@ impl<'a> Annotator<'a> {
             stalled: costly.map(|line| words::own_stalls(report, line)).unwrap_or_default(),
             heat: (FULL_HEAT * own.share_of(self.hottest)).round_ties_even() as u32,
             code: self.code(place, entry),
-            notes: loops.map(|entry| words::loop_summary(report, entry)).chain(requests).collect(),
+            notes: loops.chain(requests).chain(rates).collect(),
             findings: findings.map(Note::new).collect(),
         }
     }

@@ -44,6 +44,7 @@ impl Note {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Link {
     pub(super) text: String,
     pub(super) anchor: String,

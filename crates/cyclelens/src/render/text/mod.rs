@@ -6,6 +6,7 @@ mod findings;
 mod ops;
 mod source;
 mod summary;
+mod trace;
 mod writer;
 
 use std::path::Path;
@@ -23,7 +24,8 @@ const MOST_SECTIONS: usize = 5;
 /// Paths are shown from `directory`. Lines below `floor` get figures but do not bring in source.
 pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64, is_full: bool) -> String {
     let mut out = Writer { profile, directory, floor, is_full, text: String::new() };
-    let kernels: Vec<&KernelReport> = profile.report.annotated().collect();
+    let mut kernels: Vec<&KernelReport> = profile.report.annotated().collect();
+    kernels.sort_by_key(|kernel| !out.is_overview(kernel));
     let shared = if is_full { Vec::new() } else { shared_caveats(&kernels) };
     let (mut sections, mut left_out) = ([0; 2], Vec::new());
     for set in configurations(&kernels) {
@@ -34,8 +36,8 @@ pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64, is_full: b
         let (detailed, others) = set.split_at(if is_tuned { 1 } else { set.len() });
         for &kernel in detailed {
             let count = &mut sections[usize::from(kernel.program.is_some())];
-            *count += 1;
-            if is_full || *count <= MOST_SECTIONS || must_be_seen(profile, kernel) {
+            *count += usize::from(!out.is_overview(kernel));
+            if is_full || *count <= MOST_SECTIONS || has_error(kernel) {
                 section(&mut out, kernel, &shared);
             } else {
                 left_out.push(kernel);
@@ -44,7 +46,11 @@ pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64, is_full: b
         out.other_configurations(others, &set);
     }
     out.left_out(&left_out);
-    out.ops();
+    match (&profile.report.breakdown, &profile.report.overview) {
+        (None, _) => out.ops(),
+        (Some(_), None) => out.chosen_groups(),
+        (Some(_), Some(_)) => {}
+    }
     out.side_by_side();
     out.caveats(&shared);
     if !is_full && kernels.iter().any(|kernel| kernel.total.is_some()) {
@@ -66,10 +72,8 @@ fn section(out: &mut Writer, kernel: &KernelReport, shared: &[(&str, String)]) {
     out.caveats(&caveats);
 }
 
-/// An error is never left out, and neither is the sum of a trace's ops.
-fn must_be_seen(profile: &Profile, kernel: &KernelReport) -> bool {
+fn has_error(kernel: &KernelReport) -> bool {
     kernel.findings.iter().any(|finding| finding.severity == Severity::Error)
-        || profile.report.overview.as_ref().is_some_and(|it| std::ptr::eq(it, kernel))
 }
 
 /// Returns what is said of every kernel that has figures, which is then said only once.

@@ -1,11 +1,10 @@
 //! The tables of ops, of programs, and of the kernels that have no section.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use cyclelens_machine::Microseconds;
-use cyclelens_model::{
-    Cost, Detail, Identity, KernelReport, Place, format, is_generic, unnumbered, words,
-};
+use cyclelens_model::breakdown::words::cell;
+use cyclelens_model::{Cost, Detail, KernelReport, format, words};
 
 use super::writer::Writer;
 use crate::render::{BOLD, DIM, printable};
@@ -82,88 +81,39 @@ impl Writer<'_> {
         }
     }
 
-    /// The kernels of which only the total is known.
+    /// The kernels of which only the total is known, in a profile that is no trace.
     pub(super) fn ops(&mut self) {
-        let ops: Vec<&KernelReport> = self
-            .profile
-            .report
-            .kernels
-            .iter()
-            .filter(|kernel| kernel.origin.detail == Detail::Op)
-            .collect();
+        let kernels = self.profile.report.kernels.iter();
+        let ops = Vec::from_iter(kernels.filter(|kernel| kernel.origin.detail == Detail::Op));
         if ops.is_empty() {
             return;
         }
         let most = if self.is_full { MOST_OPS } else { MOST_OPS_IN_SHORT };
         self.line(&format!("\n{DIM}{:>9} {:>8} {:>9}  op{DIM:#}", "in all", "launches", "each"));
-        let rows = op_rows(&ops);
-        for row in rows.iter().take(most) {
-            let op = row[0];
-            let count: f64 = row.iter().map(|op| op.runs.mean_launches().unwrap_or(1.0)).sum();
-            let [all, each] = [weight(row), weight(row) / if count > 0.0 { count } else { 1.0 }]
-                .map(|time| op.time.map(|_| Microseconds(time)))
+        for op in ops.iter().take(most) {
+            let [all, each] = [op.time.map(|_| Microseconds(op.weight())), op.time]
                 .map(|time| time.map_or("unknown".to_owned(), format::time));
-            let launches = op.runs.launches.map_or(String::new(), |_| format::significant(count));
-            let places: BTreeSet<&Place> = row.iter().filter_map(|op| op.launch.first()).collect();
-            let mut place = (row.iter().find_map(|op| op.launch.first())).map_or(
-                printable(&if row.len() > 1 {
-                    op.identity.variant.plain()
-                } else {
-                    op.identity.variant.to_string()
-                }),
-                |place| self.place(place),
-            );
-            if places.len() > 1 {
-                let others = format::counted(places.len() as u64 - 1, "other line", "other lines");
-                place += &format!(" and {others}");
-            }
-            let (name, note) = match row.len() {
-                1 => (op.identity.name.as_str(), words::utilization(op)),
-                ops => (unnumbered(&op.identity.name), Some(format!("{ops} ops"))),
-            };
+            let launches = op.runs.mean_launches().map(format::significant).unwrap_or_default();
+            let variant = || printable(&op.identity.variant.to_string());
+            let place = op.launch.first().map_or_else(variant, |place| self.place(place));
+            let note = cell(&op.efficiency()).or(words::utilization(op));
             let place = place + &note.map_or(String::new(), |note| format!(" · {note}"));
-            let name: String = printable(name).replace('\n', " ").chars().take(60).collect();
+            let name = printable(&op.identity.name).replace('\n', " ");
+            let name = String::from_iter(name.chars().take(60));
             self.line(
                 format!("{all:>9} {launches:>8} {each:>9}  {name}  {DIM}{place}{DIM:#}").trim_end(),
             );
+            if let Some(verdict) = op.verdict.as_ref().filter(|_| !op.is_annotated()) {
+                self.wrapped(&" ".repeat(30), &verdict.message);
+            }
         }
-        if rows.len() > most {
-            let rest = rows[most..].iter().map(Vec::len).sum::<usize>() as u64;
-            self.line(&format!("and {} more, which `--format json` lists", format::exact(rest)));
+        if ops.len() > most {
+            let rest = format::exact((ops.len() - most) as u64);
+            self.line(&format!("and {rest} more, which `--format json` lists"));
         }
         let unsaid = ops.iter().filter(|op| !op.is_annotated());
         for method in unsaid.filter_map(|op| op.origin.method.as_ref()).collect::<BTreeSet<_>>() {
             self.wrapped("method:   ", method);
         }
     }
-}
-
-/// XLA makes a numbered op of each use of a kernel, as in each layer of a model. Those share a row.
-/// The rows, and the ops in each, have the costliest first.
-fn op_rows<'a>(ops: &[&'a KernelReport]) -> Vec<Vec<&'a KernelReport>> {
-    let mut rows: Vec<Vec<&KernelReport>> = Vec::new();
-    let mut indices = BTreeMap::new();
-    for &op in ops {
-        let Identity { name, target, variant, .. } = &op.identity;
-        let source = match op.launch.first() {
-            Some(place) => (is_generic(name).then_some(place), None),
-            None => (None, Some(&variant.label)),
-        };
-        let index = match op.runs.traced {
-            Some(_) => *indices.entry((unnumbered(name), target, source)).or_insert(rows.len()),
-            None => rows.len(),
-        };
-        match rows.get_mut(index) {
-            Some(row) => row.push(op),
-            None => rows.push(vec![op]),
-        }
-    }
-    if !indices.is_empty() {
-        rows.sort_by(|a, b| weight(b).total_cmp(&weight(a)));
-    }
-    rows
-}
-
-fn weight(row: &[&KernelReport]) -> f64 {
-    row.iter().map(|op| op.weight()).sum()
 }

@@ -1,10 +1,11 @@
 //! A kernel's source, with the figures of each line.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::{AnsiColor, Style};
-use cyclelens_model::{Basis, Cost, KernelReport, LineReport, Place, format, words};
+use cyclelens_model::{Basis, Cost, KernelReport, LineReport, Place, breakdown, format, words};
 use cyclelens_source::{line_label, line_phrase};
 
 use super::writer::Writer;
@@ -69,13 +70,16 @@ impl Writer<'_> {
         let figures = entry.map_or_else(|| no_figures(kernel), |entry| figures(kernel, entry));
         let text = self.profile.texts.get(file).map(AsRef::as_ref);
         let number = line_label(file, text, line);
-        let source = printable(text.and_then(|text| text.line(line)).unwrap_or_default());
+        let source = text.and_then(|text| text.line(line)).map(Cow::Borrowed);
+        let source = printable(&source.or(entry.map(words::source_or_name)).unwrap_or_default());
         let name = |into: &Place| match into.file == file {
             true => line_phrase(file, text, into.line),
             false => self.place(into),
         };
-        let notes = |entry| {
-            [code(kernel, entry), Vec::from_iter(words::fusion(kernel, entry, name))].concat()
+        let notes = |entry: &LineReport| {
+            let rate = entry.efficiency.as_deref().and_then(breakdown::words::cell);
+            let notes = code(kernel, entry).into_iter().chain(words::fusion(kernel, entry, name));
+            Vec::from_iter(notes.chain(rate))
         };
         let notes = entry.map(notes).filter(|notes| !notes.is_empty());
         let notes =

@@ -23,6 +23,10 @@ impl Writer<'_> {
         if let Some(total) = words::total(kernel) {
             self.line(&format!("{BOLD}{total}{BOLD:#}"));
             self.verdict(kernel);
+            if self.is_overview(kernel) {
+                self.timeline();
+                self.groups();
+            }
             self.hottest(kernel);
         }
         self.findings(kernel);
@@ -100,7 +104,7 @@ impl Writer<'_> {
         let width = places.iter().map(|place| place.chars().count()).max().unwrap_or(0);
         for (line, place) in hottest.lines.iter().zip(places) {
             let (bar, heat) = (format::bar(line.fraction, BAR), heat(line.fraction));
-            let mut source = printable(line.source);
+            let mut source = printable(&line.source);
             if source.chars().count() > LONGEST_SOURCE {
                 source = source.chars().take(LONGEST_SOURCE - 1).chain(['…']).collect();
             }

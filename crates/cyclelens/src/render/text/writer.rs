@@ -20,6 +20,11 @@ pub(super) struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// Whether `kernel` stands for all the ops of a trace.
+    pub(super) fn is_overview(&self, kernel: &KernelReport) -> bool {
+        self.profile.report.overview.as_ref().is_some_and(|it| std::ptr::eq(it, kernel))
+    }
+
     pub(super) fn path(&self, file: &str) -> String {
         printable(relative(file, self.directory))
     }

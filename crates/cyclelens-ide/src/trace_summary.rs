@@ -1,0 +1,53 @@
+//! The parts of a profile's summary that only a trace has.
+
+use cyclelens_model::format::{percent, time};
+use cyclelens_model::words::{GroupTable, labelled};
+use cyclelens_model::{Place, Report, timeline};
+
+const MOST_ROWS: usize = 15;
+
+/// Says in one short sentence where the time goes. Neovim waits for a key after a longer one.
+pub(crate) fn headline(report: &Report) -> Option<String> {
+    let table = GroupTable::of_kernels(report, 1)?;
+    let first = table.rows.first()?;
+    let all = format!("`{}` has {} of the ops' time", first.name, first.share);
+    Some(match &report.timeline {
+        Some(timeline) => {
+            let idle = percent(timeline.share_of(timeline.idle));
+            format!("{idle} of {} is idle, and {all}.", time(timeline.span))
+        }
+        None => all + ".",
+    })
+}
+
+/// Writes when the device worked.
+pub(crate) fn timeline(report: &Report, name: &dyn Fn(&Place) -> String) -> Vec<String> {
+    let rows = report.timeline.iter().flat_map(|timeline| timeline::words::full(timeline, name));
+    let line = |row: timeline::words::Row| match row.0 {
+        "" => format!("    {}", row.1),
+        _ => format!("  {}", labelled(&row)),
+    };
+    rows.map(line).collect()
+}
+
+/// Writes the ops' sums by kernel, by category and by scope.
+pub(crate) fn groups(report: &Report, name: &dyn Fn(&Place) -> String) -> Vec<String> {
+    let beside = report.breakdown.iter().map(|all| &all.beside);
+    let tables = (GroupTable::of_kernels(report, MOST_ROWS).into_iter())
+        .chain(GroupTable::of_other_sums(report, MOST_ROWS))
+        .chain(
+            beside.flat_map(|it| GroupTable::of(report, "kernel on another core", it, MOST_ROWS)),
+        );
+    let mut lines = Vec::new();
+    for table in tables {
+        lines.extend([String::new(), format!("  By {}, with the launches:", table.kind)]);
+        for row in &table.rows {
+            let place = row.place.map(|place| format!("  {}{}", name(place), row.other_places));
+            let figures = format!("{:>9} {:>5} {:>7}", row.time, row.share, row.launches);
+            lines.push(format!("  {figures}  {}{}", row.name, place.unwrap_or_default()));
+            lines.extend((!row.rate.is_empty()).then(|| format!("{:27}{}", "", row.rate)));
+        }
+        lines.extend(table.rest.map(|rest| format!("  {rest}")));
+    }
+    lines
+}
