@@ -8,6 +8,10 @@
 //! unless the project names a baseline or the user *pins* one. If the same program then runs to its
 //! end without launching `flash`, the kernel is *superseded* and none of its entries is shown. A run
 //! for one kind of hardware never supersedes a kernel for the other.
+//!
+//! All of that holds for each program apart. If `train.py` and `serve.py` both launch `flash`, each
+//! has an entry that is shown, and neither is the other's baseline. The kernel's own file shows the
+//! newer one, or the one that the user chooses.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,7 +44,7 @@ pub(crate) struct Catalog {
     failed_runs: BTreeMap<PathBuf, Vec<Arc<Failed>>>,
 }
 
-/// What the user has chosen in one project. Kernels are named by their ids.
+/// What the user has chosen in one project. Kernels are named as in their keys.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Choices {
@@ -56,10 +60,11 @@ pub(crate) struct Opened {
     pub(crate) sources: Arc<KeptSources>,
 }
 
-/// What all entries of one kernel have in common, whatever their capture or shape.
+/// What all entries of one program's kernel have in common, whatever their capture or shape.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct KernelKey {
     root: PathBuf,
+    /// The kernel's id, and its program where that is known: `k.py::flash in train.py`.
     id: String,
 }
 
@@ -76,6 +81,9 @@ struct Choice {
     newest: PathBuf,
     /// None if the user has cleared the kernel's figures.
     chosen: Option<Bookmark>,
+    /// Another program's newer profile of the kernel, which the chosen entry is shown before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ahead_of: Option<PathBuf>,
 }
 
 impl Catalog {
@@ -181,12 +189,14 @@ impl Catalog {
 
     /// Shows nothing for `entry`'s kernel, until the kernel has a newer profile.
     pub(crate) fn hide(&mut self, entry: &Entry) {
-        self.set_choice(entry, None);
+        let mut all = Vec::from_iter(self.entries().filter(|it| is_of_one_program(it, entry)));
+        all.dedup_by_key(|other| KernelKey::of(other));
+        all.iter().for_each(|other| self.set_choice(other, None));
     }
 
-    /// Makes `entry` the baseline of all other entries of its kernel.
-    pub(crate) fn pin(&mut self, entry: &Entry) {
-        self.pins.insert(KernelKey::of(entry), Bookmark::of(entry));
+    /// Makes `baseline` that of `entry`, and of all its program's other entries of that kernel.
+    pub(crate) fn pin(&mut self, entry: &Entry, baseline: &Entry) {
+        self.pins.insert(KernelKey::of(entry), Bookmark::of(baseline));
     }
 
     /// Removes the pin of `entry`'s kernel, whichever entry it is on.
@@ -215,10 +225,13 @@ impl Catalog {
 
     /// The captures and shapes of `entry`'s kernel that have figures.
     pub(crate) fn alternatives(&self, entry: &Entry) -> Vec<Entry> {
-        self.entries().filter(|other| is_alternative(other, entry)).collect()
+        self.entries()
+            .filter(|other| is_alternative(other, entry) && is_related(entry, other))
+            .collect()
     }
 
-    /// For each kernel, one entry with figures, and the compile errors of its newest profile.
+    /// For each kernel of each program, one entry with figures, and the compile errors of its newest
+    /// profile. The newest come first, but for those that the user has chosen over them.
     pub(crate) fn shown(&self) -> Vec<Entry> {
         let mut by_kernel: BTreeMap<KernelKey, Vec<Entry>> = BTreeMap::new();
         for entry in self.entries() {
@@ -228,14 +241,45 @@ impl Catalog {
             .iter()
             .flat_map(|(key, entries)| self.shown_among(entries, self.choices.get(key)))
             .collect();
-        shown.sort_by_key(|entry| (Reverse(entry.loaded.rank), entry.index));
-        shown
+        shown.sort_by_cached_key(|entry| {
+            let ahead_of = self.rank_chosen_over(entry);
+            (Reverse(ahead_of.unwrap_or(entry.loaded.rank)), ahead_of.is_none(), entry.index)
+        });
+        // A profile that is no capture replaces those of any program that it may be of, and the
+        // other way round.
+        let is_replaced = |&(at, entry): &(usize, &Entry)| {
+            let replaces = |other: &Entry| {
+                other.has_figures()
+                    && is_of_one_program(other, entry)
+                    && other.program() != entry.program()
+            };
+            shown[..at].iter().any(replaces)
+        };
+        shown.iter().enumerate().filter(|it| !is_replaced(it)).map(|it| it.1.clone()).collect()
+    }
+
+    /// Like [`Catalog::shown`], for the entries that are `wanted`. Where several programs have
+    /// figures for one kernel, only the first program's are left.
+    pub(crate) fn foremost(&self, wanted: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+        let (mut entries, mut seen) = (self.shown(), BTreeSet::new());
+        entries.retain(|entry| {
+            let kernel = || (entry.loaded.root.clone(), entry.kernel().identity.id.clone());
+            wanted(entry) && (entry.is_overview() || !entry.has_figures() || seen.insert(kernel()))
+        });
+        entries
     }
 
     /// What `entry` is compared with: the pinned entry, or else the project's baseline, or else the
-    /// previous capture with the same target and basis. An entry is never compared with itself.
+    /// program's previous capture with the same target and basis. An entry is never compared with
+    /// itself.
     pub(crate) fn baseline_of(&self, entry: &Entry) -> Option<Entry> {
-        let configured = || closest(entry, Entry::all_of(self.baselines.get(&entry.loaded.root)?));
+        let configured = || {
+            closest(
+                entry,
+                Entry::all_of(self.baselines.get(&entry.loaded.root)?)
+                    .filter(|it| is_related(entry, it)),
+            )
+        };
         let baseline = self.pinned(entry).or_else(configured).or_else(|| self.previous(entry));
         baseline.filter(|baseline| !baseline.is(entry))
     }
@@ -257,9 +301,23 @@ impl Catalog {
     }
 
     fn set_choice(&mut self, entry: &Entry, chosen: Option<Bookmark>) {
-        let newest = self.entries().find(|other| other.is_same_kernel(entry));
-        let newest = newest.as_ref().unwrap_or(entry).profile_path().to_owned();
-        self.choices.insert(KernelKey::of(entry), Choice { newest, chosen });
+        let key = KernelKey::of(entry);
+        let all = Vec::from_iter(self.entries().filter(|other| other.is_same_kernel(entry)));
+        let newest = all.iter().find(|other| KernelKey::of(other) == key).unwrap_or(entry);
+        let newest = newest.profile_path().to_owned();
+        let ahead_of = all.first().map(Entry::profile_path).filter(|path| *path != newest);
+        let ahead_of = ahead_of.filter(|_| chosen.is_some()).map(Path::to_owned);
+        for other in &all {
+            self.choices.entry(KernelKey::of(other)).and_modify(|choice| choice.ahead_of = None);
+        }
+        self.choices.insert(key, Choice { newest, chosen, ahead_of });
+    }
+
+    /// The rank of another program's newer profile, if the user has chosen `entry` over that.
+    fn rank_chosen_over(&self, entry: &Entry) -> Option<Timestamp> {
+        let path = self.choices.get(&KernelKey::of(entry))?.ahead_of.as_ref()?;
+        let other = self.profiles.iter().find(|loaded| loaded.profile.path == *path)?;
+        Some(other.rank).filter(|rank| *rank > entry.loaded.rank)
     }
 
     /// `entries` are all of one kernel, newest first, and there is at least one.
@@ -308,6 +366,7 @@ impl Catalog {
         let is_comparable = |other: &Entry| {
             other.kernel().identity.target == kernel.identity.target
                 && other.kernel().origin.basis == kernel.origin.basis
+                && entry.may_share_program_with(other)
         };
         let mut older =
             self.profiles.iter().skip_while(|loaded| !Arc::ptr_eq(loaded, &entry.loaded)).skip(1);
@@ -326,7 +385,9 @@ impl Choices {
 
 impl KernelKey {
     fn of(entry: &Entry) -> KernelKey {
-        KernelKey { root: entry.loaded.root.clone(), id: entry.kernel().identity.id.clone() }
+        let id = &entry.kernel().identity.id;
+        let id = entry.program().map_or_else(|| id.clone(), |program| format!("{id} in {program}"));
+        KernelKey { root: entry.loaded.root.clone(), id }
     }
 }
 
@@ -344,6 +405,16 @@ impl Bookmark {
 /// Whether `other` has figures for `entry`'s kernel.
 fn is_alternative(other: &Entry, entry: &Entry) -> bool {
     other.has_figures() && other.is_same_kernel(entry)
+}
+
+/// Whether both are of one kernel, as one program runs it.
+pub(crate) fn is_of_one_program(entry: &Entry, other: &Entry) -> bool {
+    entry.is_same_kernel(other) && entry.may_share_program_with(other)
+}
+
+/// A kernel is the same one whichever program launches it, and a trace's overview is not.
+fn is_related(entry: &Entry, other: &Entry) -> bool {
+    !entry.is_overview() || entry.may_share_program_with(other)
 }
 
 /// Of the candidates that have figures for `entry`'s kernel, the one that `diff` would pair it with.

@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 
 use cyclelens_capture::{Engine, FailedRun, Manifest, Program};
 use cyclelens_machine::Target;
-use cyclelens_model::{Code, KernelReport, Place, configurations};
+use cyclelens_model::{Code, Detail, KernelReport, Place, configurations};
 use cyclelens_source::{Dependencies, Text, Texts};
-use cyclelens_workspace::Profile;
+use cyclelens_workspace::{Profile, portable};
 use jiff::Timestamp;
 
 pub(crate) struct Loaded {
@@ -20,6 +20,10 @@ pub(crate) struct Loaded {
     pub(crate) is_opened: bool,
     /// When it was opened, or else when it was made. The latest profile is the one shown.
     pub(crate) rank: Timestamp,
+    /// The program that was run, if the profile is a capture.
+    program: Option<String>,
+    /// The file that most of a trace's time is called from, from the project's root.
+    main_file: Option<String>,
     /// For each kernel, the files that it has lines in.
     files: Vec<BTreeSet<String>>,
     /// The indices of each Triton kernel's configurations, if it has several.
@@ -76,6 +80,7 @@ impl Loaded {
     /// `opened` is when the user opened the profile. It is None for a capture from the store.
     pub(crate) fn new(mut profile: Profile, root: &Path, opened: Option<Timestamp>) -> Loaded {
         (profile.kernels, profile.programs) = Default::default();
+        let main_file = profile.main_file().map(|file| portable(Path::new(file), root));
         // A trace's ops that have no lines of their own are summed in its overview. So they are
         // set aside here, and the overview is treated as one more kernel. So is each program.
         profile.set_ops_aside();
@@ -103,6 +108,8 @@ impl Loaded {
         }
         let created = profile.capture.as_ref().map(|capture| capture.manifest.created);
         Loaded {
+            program: profile.program(),
+            main_file,
             files,
             configurations,
             dependencies: OnceLock::new(),
@@ -187,6 +194,27 @@ impl Entry {
     pub(crate) fn is_same_kernel(&self, other: &Entry) -> bool {
         self.kernel().identity.id == other.kernel().identity.id
             && self.loaded.root == other.loaded.root
+    }
+
+    /// Whether it is all of a trace's ops together. Every trace's has the same id.
+    pub(crate) fn is_overview(&self) -> bool {
+        self.kernel().origin.detail == Detail::Program && self.kernel().program.is_none()
+    }
+
+    /// The program that it is of. Where the profile is no capture, a trace's main file stands in.
+    pub(crate) fn program(&self) -> Option<&str> {
+        let Loaded { program, main_file, .. } = &*self.loaded;
+        program.as_deref().or(main_file.as_deref().filter(|_| self.is_overview()))
+    }
+
+    /// Whether both may be of one program. Only captures are certain to be, or not to be.
+    pub(crate) fn may_share_program_with(&self, other: &Entry) -> bool {
+        let [ours, theirs] = [self, other].map(|entry| &entry.loaded);
+        match ours.program.is_some() && theirs.program.is_some() {
+            true => ours.program == theirs.program,
+            false if !self.is_overview() => true,
+            false => self.program() == other.program() || ours.main_file == theirs.main_file,
+        }
     }
 
     pub(crate) fn has_lines_in(&self, path: &str) -> bool {

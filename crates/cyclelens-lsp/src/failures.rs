@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cyclelens_ide::OutOfDate;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, is_of_one_program};
 use crate::entry::{Entry, Failed, Loaded};
 
 #[derive(Clone, Copy)]
@@ -25,7 +25,7 @@ pub(crate) fn since(
         other.kernel().failed_to_compile() && !counts(Attempt::Capture(&other.loaded))
     };
     let newest =
-        catalog.entries().find(|other| other.is_same_kernel(entry) && !is_undone(other))?;
+        catalog.entries().find(|other| is_of_one_program(other, entry) && !is_undone(other))?;
     if has_failed_to_compile(entry, &newest) {
         return Some(OutOfDate::CompileFailed);
     }

@@ -66,6 +66,7 @@ impl Invocation {
         let is_in_file = |entry: &Entry| {
             let kernel = entry.kernel();
             kernel.definition.iter().chain(&kernel.launch).any(|place| place.file == path)
+                || (entry.is_overview() && entry.has_lines_in(path))
         };
         let stored = snapshot.catalog().entries().filter(|entry| !entry.loaded.is_opened);
         let of_file: Vec<Entry> = stored.filter(is_in_file).collect();

@@ -14,9 +14,9 @@ pub(crate) fn jobs(snapshot: &Snapshot, path: &str) -> Vec<Job> {
     if !settings.estimate_on_save {
         return Vec::new();
     }
-    let mut entries = snapshot.catalog().shown();
-    let has_figures = entries.iter().any(|entry| entry.has_lines_in(path));
-    entries.retain(|entry| entry.loaded.has_run(path) && snapshot.out_of_date(entry).is_some());
+    let has_figures = snapshot.catalog().shown().iter().any(|entry| entry.has_lines_in(path));
+    let mut entries = snapshot.catalog().foremost(|entry| entry.loaded.has_run(path));
+    entries.retain(|entry| snapshot.out_of_date(entry).is_some());
     let mut jobs = Vec::new();
     let repeated = entries.iter().filter_map(|entry| repeat(snapshot, &settings, entry));
     let first = if has_figures { None } else { first_estimate(snapshot, &settings, path) };

@@ -91,10 +91,16 @@ impl Snapshot {
         look: impl FnOnce(&File, &[Entry]) -> T,
     ) -> Option<T> {
         let version = self.current(path)?;
-        let mut entries = self.catalog.shown();
-        let undone =
-            Vec::from_iter(entries.iter().filter(|it| self.is_undone(it, &entries)).cloned());
-        entries.retain(|entry| entry.touches(path) && !undone.iter().any(|other| other.is(entry)));
+        let shown = self.catalog.shown();
+        // A program that only imports the file gives way to one whose kernel has lines in it.
+        let gives_way = |entry: &Entry| {
+            let has_lines =
+                |it: &Entry| it.is_same_kernel(entry) && it.has_figures() && it.has_lines_in(path);
+            entry.has_figures() && !entry.has_lines_in(path) && shown.iter().any(has_lines)
+        };
+        let entries = self.catalog.foremost(|entry| {
+            entry.touches(path) && !gives_way(entry) && !self.is_undone(entry, &shown)
+        });
         let kernels = entries.iter().map(|entry| self.carry_over(entry)).collect();
         Some(look(&File { path, text: &version.text, kernels }, &entries))
     }
@@ -134,7 +140,7 @@ impl Snapshot {
 
     /// The kernels that are shown in any file, each with its hottest lines. Those of `current` come first.
     pub(crate) fn hottest(&self, current: Option<&str>) -> Vec<Hot> {
-        let entries = self.catalog.shown();
+        let entries = self.catalog.foremost(|_| true);
         let Some(newest) = entries.first() else { return Vec::new() };
         let options = self
             .configuration
@@ -158,12 +164,14 @@ impl Snapshot {
         slot.or_insert_with(|| self.find_source_change(loaded)).clone()
     }
 
-    /// Whether `entry` is a failed compile, and the text is again the one that last compiled.
+    /// Whether `entry` is a failed compile, and the text is again one that has compiled, or was
+    /// changed before another program compiled the kernel.
     fn is_undone(&self, entry: &Entry, shown: &[Entry]) -> bool {
         let holds = |other: &Entry| {
             other.has_figures()
                 && other.is_same_kernel(entry)
-                && self.source_change(&other.loaded).is_none()
+                && (other.loaded.rank > entry.loaded.rank
+                    || self.source_change(&other.loaded).is_none())
         };
         entry.kernel().failed_to_compile()
             && self.source_change(&entry.loaded).is_some()

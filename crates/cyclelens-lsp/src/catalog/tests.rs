@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cyclelens_capture::{Asked, Manifest};
+use cyclelens_capture::{Asked, Command, Manifest};
 use cyclelens_machine::Target;
 use cyclelens_workspace::Settings;
 use jiff::Timestamp;
@@ -165,7 +165,7 @@ fn a_pin_beats_the_projects_baseline_which_beats_the_previous_capture() {
     assert_eq!(shown(&catalog), ["3 k large"]);
     assert_eq!(baseline(&catalog, "3 k large").unwrap(), "main k large");
 
-    catalog.pin(&entry(&catalog, "1 k small"));
+    catalog.pin(&entry(&catalog, "3 k large"), &entry(&catalog, "1 k small"));
     assert!(catalog.has_pin(&entry(&catalog, "3 k large")));
     assert_eq!(baseline(&catalog, "3 k large").unwrap(), "1 k small");
 
@@ -178,8 +178,50 @@ fn a_pin_beats_the_projects_baseline_which_beats_the_previous_capture() {
 #[test]
 fn a_pinned_entry_is_not_compared_with_itself_and_a_pruned_one_is_ignored() {
     let mut catalog = catalog([two_shapes(1), two_shapes(2), two_shapes(3)]);
-    catalog.pin(&entry(&catalog, "2 k large"));
+    catalog.pin(&entry(&catalog, "3 k large"), &entry(&catalog, "2 k large"));
     assert_eq!(baseline(&catalog, "2 k large"), None);
     catalog.retain(|loaded| loaded.profile.path != Path::new("2"));
     assert_eq!(baseline(&catalog, "3 k large").unwrap(), "1 k large");
+}
+
+/// A capture of the kernel `k` by `command`.
+fn run_by(second: i64, command: &str) -> Loaded {
+    let words = Vec::from_iter(command.split(' ').map(str::to_owned));
+    let command = Command::of_words(&words).unwrap();
+    capture_with(second, vec![kernel("k", "x", 9)], |manifest| manifest.command = command)
+}
+
+#[test]
+fn each_program_has_its_own_entry_and_baseline_of_a_kernel() {
+    let commands = ["a.py", "b.py", "a.py --fast", "-m pytest a.py", "-m pytest b.py::test -x"];
+    let catalog = catalog((1..).zip(commands).map(|(second, command)| run_by(second, command)));
+    assert_eq!(shown(&catalog), ["5 k x", "4 k x", "3 k x", "2 k x"]);
+    assert_eq!(baseline(&catalog, "3 k x").unwrap(), "1 k x");
+    for first in ["2 k x", "4 k x", "5 k x"] {
+        assert_eq!(baseline(&catalog, first), None);
+    }
+}
+
+#[test]
+fn a_shared_kernel_shows_the_newest_program_unless_another_is_chosen() {
+    let mut catalog = catalog([run_by(1, "a.py"), run_by(2, "b.py"), run_by(3, "c.py")]);
+    let foremost = |catalog: &Catalog| Vec::from_iter(catalog.foremost(|_| true).iter().map(name));
+    assert_eq!(foremost(&catalog), ["3 k x"]);
+    for chosen in ["2 k x", "1 k x", "3 k x", "1 k x"] {
+        catalog.choose(&entry(&catalog, chosen));
+        assert_eq!(foremost(&catalog), [chosen]);
+    }
+    catalog.insert(run_by(4, "b.py"));
+    assert_eq!(foremost(&catalog), ["4 k x"]);
+}
+
+#[test]
+fn what_one_program_does_leaves_the_others_alone() {
+    let mut catalog = catalog([run_by(1, "a.py"), run_by(2, "a.py"), run_by(3, "k.py")]);
+    catalog.pin(&entry(&catalog, "2 k x"), &entry(&catalog, "1 k x"));
+    assert_eq!(baseline(&catalog, "3 k x"), None);
+    catalog.hide(&entry(&catalog, "3 k x"));
+    assert_eq!(shown(&catalog), ["2 k x"]);
+    catalog.insert(capture(4, vec![kernel("renamed", "x", 1)]));
+    assert_eq!(shown(&catalog), ["4 renamed x", "2 k x"]);
 }

@@ -36,11 +36,16 @@ pub(super) fn show(services: &Services, arguments: Arguments) -> Result<(), Comm
 /// Without `capture` or `target`, goes back to the baseline or the previous capture.
 pub(super) fn compare(services: &Services, arguments: Arguments) -> Result<(), CommandError> {
     let snapshot = services.state.snapshot();
+    let path = arguments.path(&snapshot)?;
     if arguments.capture.is_some() || arguments.target.is_some() {
-        let entry = named_entry(&snapshot, &arguments)?;
-        services.state.edit_catalog(|catalog| catalog.pin(&entry));
+        let baseline = named_entry(&snapshot, &arguments)?;
+        let shown = snapshot.catalog().foremost(|entry| entry.touches(&path));
+        let mut same = shown.iter().filter(|entry| entry.is_same_kernel(&baseline));
+        // A file can show the overviews of several programs.
+        let own = same.clone().find(|entry| entry.may_share_program_with(&baseline));
+        let entry = own.or(same.next()).unwrap_or(&baseline);
+        services.state.edit_catalog(|catalog| catalog.pin(entry, &baseline));
     } else {
-        let path = arguments.path(&snapshot)?;
         services.state.edit_catalog(|catalog| {
             for entry in catalog.shown() {
                 if arguments.matches_kernel(&entry) && entry.touches(&path) {

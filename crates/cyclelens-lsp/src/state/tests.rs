@@ -90,7 +90,7 @@ fn a_pin_is_compared_even_where_the_setting_turns_comparison_off() {
     add_capture(&state, 2, 500);
     assert!(change(&state).is_none());
     let oldest = state.snapshot().catalog().entries().last().unwrap();
-    state.edit_catalog(|catalog| catalog.pin(&oldest));
+    state.edit_catalog(|catalog| catalog.pin(&oldest, &oldest));
     assert!(change(&state).is_some());
 }
 

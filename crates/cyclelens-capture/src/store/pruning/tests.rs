@@ -133,3 +133,15 @@ fn only_old_recordings_that_take_much_room_are_pointed_out() {
     shelf.store.set_pinned(&large, true).unwrap();
     assert!(named(1).is_empty());
 }
+
+#[test]
+fn a_scripts_estimate_stays_however_often_another_script_estimates_its_kernel() {
+    let mut shelf = Shelf::new();
+    shelf.add(|manifest| {
+        manifest.command = Command::of(Program::Script("first.py".to_owned()));
+        manifest.target = "v6e".to_owned();
+        manifest.kernels.push(KernelRecord { name: "a".to_owned(), ..KernelRecord::default() });
+    });
+    (0..4).for_each(|_| _ = shelf.estimate("v6e", &["a"]));
+    assert_eq!(shelf.left(2, &[]), [0, 3, 4]);
+}

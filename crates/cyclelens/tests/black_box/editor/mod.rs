@@ -6,6 +6,7 @@ mod figures;
 mod notebooks;
 mod opening;
 mod pictures;
+mod programs;
 mod remembering;
 mod staleness;
 mod targets;
