@@ -12,6 +12,8 @@ mod estimates;
 mod evidence;
 mod finish;
 mod floors;
+mod folder_walk;
+mod folders;
 mod foreign;
 mod frames;
 mod from_capture;

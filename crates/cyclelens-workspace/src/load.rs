@@ -12,8 +12,9 @@ use cyclelens_tpu::Dump;
 
 use crate::data::Data;
 use crate::finish::finish;
+use crate::folders::{Content, Run, note_on_others, runs_in, runs_of_capture};
 use crate::programs::Placed;
-use crate::recognize::{Input, Kind, dump_folders_in, recordings_in};
+use crate::recognize::{Input, Kind};
 use crate::{
     CycleCounts, FileProblem, KeptSources, LoadError, Profile, Settings, canonical, dumps,
     from_capture, from_report, programs, traces,
@@ -71,15 +72,28 @@ fn read(path: &Path, root: &Path, settings: &Settings) -> Result<Data, LoadError
     }
     match Capture::open(folder) {
         Ok(capture) => of_capture(capture, root, settings),
-        // Other tools write a `manifest.json` too, but only a capture has its sources beside that.
-        Err(error) if is_folder && !folder.join("sources").is_dir() => {
+        Err(error) if is_folder && !has_layout_of_capture(folder) => {
             match of_path(path, is_folder, root, settings) {
-                Err(LoadError::Unrecognized(_)) => Err(error.into()),
+                Err(LoadError::Unrecognized(_)) if !is_foreign_manifest(folder) => {
+                    Err(error.into())
+                }
                 read => read,
             }
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// Other tools write a `manifest.json` too, but only a capture has these folders beside that.
+fn has_layout_of_capture(folder: &Path) -> bool {
+    let has = |name: &str| folder.join(name).is_dir();
+    has("sources") && ["kernels", "programs", "profile"].into_iter().any(has)
+}
+
+/// Whether the manifest is whole, and does not state the number of its format as a capture's does.
+fn is_foreign_manifest(folder: &Path) -> bool {
+    let manifest = Input::open(&folder.join("manifest.json")).and_then(|input| input.json());
+    manifest.is_ok_and(|manifest| !manifest["format"].is_u64())
 }
 
 /// Reads a file or a folder that is not a capture.
@@ -95,15 +109,16 @@ fn of_path(
     };
     let mut data = match (is_folder, path.ancestors().take(3).find(is_store)) {
         (false, _) => of_files(&[path.to_owned()], root, settings, &Known::default())?,
-        (true, store) => match (dumps::of_folder(path, settings)?, store) {
-            (Some(data), _) => data,
-            (_, Some(root)) => return Ok(newest(root, settings)?.0),
-            _ => match recordings_in(path) {
-                none if none.is_empty() => of_nested_dump(path, settings)?,
-                recordings => of_recordings(path, &recordings, root, settings, &Known::default())?,
-            },
+        (true, Some(root)) if Dump::find(path)?.is_empty() => return Ok(newest(root, settings)?.0),
+        (true, _) => match &runs_in(path)[..] {
+            // It may hold a dump that lacks its bundles, which has a message of its own.
+            [] => of_dump(path, settings)?,
+            runs => of_runs(path, runs, root, settings, &Known::default())?,
         },
     };
+    if data.capture.is_some() {
+        return Ok(data);
+    }
     let modified = fs::metadata(path)
         .and_then(|data| data.modified())
         .ok()
@@ -139,7 +154,7 @@ pub(crate) fn of_capture(
         Some(_) => {
             let folder = capture.profile_folder();
             let known = &Known { is_repaired, p_states: manifest.p_states.clone() };
-            of_recordings(&folder, &recordings_in(&folder), root, settings, known)?
+            of_runs(&folder, &runs_of_capture(&folder), root, settings, known)?
         }
         None => of_estimate(&capture)?,
     };
@@ -197,42 +212,8 @@ fn of_estimate(capture: &Capture) -> Result<Data, LoadError> {
     Data::of_kernels(read.into_iter().chain(programs), &capture.folder)
 }
 
-/// Reads the newest of the dumps in the folders below `folder`.
-fn of_nested_dump(folder: &Path, settings: &Settings) -> Result<Data, LoadError> {
-    let unrecognized = || LoadError::Unrecognized(folder.to_owned());
-    let dumps = dump_folders_in(folder);
-    let newest = dumps.first().ok_or_else(unrecognized)?;
-    let mut data = dumps::of_folder(newest, settings)?.ok_or_else(unrecognized)?;
-    data.report.warnings.extend(other_runs(folder, newest, dumps.iter().map(PathBuf::as_path)));
-    Ok(data)
-}
-
-/// Says which of the runs below `folder` is shown, if there are others. Each run is a folder.
-fn other_runs<'a>(
-    folder: &Path,
-    shown: &Path,
-    runs: impl Iterator<Item = &'a Path>,
-) -> Option<String> {
-    const LISTED: usize = 3;
-    let name = |run: &Path| {
-        let inner = run.strip_prefix(folder).ok().filter(|inner| !inner.as_os_str().is_empty());
-        inner.unwrap_or(run).display().to_string()
-    };
-    let mut others: Vec<String> = runs.filter(|run| *run != shown).map(name).collect();
-    others.dedup();
-    let count = others.len();
-    if count > LISTED {
-        others.truncate(LISTED);
-        others.push(format!("and {} more", count - LISTED));
-    }
-    (count > 0).then(|| {
-        format!(
-            "The folder has {} runs, and this is {}. To see another, name its folder: {}.",
-            count + 1,
-            name(shown),
-            others.join(", ")
-        )
-    })
+fn of_dump(folder: &Path, settings: &Settings) -> Result<Data, LoadError> {
+    dumps::of_folder(folder, settings)?.ok_or_else(|| LoadError::Unrecognized(folder.to_owned()))
 }
 
 /// What a capture tells of the run behind a profiler's files. Of anyone else's, nothing is known.
@@ -243,25 +224,33 @@ struct Known {
     p_states: PStates,
 }
 
-/// Reads the first of the `recordings` in `folder` that is not empty.
-fn of_recordings(
+/// Reads the first of the `runs` in `folder` that is not empty, and says which that is.
+fn of_runs(
     folder: &Path,
-    recordings: &[Vec<PathBuf>],
+    runs: &[Run],
     root: &Path,
     settings: &Settings,
     known: &Known,
 ) -> Result<Data, LoadError> {
+    let attempts = runs.iter().enumerate().flat_map(|(index, run)| {
+        let forms = if let Content::Recording(forms) = &run.content { forms.len() } else { 1 };
+        (0..forms).map(move |form| (index, run, form))
+    });
     let mut passed_over: Vec<LoadError> = Vec::new();
-    for files in recordings {
-        match of_files(files, root, settings, known) {
+    for (index, run, form) in attempts {
+        let (path, read) = match &run.content {
+            Content::Capture => (&run.folder, read(&run.folder, root, settings)),
+            Content::Dump => (&run.folder, of_dump(&run.folder, settings)),
+            Content::Recording(forms) => {
+                (&forms[form][0], of_files(&forms[form], root, settings, known))
+            }
+        };
+        match read {
             Ok(mut data) => {
-                let name = files[0].strip_prefix(folder).unwrap_or(&files[0]).display();
+                let name = path.strip_prefix(folder).unwrap_or(path).display();
                 let warnings =
                     passed_over.iter().map(|error| format!("{error}. This is {name} instead."));
-                data.report.warnings.extend(warnings);
-                let runs = recordings.iter().filter_map(|files| files[0].parent());
-                let shown = files[0].parent();
-                data.report.warnings.extend(shown.and_then(|run| other_runs(folder, run, runs)));
+                data.report.warnings.extend(warnings.chain(note_on_others(folder, runs, index)));
                 return Ok(data);
             }
             Err(error) if error.is_empty_trace() || !passed_over.is_empty() => {

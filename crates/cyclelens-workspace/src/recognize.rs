@@ -1,15 +1,12 @@
-//! Tells what a file is by its content, through any compression, and finds the profiles in a folder.
+//! Tells what a file is by its content, through any compression.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use cyclelens_capture::{Capture, Scratch};
+use cyclelens_capture::Scratch;
 use cyclelens_gpu::Format;
-use cyclelens_tpu::{Dump, Trace};
-use walkdir::WalkDir;
+use cyclelens_tpu::Trace;
 
 use crate::{FileProblem, LoadError, foreign};
 
@@ -57,13 +54,10 @@ impl Input {
             unpacked: None,
             stamp: stamp(path),
         };
-        let file = File::open(path).map_err(unreadable)?;
-        match head(path).map_err(unreadable)?[..] {
-            [0x1f, 0x8b, ..] => input.unpack(flate2::read::MultiGzDecoder::new(file))?,
-            [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-                input.unpack(zstd::Decoder::new(file).map_err(unreadable)?)?
-            }
-            _ => {}
+        if let Some(packed) =
+            head(path).and_then(|head| unpacker(path, &head)).map_err(unreadable)?
+        {
+            input.unpack(packed)?;
         }
         input.kind = kind(&head(input.path()).map_err(unreadable)?, path);
         let is_read_whole = matches!(
@@ -125,6 +119,26 @@ impl Input {
     }
 }
 
+/// Tells what a file is from its start, without unpacking the rest.
+pub(crate) fn kind_at(path: &Path) -> Option<Kind> {
+    let mut start = head(path).ok()?;
+    if let Some(unpacked) = unpacker(path, &start).ok()? {
+        start.clear();
+        // A file that is still being written has its start all the same.
+        let _ = unpacked.take(HEAD).read_to_end(&mut start);
+    }
+    Some(kind(&start, path))
+}
+
+/// Opens a file for unpacking, if its `head` says that it is compressed.
+fn unpacker(path: &Path, head: &[u8]) -> io::Result<Option<Box<dyn Read>>> {
+    Ok(match head {
+        [0x1f, 0x8b, ..] => Some(Box::new(flate2::read::MultiGzDecoder::new(File::open(path)?))),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Box::new(zstd::Decoder::new(File::open(path)?)?)),
+        _ => None,
+    })
+}
+
 fn stamp(path: &Path) -> Stamp {
     path.metadata().ok().map(|data| (data.len(), data.modified().ok()))
 }
@@ -154,70 +168,4 @@ fn kind(head: &[u8], path: &Path) -> Kind {
         None if path.to_string_lossy().contains(".xplane.pb") => Kind::XSpace,
         None => foreign::by_name(path).map_or(Kind::Other, Kind::Foreign),
     }
-}
-
-/// Lists the files of each recording under `folder`, the best first: the hosts of each of
-/// TensorBoard's runs in each of their two forms, from the newest, or else a GPU profiler's files.
-pub(crate) fn recordings_in(folder: &Path) -> Vec<Vec<PathBuf>> {
-    let files: Vec<PathBuf> = paths_in(folder).filter(|path| path.is_file()).collect();
-    let named = |endings: &[&str]| -> Vec<PathBuf> {
-        let fits = |path: &&PathBuf| {
-            endings.iter().any(|ending| {
-                path.to_string_lossy()
-                    .trim_end_matches(".gz")
-                    .trim_end_matches(".zst")
-                    .ends_with(ending)
-            })
-        };
-        files.iter().filter(fits).cloned().collect()
-    };
-    let traces = [named(&[".xplane.pb"]), named(&[".trace.json"])];
-    // A run's folder is named by its date.
-    let runs: BTreeSet<_> = traces
-        .iter()
-        .flatten()
-        .filter_map(|path| path.parent())
-        .map(|run| (run.file_name(), run))
-        .collect();
-    let of_run = |(_, run)| {
-        let own = |files: &Vec<PathBuf>| {
-            files.iter().filter(|path| path.parent() == Some(run)).cloned().collect()
-        };
-        traces.each_ref().map(own)
-    };
-    let mut recordings: Vec<Vec<PathBuf>> = runs.into_iter().rev().flat_map(of_run).collect();
-    recordings.push(named(&[
-        ".hatchet",
-        ".hatchet_msgpack",
-        ".ncu-rep",
-        ".ncu-repz",
-        "/code.json",
-        "\\code.json",
-    ]));
-    recordings.retain(|files| !files.is_empty());
-    recordings
-}
-
-/// Lists the folders below `folder` that hold a dump, the newest first. A capture's own dumps mean
-/// little without its manifest, so they are left out.
-pub(crate) fn dump_folders_in(folder: &Path) -> Vec<PathBuf> {
-    let is_in_capture = |path: &Path| {
-        let mut above = path.ancestors().take_while(|above| *above != folder);
-        above.any(|above| Capture::is_at(above) && Capture::open(above).is_ok())
-    };
-    let mut folders: Vec<PathBuf> = paths_in(folder)
-        .filter(|path| path.is_dir() && Dump::find(path).is_ok_and(|dumps| !dumps.is_empty()))
-        .filter(|path| !is_in_capture(path))
-        .collect();
-    folders.sort_by_cached_key(|path| Reverse(stamp(path).and_then(|(_, modified)| modified)));
-    folders
-}
-
-/// Lists what is in `folder` and below it, except what is hidden.
-fn paths_in(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = WalkDir::new(folder).max_depth(6).sort_by_file_name().into_iter();
-    let visible = entries.filter_entry(|entry| {
-        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
-    });
-    visible.flatten().take(100_000).map(walkdir::DirEntry::into_path)
 }
