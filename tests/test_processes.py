@@ -10,11 +10,13 @@ from support import (
     KERNELS,
     LINGERING,
     PYTHONS,
+    SMALL,
     SMALL_TRITON,
     Report,
     lingering_pids,
 )
 
+PREDICT = ["--python", PYTHONS["latest"], "--engine", "predict"]
 PROGRAM = """\
 import concurrent.futures, multiprocessing, os, subprocess, sys, threading, time
 
@@ -64,12 +66,15 @@ def run(rows):
 )
 
 
-@pytest.fixture(params=["pallas", "triton"])
+@pytest.fixture(params=["pallas", "predicted", "triton"])
 def estimate(request, workspace, seam):
     if request.param == "pallas":
         workspace.write("findings.py", FINDINGS)
         workspace.write("small.py", "from findings import run")
         flags = ["--python", seam.python, "--target", "v5e"]
+    elif request.param == "predicted":
+        workspace.write("small.py", SMALL)
+        flags = PREDICT
     else:
         workspace.write("small.py", SMALL_TRITON)
         flags = ["--python", PYTHONS["triton"]]
@@ -85,10 +90,13 @@ def estimate(request, workspace, seam):
 
 def by_rows(report):
     names = ["stall", "spill", "relayout", "small_blocks", "mxu_underfill", "bandwidth"]
-    rows = {
-        k["parameters"].get("ROWS") or 128 << names.index(k["name"]): k
-        for k in report.kernels
-    }
+
+    def rows_of(kernel):
+        if kernel["basis"] == "predicted":
+            return int(kernel["variant"].removeprefix("f32[").partition(",")[0])
+        return kernel["parameters"].get("ROWS") or 128 << names.index(kernel["name"])
+
+    rows = {rows_of(kernel): kernel for kernel in report.kernels}
     assert len(rows) == len(report.kernels)
     return rows
 
@@ -99,12 +107,12 @@ def test_each_worker_and_a_late_thread_have_their_own_kernel(estimate, workspace
     assert sorted(kernels) == [128, 256, 512, 1024, 2048, 4096]
     assert (report["warnings"], report["ended_early"]) == ([], False)
     assert {kernel["launches"] for kernel in report.kernels} == {1}
-    if report.kernels[0]["cycles"]:
+    if report.kernels[0]["basis"] == "estimated":
         recorded = workspace.report(CAPTURE.with_name("findings-v5e"))
         for kernel in report.kernels:
             assert kernel["cycles"] == recorded.kernel(kernel["name"])["cycles"]
     else:
-        sizes = [kernels[rows]["cost"] for rows in sorted(kernels)]
+        sizes = [kernels[it]["cycles"] or kernels[it]["cost"] for it in sorted(kernels)]
         assert sizes == sorted(set(sizes))
 
 
@@ -114,6 +122,18 @@ def test_a_program_gets_its_input_and_may_end_with_os_exit(estimate):
     )
     assert by_rows(report)[512]["launches"] == 1
     assert (report["warnings"], report["ended_early"]) == ([], False)
+
+
+def test_a_predicted_kernels_name_may_hold_colons(workspace):
+    named = SMALL.replace("kernel, x)", "kernel, x, name=name)")
+    workspace.write("k.py", named + "for name in 'ops::exp', 'plain':\n    run()\n")
+    report = Report(workspace.run("estimate", "k.py", "--format", "json", *PREDICT))
+    assert report.kernel("ops::exp")["cycles"] == report.kernel("plain")["cycles"] > 0
+
+
+def predicted(workspace, ending):
+    workspace.write("k.py", SMALL + ending)
+    return "estimate", "k.py", *PREDICT
 
 
 def triton(workspace, ending):
@@ -153,8 +173,12 @@ def test_input_comes_from_a_terminal_and_is_left_alone_unless_read(workspace):
     assert workspace.run(*triton(workspace, "run()"), stdin="next\n").stdout == "next\n"
 
 
-@pytest.mark.parametrize("spare", [None, 0, 20_000])
-def test_a_full_temporary_folder_is_no_compile_error(workspace, tmp_path, spare):
+@pytest.mark.parametrize(
+    "command, spare", [(triton, None), (triton, 0), (triton, 20_000), (predicted, 0)]
+)
+def test_a_full_temporary_folder_is_no_compile_error(
+    workspace, tmp_path, command, spare
+):
     """The folder is too small for the driver, or the program fills it but for some bytes."""
     alone = ["unshare", "--mount"] + (["--map-root-user"] if os.geteuid() else [])
     if subprocess.run([*alone, "true"]).returncode:
@@ -171,7 +195,7 @@ with open(folder + "/filler", "wb") as file:
     file.write(bytes(shutil.disk_usage(folder).free - {spare}))
 run()
 """
-    message = workspace.refuse(*triton(workspace, fill)).splitlines()[-1]
+    message = workspace.refuse(*command(workspace, fill)).splitlines()[-1]
     assert "Make room" in message and "TMPDIR" in message
 
 
