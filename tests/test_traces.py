@@ -153,6 +153,14 @@ def test_a_trace_json_has_ops_on_their_lines(workspace, data):
     assert [line["executions"], line["time_us"]] == approx([256, 13_094.379], abs=0.05)
     assert line["cycles"] is None
 
+    lines = report.overview["lines"]
+    places = lines + [place for op in report.kernels for place in op["launch"]]
+    assert not any("site-packages/torch" in place["file"] for place in places)
+    assert "site-packages/torch" not in " ".join(report["warnings"])
+    hottest = max(lines, key=lambda line: line["time_us"])
+    assert hottest == report.overview.at(152, "models/qwen3.py")
+    assert report.overview.at(106, "qwen2.py")["function"] == "RowParallelLinear"
+
 
 def test_a_gpus_ops_find_their_lines_through_the_hlo(workspace, data):
     report = workspace.report(data / "gpu/mi300-jax-attention.xplane.pb")

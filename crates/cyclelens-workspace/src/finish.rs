@@ -21,6 +21,7 @@ pub(crate) fn finish(
 ) -> Result<Profile, LoadError> {
     let _timed = tracing::info_span!("summarize").entered();
     let root = &data.capture.as_ref().and_then(Capture::workspace).unwrap_or(root).to_owned();
+    data.kernels.iter_mut().for_each(structure::fold_library_frames);
     let mut matched = Matched::of(&data, root, settings);
     data.report.warnings.append(&mut matched.warnings);
     for kernel in data.report.all_mut() {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use cyclelens_capture::Store;
 use cyclelens_model::is_triton_library;
 use cyclelens_source::{Text, Texts};
-use cyclelens_text::frames::is_library;
 use cyclelens_text::is_installed;
 
 use crate::data::Data;
@@ -90,10 +89,7 @@ impl Matched {
         let (mut matched, mut missing) = (Matched::default(), Vec::new());
         for (recorded, located) in locator.locate(&files, known.collect()) {
             let evidence = &files[recorded];
-            // Nobody misses a library's file. In a workspace, though, `jax/model.py` is the user's.
-            let is_of_library = is_triton_library(recorded)
-                || (is_library(recorded) && !data.stored_sources.contains_key(recorded));
-            let is_notable = !evidence.positions.is_empty() && !is_of_library;
+            let is_notable = !evidence.positions.is_empty() && !is_triton_library(recorded);
             let mut warning = None;
             let path = match located {
                 Located::At(path) => Some(path),

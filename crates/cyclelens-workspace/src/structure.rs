@@ -9,6 +9,7 @@ use cyclelens_model::{
     Assumption, Basis, Detail, FileId, FrontEnd, Kernel, SourceLoop, Span, is_triton_library,
 };
 use cyclelens_source::{Function, Texts};
+use cyclelens_text::frames::is_library;
 use cyclelens_text::{installed_name, is_installed};
 
 use crate::python_files::{python_files, read_source};
@@ -44,6 +45,18 @@ pub(crate) fn drop_stray_frames(kernel: &mut Kernel, texts: &Texts) {
     });
     if is_unchecked && kernel.origin.basis == Basis::Measured {
         kernel.origin.assumptions.push(Assumption::FramesAreUnchecked);
+    }
+}
+
+/// Inside a traced kernel too, a library's work belongs on the line that calls it.
+pub(crate) fn fold_library_frames(kernel: &mut Kernel) {
+    if kernel.runs.traced.is_some() && kernel.origin.detail == Detail::Lines {
+        kernel.change_stacks(|sources, frames| {
+            let is_users = |span: &Span| !is_library(sources.path(span.file));
+            if frames.iter().any(is_users) {
+                frames.retain(is_users);
+            }
+        });
     }
 }
 
