@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cyclelens_capture::repository_of;
-use cyclelens_model::{KernelReport, OUTSIDE, Report};
+use cyclelens_model::{KernelReport, OUTSIDE, Place, Report, Timeline, add_breakdown};
 use cyclelens_text::{installed_name, with_slashes};
 use serde_json::Value;
 
@@ -21,7 +21,9 @@ const DELIMITERS: &str = "\"'`()[]{},;=";
 pub(super) fn json(mut report: Report, root: &Path) -> serde_json::Result<Value> {
     // They are about one run, and quote whatever its program raised.
     report.warnings.clear();
-    let files = report.all().flat_map(KernelReport::places).map(|place| place.file.clone());
+    let on_host = report.timeline.iter().flat_map(Timeline::places);
+    let places = report.all().flat_map(KernelReport::places).chain(on_host);
+    let files = places.map(|place| place.file.clone());
     let namer = Namer { root, files: files.filter(|it| Path::new(it).is_absolute()).collect() };
     for kernel in report.all_mut() {
         kernel.rename_files(|file| namer.name(file));
@@ -31,6 +33,12 @@ pub(super) fn json(mut report: Report, root: &Path) -> serde_json::Result<Value>
             kernel.identity.id = format!("{name}::{function}");
         }
     }
+    if let Some(timeline) = &mut report.timeline {
+        let rename =
+            |place: &mut Place| place.file = namer.name(&place.file).unwrap_or(place.file.clone());
+        timeline.locate(|_| {}, rename);
+    }
+    add_breakdown(&mut report);
     let mut json = serde_json::to_value(cyclelens_json::Report::of(&report))?;
     namer.rename_within(&mut json);
     Ok(json)

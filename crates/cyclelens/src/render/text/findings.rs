@@ -6,6 +6,8 @@ use cyclelens_model::{Finding, KernelReport, Severity, words};
 use super::writer::Writer;
 use crate::render::{BOLD, printable};
 
+const MOST_LATER_FIXES: usize = 3;
+
 impl Writer<'_> {
     /// Writes the most urgent finding as the next step. A short report only names the others, unless
     /// they are errors.
@@ -19,12 +21,23 @@ impl Writer<'_> {
             return;
         };
         self.finding(if first.severity == Severity::Error { "" } else { &next }, first);
+        if self.is_overview(kernel) && !self.is_full {
+            return self.later_fixes(others);
+        }
         for finding in others {
             if self.is_full || finding.severity == Severity::Error {
                 self.finding("", finding);
             } else {
                 self.line(&format!("also: {}", self.heading(finding)));
             }
+        }
+    }
+
+    /// Gives each of a trace's next few findings one line, with the start of its message.
+    fn later_fixes(&mut self, findings: &[&Finding]) {
+        for finding in findings.iter().take(MOST_LATER_FIXES) {
+            let problem = finding.message.split_inclusive(". ").next().unwrap_or_default();
+            self.line(&format!("also: {} {}", level(finding), printable(problem.trim_end())));
         }
     }
 
@@ -48,14 +61,18 @@ impl Writer<'_> {
 
     /// `warning[stall] attention.py:18`.
     fn heading(&self, finding: &Finding) -> String {
-        let (level, color) = match finding.severity {
-            Severity::Error => ("error", AnsiColor::Red),
-            Severity::Warning => ("warning", AnsiColor::Yellow),
-            Severity::Information => ("note", AnsiColor::Cyan),
-        };
-        let style = color.on_default().bold();
-        let place =
-            finding.place.as_ref().map_or(String::new(), |it| format!(" {}", self.place(it)));
-        format!("{style}{level}[{}]{style:#}{place}", finding.code.name())
+        let place = finding.place.as_ref().map(|it| format!(" {}", self.place(it)));
+        level(finding) + &place.unwrap_or_default()
     }
+}
+
+/// `warning[stall]`.
+fn level(finding: &Finding) -> String {
+    let (level, color) = match finding.severity {
+        Severity::Error => ("error", AnsiColor::Red),
+        Severity::Warning => ("warning", AnsiColor::Yellow),
+        Severity::Information => ("note", AnsiColor::Cyan),
+    };
+    let style = color.on_default().bold();
+    format!("{style}{level}[{}]{style:#}", finding.code.name())
 }

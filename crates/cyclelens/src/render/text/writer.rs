@@ -1,8 +1,8 @@
 //! The text of a report while it is written, and how lines are added to it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use cyclelens_model::format::file_name;
 use cyclelens_model::{KernelReport, Place};
 use cyclelens_source::place_label;
 use cyclelens_workspace::Profile;
@@ -33,17 +33,15 @@ impl Writer<'_> {
         printable(&place_name(place, &self.profile.texts, self.directory))
     }
 
-    /// Leaves out the folders, unless the kernel has lines in another file of the same name.
+    /// Keeps only the folders that tell the file from the kernel's other files of the same name.
     pub(super) fn short_place(&self, kernel: &KernelReport, place: &Place) -> String {
-        let name = file_name(&place.file);
-        if kernel.places().any(|other| other.file != place.file && file_name(&other.file) == name) {
-            return self.place(place);
-        }
-        printable(&place_label(
-            name,
-            self.profile.texts.get(&place.file).map(AsRef::as_ref),
-            place.line,
-        ))
+        let file = relative(&place.file, self.directory);
+        let others = kernel.places().filter(|other| other.file != place.file);
+        let others = BTreeSet::from_iter(others.map(|other| Path::new(&other.file)));
+        let mut endings = file.rmatch_indices('/').map(|(slash, _)| &file[slash + 1..]);
+        let ending = endings.find(|ending| !others.iter().any(|other| other.ends_with(ending)));
+        let text = self.profile.texts.get(&place.file).map(AsRef::as_ref);
+        printable(&place_label(ending.unwrap_or(file), text, place.line))
     }
 
     /// Writes `text` after its label, in the column that all labelled text shares.
