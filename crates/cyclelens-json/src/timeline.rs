@@ -69,6 +69,7 @@ struct Compiles {
 struct Compile {
     name: Option<String>,
     time_us: Microseconds,
+    tracing_us: Option<Microseconds>,
     file: Option<String>,
     line: Option<u32>,
     step: Option<i64>,
@@ -191,6 +192,7 @@ impl Compile {
         Compile {
             name: Some(compile.name.clone()).filter(|name| !name.is_empty()),
             time_us: compile.time,
+            tracing_us: compile.tracing,
             file,
             line,
             step: compile.step,
@@ -202,6 +204,7 @@ impl Compile {
         model::Compile {
             name: self.name.unwrap_or_default(),
             time: self.time_us,
+            tracing: self.tracing_us,
             place: join(self.file, self.line),
             step: self.step,
             is_recompile: self.recompile,

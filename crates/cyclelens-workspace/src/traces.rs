@@ -54,7 +54,7 @@ pub(crate) fn read(
     let (trace, mut errors) = gathered.into_inner().unwrap_or_default();
     let trace =
         trace.ok_or_else(|| errors.pop().unwrap_or(LoadError::Unrecognized(path.clone())))?;
-    let found = trace
+    let (found, timeline) = trace
         .into_kernels(device, p_states)
         .map_err(|error| LoadError::Bad { path, problem: error.into() })?;
     let mut data = Data { overview: Some(found.overview), ..Data::default() };
@@ -64,7 +64,7 @@ pub(crate) fn read(
             .extend(signature.map(|signature| PallasCall { kernel: index, signature }));
         data.kernels.push(kernel);
     }
-    data.report.steps = Some(found.steps);
+    (data.report.steps, data.report.timeline) = (Some(found.steps), timeline);
     let started = found
         .started
         .filter(|&time| time > 0)

@@ -39,8 +39,9 @@ pub struct HostActivity {
     pub cause: Cause,
     /// What was called. It is `function` itself where the time went to that function's own code.
     pub name: String,
-    /// The user's function that it ran in, and where that is.
+    /// The user's function that it ran in, or else the Python function that called it.
     pub function: Option<String>,
+    /// Where in the user's code that is.
     pub place: Option<Place>,
     /// The calls that the fields above come from, the outermost first. A saved report has none.
     pub stack: Vec<Call>,
@@ -54,12 +55,17 @@ impl HostActivity {
         let is_whole = |call: &&Call| matches!(call.cause, Cause::Compile | Cause::Input);
         let called = &stack[users.map_or(0, |at| at + 1)..];
         let whole = stack.iter().find(is_whole);
-        let known = whole.or(called.iter().find(|call| call.cause != Cause::Other));
+        // A launch copies the arguments that are not on the device yet.
+        let copy = called.iter().find(|call| call.cause == Cause::Transfer);
+        let known = whole.or(copy).or(called.iter().find(|call| call.cause != Cause::Other));
         let named = known.or(users.and(called.first())).or(stack.last())?;
         let (name, cause) = (named.name.clone(), named.cause);
         let (function, place) = match users {
             Some(at) => (Some(stack[at].name.clone()), stack[at].place.clone()),
-            None => (None, None),
+            None => {
+                let callers = stack.iter().take_while(|call| !std::ptr::eq(*call, named));
+                (callers.filter(|call| call.place.is_some()).last().map(|it| it.name.clone()), None)
+            }
         };
         Some(HostActivity { cause, name, function, place, stack })
     }

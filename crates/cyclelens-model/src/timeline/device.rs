@@ -10,6 +10,10 @@ use super::interval::Interval;
 const WINDOW: usize = 512;
 /// This many of the longest gaps are kept, to be explained.
 const GAPS: usize = 1024;
+/// This many of them are listed.
+pub(super) const LISTED_GAPS: usize = 10;
+/// This many of the host's activities in them are kept, beside those of the listed gaps.
+const ACTIVITIES: usize = 64;
 
 /// What a device does in an interval. The first four keep it busy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +86,22 @@ impl DeviceUse {
 
     pub fn has_ops(&self) -> bool {
         self.ops > 0
+    }
+
+    /// Drops what no timeline shows, since a trace can have thousands of devices.
+    pub(super) fn trim(&mut self) {
+        self.gaps.truncate(LISTED_GAPS);
+        self.gaps.shrink_to_fit();
+        let mut all = Vec::from_iter(std::mem::take(&mut self.activities).into_iter().enumerate());
+        all.sort_by_key(|(_, (_, time))| Reverse(*time));
+        let mut listed = Vec::from_iter(self.gaps.iter_mut().map(|gap| (gap.activity.take(), gap)));
+        for (rank, (at, activity)) in all.into_iter().enumerate() {
+            let mut is_kept = rank < ACTIVITIES;
+            for (_, gap) in listed.iter_mut().filter(|(its, _)| *its == Some(at)) {
+                (gap.activity, is_kept) = (Some(self.activities.len()), true);
+            }
+            self.activities.extend(is_kept.then_some(activity));
+        }
     }
 }
 

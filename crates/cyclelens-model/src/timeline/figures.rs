@@ -5,12 +5,10 @@ use std::cmp::Reverse;
 use cyclelens_machine::{Bytes, Microseconds};
 
 use super::activity::{Call, HostActivity};
-use super::device::{DeviceUse, Idle};
+use super::device::{DeviceUse, Idle, LISTED_GAPS};
 use super::interval::microseconds;
 use super::steps::StepTimes;
 use crate::Place;
-
-const LISTED_GAPS: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timeline {
@@ -53,7 +51,10 @@ pub struct IdleCause {
 pub struct Compile {
     /// The name of the function, which is empty where the trace has none.
     pub name: String,
+    /// The compiler's time.
     pub time: Microseconds,
+    /// The time of tracing and lowering the function before that, where the trace shows it apart.
+    pub tracing: Option<Microseconds>,
     /// The call that caused it.
     pub place: Option<Place>,
     /// The step that it fell in.
@@ -89,6 +90,12 @@ pub struct DeviceFigures {
     pub computing: Microseconds,
     /// The time in which it computed nothing while a collective was under way.
     pub exposed: Microseconds,
+}
+
+impl Compile {
+    pub fn with_tracing(&self) -> Microseconds {
+        Microseconds(self.time.0 + self.tracing.unwrap_or_default().0)
+    }
 }
 
 impl Timeline {
@@ -151,22 +158,27 @@ impl Timeline {
         hosts.flat_map(|host| &host.place).chain(compiles)
     }
 
+    /// Lists the calls of all its stacks.
+    pub fn calls_mut(&mut self) -> impl Iterator<Item = &mut Call> {
+        let gaps = self.gaps.iter_mut().flat_map(|gap| &mut gap.host);
+        let hosts = gaps.chain(self.causes.iter_mut().map(|cause| &mut cause.host));
+        let compiles = self.compiles.iter_mut().flatten().flat_map(|compile| &mut compile.stack);
+        hosts.flat_map(|host| &mut host.stack).chain(compiles)
+    }
+
     /// Settles which lines it names, and drops the stacks. `identify` may find that a call is the
     /// user's, and where it is. Then `rename` is given each place that is named.
-    pub fn locate(&mut self, mut identify: impl FnMut(&mut Call), rename: impl Fn(&mut Place)) {
+    pub fn locate(&mut self, identify: impl FnMut(&mut Call), rename: impl Fn(&mut Place)) {
+        self.calls_mut().for_each(identify);
         let gaps = self.gaps.iter_mut().flat_map(|gap| &mut gap.host);
         for host in gaps.chain(self.causes.iter_mut().map(|cause| &mut cause.host)) {
-            let mut stack = std::mem::take(&mut host.stack);
-            stack.iter_mut().for_each(&mut identify);
-            if let Some(found) = HostActivity::of(stack) {
+            if let Some(found) = HostActivity::of(std::mem::take(&mut host.stack)) {
                 *host = HostActivity { stack: Vec::new(), ..found };
             }
             host.place.iter_mut().for_each(&rename);
         }
         for compile in self.compiles.iter_mut().flatten() {
-            let mut stack = std::mem::take(&mut compile.stack);
-            stack.iter_mut().for_each(&mut identify);
-            let caller = stack.into_iter().rfind(|call| call.is_users);
+            let caller = std::mem::take(&mut compile.stack).into_iter().rfind(|call| call.is_users);
             compile.place = compile.place.take().or(caller.and_then(|call| call.place));
             compile.place.iter_mut().for_each(&rename);
         }

@@ -131,7 +131,7 @@ fn recompiles(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
         alike.entry((&compile.name, &compile.place)).or_default().push(compile);
     }
     let mut alike = Vec::from_iter(alike.into_values().map(|compiles| {
-        (Microseconds(compiles.iter().map(|compile| compile.time.0).sum()), compiles)
+        (Microseconds(compiles.iter().map(|compile| compile.with_tracing().0).sum()), compiles)
     }));
     alike.sort_by(|a, b| b.0.0.total_cmp(&a.0.0));
     let finding = |(taken, compiles): (Microseconds, Vec<&Compile>)| {
@@ -157,11 +157,15 @@ fn recompiles(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
         };
         // A compile can also come before the first op, where it is no part of the span.
         let share = taken.0 / timeline.span.0.max(taken.0).max(f64::MIN_POSITIVE);
+        let tracing = if first.tracing.is_some() { " with its tracing" } else { "" };
         Finding {
             code: Code::Recompile,
             severity: if share >= COSTLY { Severity::Warning } else { Severity::Information },
             place: first.place.clone(),
-            message: format!("{name} is compiled again{when}, which takes {}. {cure}", time(taken)),
+            message: format!(
+                "{name} is compiled again{when}, which takes {}{tracing}. {cure}",
+                time(taken)
+            ),
             at_stake: Some(share),
             ..Finding::default()
         }

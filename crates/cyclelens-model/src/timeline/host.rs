@@ -27,14 +27,18 @@ pub struct HostLog {
     too_short: i64,
     /// For each thread that launches work, the time from its first launch to its last.
     dispatchers: BTreeMap<usize, Interval>,
+    /// For each thread that is only sampled, the time between its samples.
+    periods: BTreeMap<usize, i64>,
     compiles: Vec<CompileEvent>,
 }
 
-/// One compile, with the tracing and lowering before it where the trace shows those.
+/// One run of the compiler.
 #[derive(Clone, Debug, Default)]
 pub struct CompileEvent {
     pub thread: usize,
     pub during: Interval,
+    /// When the tracing and lowering before it began, where the trace shows those apart.
+    pub traced_from: Option<i64>,
     /// The function's name, which is empty where the trace has none.
     pub name: String,
     /// The trace shows that the function had run before, so it had been compiled too.
@@ -45,6 +49,7 @@ pub struct Host {
     threads: BTreeMap<usize, Vec<Nested>>,
     calls: FxHashMap<u64, Call>,
     dispatchers: BTreeMap<usize, Interval>,
+    periods: BTreeMap<usize, i64>,
     /// In order, and none inside another.
     compiles: Vec<CompileEvent>,
 }
@@ -61,6 +66,12 @@ struct Nested {
     key: u64,
     /// The index of the event around it.
     parent: Option<usize>,
+}
+
+impl CompileEvent {
+    fn with_tracing(&self) -> Interval {
+        Interval { start: self.traced_from.unwrap_or(self.during.start), ..self.during }
+    }
 }
 
 impl HostLog {
@@ -83,6 +94,11 @@ impl HostLog {
     pub fn add_dispatch(&mut self, thread: usize, time: i64) {
         let known = self.dispatchers.entry(thread).or_insert(Interval { start: time, end: time });
         *known = Interval { start: known.start.min(time), end: known.end.max(time) };
+    }
+
+    /// Says that a thread's events come from samples, so that their ends are this uncertain.
+    pub fn set_sampled(&mut self, thread: usize, period: i64) {
+        self.periods.insert(thread, period);
     }
 
     /// A compile inside another on the same thread counts as part of that one.
@@ -116,8 +132,18 @@ impl HostLog {
             }
             is_inside
         });
-        self.compiles.sort_by_key(|compile| compile.during.order());
-        Host { threads, calls, dispatchers: self.dispatchers, compiles: self.compiles }
+        // Tracing a function can compile others, whose time is then not its own.
+        let mut before = None;
+        for compile in &mut self.compiles {
+            let earlier = before.replace((compile.thread, compile.during.end));
+            let earlier = earlier.filter(|&(thread, _)| thread == compile.thread);
+            let earliest = earlier.map_or(i64::MIN, |(_, end)| end);
+            let from = compile.traced_from.map(|from| from.max(earliest).min(compile.during.start));
+            compile.traced_from = from;
+        }
+        self.compiles.sort_by_key(|compile| compile.with_tracing().order());
+        let HostLog { dispatchers, periods, compiles, .. } = self;
+        Host { threads, calls, dispatchers, periods, compiles }
     }
 }
 
@@ -135,6 +161,7 @@ impl Host {
             device.activities[at].1 += i128::from(time);
             gap.activity = Some(at);
         }
+        device.trim();
     }
 
     /// Lists the compiles in order. `steps` are the host's marked steps, in order.
@@ -154,6 +181,7 @@ impl Host {
             Compile {
                 name: name.clone(),
                 time: microseconds(time),
+                tracing: compile.traced_from.map(|from| microseconds(during.start - from)),
                 place: stack.iter().rfind(|call| call.is_users).and_then(|it| it.place.clone()),
                 step: step.map(|at| steps[at].number.unwrap_or(at as i64)),
                 is_recompile: is_known || compile.has_run_before,
@@ -163,6 +191,11 @@ impl Host {
         compiles.collect()
     }
 
+    /// Lists when each of [`Host::compiles`] ended.
+    pub fn ends_of_compiles(&self) -> impl Iterator<Item = i64> {
+        self.compiles.iter().map(|compile| compile.during.end)
+    }
+
     /// Returns the calls that took most of a gap, the outermost first, and the time that they took.
     fn busy_with(&self, gap: Interval, doubt: i64) -> Option<(Vec<Call>, i64)> {
         let is_most = |time: i64| time - doubt > gap.length() / 2;
@@ -170,11 +203,11 @@ impl Host {
             self.dispatchers.is_empty()
                 || self.dispatchers.get(thread).is_some_and(|it| it.end + doubt >= gap.start)
         };
-        let compiles = self.compiles.iter().take_while(|compile| compile.during.start < gap.end);
-        let compiles = compiles.filter(|it| may_feed(&it.thread) && it.during.overlap(gap) > 0);
-        let compiling =
-            compiles.clone().map(|it| it.during.overlap(gap)).fold(0, i64::saturating_add);
-        if let Some(longest) = compiles.max_by_key(|compile| compile.during.overlap(gap))
+        let overlap = |compile: &CompileEvent| compile.with_tracing().overlap(gap);
+        let compiles = self.compiles.iter().take_while(|it| it.with_tracing().start < gap.end);
+        let compiles = compiles.filter(|it| may_feed(&it.thread) && overlap(it) > 0);
+        let compiling = compiles.clone().map(overlap).fold(0, i64::saturating_add);
+        if let Some(longest) = compiles.max_by_key(|compile| overlap(compile))
             && is_most(compiling)
         {
             let mut stack = self.around(longest.thread, longest.during);
@@ -187,14 +220,19 @@ impl Host {
         }
         // Of several threads, one whose call goes on after the gap is not what the device waited for.
         let threads = || self.threads.iter().filter(|(thread, _)| may_feed(thread));
-        let is_only_feeder = !self.dispatchers.is_empty() && threads().count() == 1;
-        let found = threads().filter_map(|(_, events)| {
-            let (at, time) = innermost(events, gap, is_most)?;
+        let real = threads().filter(|(thread, _)| !self.periods.contains_key(thread));
+        let is_only_feeder = !self.dispatchers.is_empty() && real.count() == 1;
+        let found = threads().filter_map(|(thread, events)| {
+            let period = self.periods.get(thread).copied().unwrap_or(0);
+            let (at, time) = innermost(events, gap, |time| is_most(time - period))?;
             let overrun = events[at].during.end - gap.end - doubt;
-            (is_only_feeder || overrun <= gap.length()).then_some((events, at, time))
+            let may_overrun = is_only_feeder && period == 0;
+            (may_overrun || overrun <= gap.length())
+                .then(|| (self.stack(events, Some(at)), time, events[at].during.length()))
         });
-        let (events, at, time) = found.min_by_key(|(events, at, _)| events[*at].during.length())?;
-        Some((self.stack(events, Some(at)), time))
+        let lacks_users = |stack: &[Call]| !stack.iter().any(|call| call.is_users);
+        let best = found.min_by_key(|(stack, _, length)| (lacks_users(stack), *length));
+        best.map(|(stack, time, _)| (stack, time))
     }
 
     /// Returns the calls that hold all of an interval, the outermost first.

@@ -44,6 +44,14 @@ impl<K: Copy + Eq + Hash> Calls<K> {
         }
     }
 
+    /// Takes in another stream's.
+    pub(super) fn merge(&mut self, mut other: Calls<K>) {
+        other.end_stream();
+        for (key, calls) in other.by_kernel {
+            *self.by_kernel.entry(key).or_default() += calls;
+        }
+    }
+
     /// Streams that ran the same kernel had calls of their own. Those that ran different kernels
     /// had parts of the same calls.
     pub(super) fn by_op(self) -> FxHashMap<K, u64> {

@@ -7,16 +7,19 @@ use std::hash::BuildHasher;
 use std::io::BufReader;
 use std::path::Path;
 
+use cyclelens_model::timeline::{Interval, Step, Work};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
 use super::calls::Calls;
+use super::chrome_host::HostThreads;
 use super::nesting::{Run, Summer};
 use super::stated::Stated;
-use super::steps::{MarkedSteps, PROGRAMS_LINE, STEPS_LINE, program_of};
+use super::steps::{self, PROGRAMS_LINE, STEPS_LINE, program_of};
 use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
+use super::usage::{ASYNC_LINE, Kernel, Recorder, Task};
 use super::{TraceError, frames};
 
 /// XProf stops writing events at about this many.
@@ -55,6 +58,11 @@ struct Arguments {
     step_num: Value,
     run_id: Value,
     correlation_id: Value,
+    allocator_name: Value,
+    index_on_host: Value,
+    bytes_reserved: Value,
+    bytes_allocated: Value,
+    bytes_available: Value,
 }
 
 impl Arguments {
@@ -86,7 +94,10 @@ struct Sums {
     kernels: FxHashMap<u64, BTreeSet<String>>,
     /// The runs of each process's programs, which are named by the event.
     programs: FxHashMap<Value, Vec<Run<String>>>,
-    steps: FxHashMap<(Value, Value), Vec<(i64, i64)>>,
+    /// Each device's own steps, and the collectives on its line of asynchronous ops.
+    steps: FxHashMap<Value, Vec<Step>>,
+    in_flight: FxHashMap<Value, Vec<Interval>>,
+    threads_of_host: HostThreads,
     events: u64,
     is_cut_short: bool,
 }
@@ -95,6 +106,7 @@ struct OpEvent {
     run: Run<u64>,
     /// On a GPU, the hash of the kernel's name.
     kernel: i64,
+    task: Task,
     /// On a GPU, its `correlation_id`, and on a CPU its `run_id`.
     launch: Option<i64>,
 }
@@ -123,13 +135,11 @@ pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceEr
         totals.warn("XProf cuts `trace.json` off at about a million events, so ops may be missing. Open the `.xplane.pb` beside it.".to_owned());
     }
     let is_device = |pid: &Value| sums.processes[pid].contains("/device:");
-    let steps_of = |is_wanted: &dyn Fn(&Value) -> bool| {
-        let lines = sums.steps.iter().filter(|((pid, _), _)| is_wanted(pid));
-        MarkedSteps::of(lines.map(|(_, steps)| steps.clone()))
-    };
-    let on_host = steps_of(&|pid| !is_device(pid));
-    totals.steps_on_hosts = on_host.map(|steps| steps.count);
-    totals.steps_on_devices = steps_of(&is_device).map(|steps| steps.count);
+    let host = std::mem::take(&mut sums.threads_of_host).finish();
+    totals.steps_on_hosts = steps::count(&host.steps);
+    let steps_on_devices = sums.steps.drain().map(|(pid, steps)| (pid, Step::outermost(steps)));
+    let mut steps_on_devices = FxHashMap::from_iter(steps_on_devices);
+    totals.steps_on_devices = steps_on_devices.values().filter_map(|it| steps::count(it)).max();
     let has_device = sums.lines.keys().any(|(pid, _)| is_device(pid));
     let mut processes: BTreeMap<&str, (Value, Vec<Vec<OpEvent>>)> = BTreeMap::new();
     for ((pid, _), line) in sums.lines {
@@ -154,15 +164,19 @@ pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceEr
         let Some(device) = totals.add_device(device, selection) else { continue };
         // A TPU's clock is too far from the host's to tell which ops came before the host's steps.
         let shares_clock = matches!(family, Family::Gpu | Family::Cpu);
-        let steps = steps_of(&|other| *other == pid).or(on_host.filter(|_| shares_clock));
-        let process = Process {
+        let steps = steps_on_devices.remove(&pid).unwrap_or_default();
+        let first_step = steps.first().or(host.steps.first().filter(|_| shares_clock));
+        let mut process = Process {
             family,
             device,
             ops: &sums.ops,
             kernels: &sums.kernels,
             programs: sums.programs.remove(&pid).unwrap_or_default(),
-            first_step: steps.map(|steps| steps.start),
+            first_step: first_step.map(|step| step.during.start),
         };
+        process.programs.sort_by_key(Run::order);
+        let recorder = process.record(&lines, sums.in_flight.remove(&pid).unwrap_or_default());
+        totals.devices[device].usage = recorder.finish(&totals.devices[device].name, &steps, &host);
         process.add_to(&mut totals, lines);
     }
     Ok(totals)
@@ -179,8 +193,45 @@ struct Process<'a> {
 }
 
 impl Process<'_> {
-    fn add_to(mut self, totals: &mut Totals, lines: Vec<Vec<OpEvent>>) {
-        self.programs.sort_by_key(Run::order);
+    /// `in_flight` are the collectives on a TPU's line of asynchronous ops.
+    fn record(&self, lines: &[Vec<OpEvent>], mut in_flight: Vec<Interval>) -> Recorder {
+        let mut recorder = Recorder::default();
+        let mut events = Vec::from_iter(lines.iter().flatten());
+        events.sort_by_key(|event| (event.run.order(), event.run.op));
+        let program = |event: &OpEvent| {
+            let name = self.ops[&event.run.op].1.hlo_module.as_deref().unwrap_or_default();
+            (name, FxBuildHasher.hash_one(name))
+        };
+        if self.family == Family::Cpu {
+            let ops = events.into_iter();
+            recorder
+                .cpu_ops(ops.map(|it| (program(it), it.launch, it.run.during(), it.task.work())));
+            return recorder;
+        }
+        in_flight.sort_unstable();
+        let (mut runs, mut in_flight) =
+            (self.programs.iter().peekable(), in_flight.into_iter().peekable());
+        for event @ &OpEvent { run, kernel, launch, task } in events {
+            if self.family == Family::Gpu {
+                let kernel = Kernel { id: (run.op, kernel), launch, is_nested: false };
+                recorder.gpu_kernel(program(event), kernel, run.during(), task.work());
+                continue;
+            }
+            while let Some(listed) = runs.next_if(|listed| listed.start <= run.middle) {
+                let during = Interval { start: listed.start, end: listed.end };
+                program_of(&listed.op).inspect(|&it| recorder.tpu_run(it, during, None));
+            }
+            let start = run.middle - run.time / 2;
+            while let Some(during) = in_flight.next_if(|during| during.start < start) {
+                recorder.tpu_async(during);
+            }
+            recorder.tpu_op(run.during(), start, task);
+        }
+        in_flight.for_each(|during| recorder.tpu_async(during));
+        recorder
+    }
+
+    fn add_to(self, totals: &mut Totals, lines: Vec<Vec<OpEvent>>) {
         let mut count_run = |(name, id): (&str, u64)| {
             *totals.program_runs.entry((name.to_owned(), id, self.device)).or_default() += 1;
         };
@@ -190,7 +241,7 @@ impl Process<'_> {
         for mut line in lines {
             line.sort_by_key(|event| event.run.order());
             summer.start_line();
-            for OpEvent { run, kernel, launch } in line {
+            for OpEvent { run, kernel, launch, .. } in line {
                 let said = &self.ops[&run.op].1;
                 let named = said.hlo_module.as_deref().map(|name| (name, 0));
                 let op = (run.op, named.or_else(|| self.program_around(&run)).unwrap_or_default());
@@ -253,18 +304,41 @@ impl Sums {
         };
         let picoseconds = |microseconds: f64| (microseconds * 1e6).round().clamp(0.0, 1e18) as i64;
         let (start, end) = (picoseconds(ts), picoseconds(ts) + picoseconds(dur));
+        let number = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
+        let task_of = |name: &str| Task::of_op(name, args.hlo_category.as_deref());
         if !is_op {
+            let during = Interval { start, end };
             if thread == PROGRAMS_LINE {
                 self.programs.entry(line.0).or_default().push(Run::new(name, start, end));
-            } else if thread == STEPS_LINE || !args.step_num.is_null() {
-                self.steps.entry(line).or_default().push((start, end));
+            } else if self.processes[&line.0].contains("/device:") {
+                if thread == STEPS_LINE {
+                    self.steps.entry(line.0).or_default().push(Step { during, number: None });
+                } else if thread == ASYNC_LINE && task_of(&name).work() == Work::Collective {
+                    self.in_flight.entry(line.0).or_default().push(during);
+                }
+            } else if !args.step_num.is_null() {
+                let step = Step { during, number: number(&args.step_num) };
+                self.threads_of_host.add_step(line, step);
+            } else if !args.bytes_allocated.is_null() {
+                let Arguments {
+                    index_on_host,
+                    bytes_reserved,
+                    bytes_allocated,
+                    bytes_available,
+                    ..
+                } = &args;
+                let stats = [index_on_host, bytes_reserved, bytes_allocated, bytes_available];
+                self.threads_of_host.memory.add(args.allocator_name.as_str(), stats.map(number));
+            } else {
+                self.threads_of_host.add(line, during, name);
             }
             return;
         }
-        let number = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
         let kernel = FxBuildHasher.hash_one(&name).cast_signed();
         let is_gpu = self.processes[&line.0].contains("/device:GPU");
         let launch = number(if is_gpu { &args.correlation_id } else { &args.run_id });
+        let op = args.hlo_op.as_deref().unwrap_or(&name);
+        let task = if is_gpu { Task::Does(Task::of_kernel(op, &name)) } else { task_of(op) };
         let kernel_name = is_gpu.then(|| name.clone());
         let name = args.hlo_op.clone().unwrap_or(name);
         let id = FxBuildHasher.hash_one((
@@ -277,7 +351,7 @@ impl Sums {
         ));
         let run = Run::new(id, start, end)
             .on_device(number(&args.device_offset_ps), number(&args.device_duration_ps));
-        self.lines.entry(line).or_default().push(OpEvent { run, kernel, launch });
+        self.lines.entry(line).or_default().push(OpEvent { run, kernel, launch, task });
         if let Some(kernel) = kernel_name {
             self.kernels.entry(id).or_default().insert(kernel);
         }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Picoseconds;
-use cyclelens_model::{format, unnumbered};
+use cyclelens_model::format;
 
 use super::totals::{Family, Totals};
+use super::usage::is_copy;
 
 pub(super) struct Mean {
     /// The indices of the devices that worked.
@@ -53,11 +54,4 @@ impl Mean {
     pub(super) fn includes(&self, family: Family, device: usize) -> bool {
         self.devices.get(&family).is_none_or(|devices| devices.contains(&device))
     }
-}
-
-/// Whether this is the name of one of XLA's copies, or of CUDA's or ROCm's copies and fills.
-fn is_copy(name: &str) -> bool {
-    let name = unnumbered(name).to_lowercase();
-    ["copy", "copy-start", "copy-done"].contains(&name.as_str())
-        || ["memcpy", "memset", "__amd_rocclr_"].iter().any(|start| name.starts_with(start))
 }

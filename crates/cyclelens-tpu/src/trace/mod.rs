@@ -4,18 +4,24 @@
 //! and not the size of the file. Those of a CPU or of a `trace.json` have to be sorted first, so a
 //! few numbers are kept of each.
 
+mod beside;
 mod callers;
 mod calls;
 mod chrome;
+mod chrome_host;
+mod compiles;
 mod cost;
 mod counters;
 mod error;
 mod frames;
+mod host;
+mod host_names;
 mod inside;
 mod kernels;
 mod launches;
 mod mean;
 mod measured;
+mod memory;
 mod nesting;
 mod plane;
 mod programs;
@@ -25,7 +31,9 @@ mod skeleton;
 mod stated;
 mod steps;
 mod streams;
+mod timeline;
 mod totals;
+mod usage;
 mod wire;
 mod work;
 mod xspace;

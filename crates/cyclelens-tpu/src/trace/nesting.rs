@@ -5,6 +5,7 @@
 
 use std::hash::Hash;
 
+use cyclelens_model::timeline::Interval;
 use rustc_hash::FxHashMap;
 
 /// Ops nest no deeper than a program's loops and calls.
@@ -48,6 +49,12 @@ pub(super) struct OnThread<K> {
     pub(super) thread: usize,
     /// Which run of its program it belongs to.
     pub(super) run_id: Option<i64>,
+}
+
+pub(super) struct Added {
+    /// The op's place in [`Summer::runs`].
+    pub(super) at: usize,
+    pub(super) has_started_over: bool,
 }
 
 pub(super) struct Summer<K> {
@@ -102,6 +109,10 @@ impl<K> Run<K> {
         Run { op, start: self.start, end: self.end, time: self.time, middle: self.middle }
     }
 
+    pub(super) fn during(&self) -> Interval {
+        Interval { start: self.start, end: self.start + self.time }
+    }
+
     /// Sorts runs by their starts, each before those that are inside it.
     pub(super) fn order(&self) -> (i64, i64) {
         (self.start, -self.end)
@@ -142,13 +153,14 @@ impl<K: Copy + Eq + Hash> Summer<K> {
     /// A line's runs come in their [`Run::order`], except that a jump of the trace's clock can put
     /// one after the op that follows it.
     #[inline]
-    pub(super) fn add(&mut self, run: Run<K>) {
+    pub(super) fn add(&mut self, run: Run<K>) -> Added {
         let next = self.runs.len();
         let at = *self.index.entry(run.op).or_insert(next);
         if at == next {
             self.runs.push((run.op, Runs::default()));
         }
-        if self.has_started_over(&run) {
+        let has_started_over = self.has_started_over(&run);
+        if has_started_over {
             self.start_line();
         }
         self.first_start.get_or_insert(run.start);
@@ -173,6 +185,7 @@ impl<K: Copy + Eq + Hash> Summer<K> {
         if self.open.len() < DEEPEST && outer == self.open.len().checked_sub(1) {
             self.open.push(run.of(at));
         }
+        Added { at, has_started_over }
     }
 
     /// Adds all of a CPU's runs. The ops of a loop's body may run on other threads than the loop,
@@ -187,7 +200,9 @@ impl<K: Copy + Eq + Hash> Summer<K> {
         runs.sort_by_key(|on| (on.thread, on.run.order()));
         for thread in runs.chunk_by(|a, b| a.thread == b.thread) {
             self.start_line();
-            thread.iter().for_each(|on| self.add(on.run));
+            for on in thread {
+                self.add(on.run);
+            }
         }
         runs.sort_by_key(|on| on.run.order());
         for outer in runs.iter().filter(|on| holds_ops(on.run.op)) {

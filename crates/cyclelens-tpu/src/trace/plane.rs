@@ -6,6 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
+use cyclelens_model::timeline::Interval;
 use rustc_hash::FxHashMap;
 
 use super::wire::{Fields, Reader, Value};
@@ -26,6 +27,7 @@ pub(super) struct Plane {
     names: FxHashMap<i64, String>,
 }
 
+#[derive(Clone)]
 pub(super) struct Line {
     pub(super) name: String,
     start_ps: i64,
@@ -108,6 +110,13 @@ impl Plane {
         self.kinds.get(&kind).map_or("", |kind| &kind.name)
     }
 
+    /// A TPU op's kind is named with its whole HLO.
+    pub(super) fn op_name(&self, kind: i64) -> &str {
+        let Some(kind) = self.kinds.get(&kind) else { return "unnamed" };
+        let written = kind.name.split(" = ").next().unwrap_or_default().trim_start_matches('%');
+        if kind.display_name.is_empty() { written } else { &kind.display_name }
+    }
+
     pub(super) fn find<'a>(&self, stats: &'a [xspace::Stat], name: &str) -> Option<Stat<'a>> {
         let is_named =
             |stat: &&xspace::Stat| self.names.get(&stat.name_id).is_some_and(|known| known == name);
@@ -167,6 +176,11 @@ impl Line {
 }
 
 impl Cursor {
+    /// Closes the file, and leaves in `line` the events that have not been read.
+    pub(super) fn leave_rest(self, line: &mut Line) {
+        line.place = self.rest;
+    }
+
     #[inline(always)]
     pub(super) fn next(&mut self) -> io::Result<Option<Event<'_>>> {
         let Some(bytes) = self.reader.next_message(4, &mut self.rest)? else { return Ok(None) };
@@ -197,6 +211,10 @@ impl<'a> Event<'a> {
             (4, Value::Message(bytes)) => Stat::decode(bytes, None),
             _ => None,
         })
+    }
+
+    pub(super) fn during(&self) -> Interval {
+        Interval { start: self.start, end: self.end() }
     }
 
     pub(super) fn end(&self) -> i64 {

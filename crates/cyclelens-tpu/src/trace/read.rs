@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use cyclelens_machine::PStates;
+use cyclelens_model::Timeline;
 
 use super::kernels::{self, Kernels};
+use super::timeline::Parts;
 use super::totals::{self, Totals};
 use super::{TraceError, chrome, xspace};
 
@@ -45,10 +47,13 @@ impl Trace {
 
     /// `device` is the one that it was read for. `asked` is what the run said of its clock rate.
     pub fn into_kernels(
-        self,
+        mut self,
         device: Option<&str>,
         asked: &PStates,
-    ) -> Result<Kernels, TraceError> {
-        kernels::of(self.0, device, asked)
+    ) -> Result<(Kernels, Option<Timeline>), TraceError> {
+        let parts = Parts::take(&mut self.0);
+        let kernels = kernels::of(self.0, device, asked)?;
+        let timeline = parts.into_timeline(&kernels.overview, &kernels.steps);
+        Ok((kernels, timeline))
     }
 }

@@ -5,52 +5,34 @@ use std::io;
 use std::path::Path;
 
 use cyclelens_machine::Picoseconds;
+use cyclelens_model::timeline::Step;
 use cyclelens_model::{ProgramRuns, Steps};
 
 use super::mean::Mean;
 use super::plane::Plane;
 use super::totals::{Family, Totals};
 
-/// `jax.profiler.StepTraceAnnotation` gives its event on the host this stat.
-const STEP_STAT: &str = "step_num";
 /// A device's own line of steps.
 pub(super) const STEPS_LINE: &str = "Steps";
 /// A TPU's line of programs, whose events are named `module(program id)`.
 pub(super) const PROGRAMS_LINE: &str = "XLA Modules";
 
-#[derive(Clone, Copy)]
-pub(super) struct MarkedSteps {
-    pub(super) count: u64,
-    /// When the first began, in picoseconds.
-    pub(super) start: i64,
+/// Returns the steps on a device's own line of steps.
+pub(super) fn on_device(plane: &Plane, path: &Path) -> io::Result<Vec<Step>> {
+    let mut most = Vec::new();
+    for line in plane.lines.iter().filter(|line| line.name == STEPS_LINE) {
+        let (mut cursor, mut steps) = (line.cursor(path)?, Vec::new());
+        while let Some(event) = cursor.next()? {
+            steps.push(Step { during: event.during(), number: None });
+        }
+        most = std::cmp::max_by_key(most, Step::outermost(steps), Vec::len);
+    }
+    Ok(most)
 }
 
-impl MarkedSteps {
-    /// A device has a line for its steps. On a host, they are among the other events of a thread.
-    pub(super) fn in_plane(plane: &Plane, path: &Path) -> io::Result<Option<MarkedSteps>> {
-        let stat = plane.id_of(STEP_STAT).filter(|_| plane.name.starts_with("/host:"));
-        let mut lines = Vec::new();
-        for line in plane.lines.iter().filter(|line| stat.is_some() || line.name == STEPS_LINE) {
-            let (mut cursor, mut steps) = (line.cursor(path)?, Vec::new());
-            while let Some(event) = cursor.next()? {
-                let is_step = line.name == STEPS_LINE || event.stat(stat).is_some();
-                steps.extend(is_step.then(|| (event.start, event.end())));
-            }
-            lines.push(steps);
-        }
-        Ok(MarkedSteps::of(lines))
-    }
-
-    /// Takes the starts and ends of each line's steps. A step inside another is part of that, and
-    /// several lines, such as a loader's thread and the main one, mark the same steps.
-    pub(super) fn of(lines: impl IntoIterator<Item = Vec<(i64, i64)>>) -> Option<MarkedSteps> {
-        let of_line = |mut steps: Vec<(i64, i64)>| {
-            steps.sort_by_key(|&(start, end)| (start, -end));
-            steps.dedup_by(|inner, outer| inner.1 <= outer.1);
-            Some(MarkedSteps { count: steps.len() as u64, start: steps.first()?.0 })
-        };
-        lines.into_iter().filter_map(of_line).max_by_key(|steps| steps.count)
-    }
+/// A trace that marks no step tells nothing of their number.
+pub(super) fn count(steps: &[Step]) -> Option<u64> {
+    Some(steps.len() as u64).filter(|&count| count > 0)
 }
 
 /// Splits `jit_step(12)` into the program's name and its id.

@@ -10,6 +10,7 @@ use super::nesting::Runs;
 use super::programs::Described;
 use super::skeleton::Skeleton;
 use super::stated::{Peaks, Stated};
+use super::usage::Usage;
 use crate::signature::Body;
 use cyclelens_machine::Machine;
 
@@ -62,6 +63,7 @@ pub(super) struct Device {
     pub(super) family: Family,
     pub(super) chip: Option<&'static Machine>,
     pub(super) peaks: Peaks,
+    pub(super) usage: Usage,
     /// Counters that span the whole capture.
     pub(super) counters: Counted,
 }

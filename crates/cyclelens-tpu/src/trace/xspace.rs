@@ -5,9 +5,12 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use cyclelens_model::timeline::Step;
 use rustc_hash::FxHashMap;
 
+use super::beside::Beside;
 use super::counters::Counted;
+use super::host::HostEvents;
 use super::inside::{Inside, Mark};
 use super::launches::{Marked, SYNC_LINE};
 use super::nesting::{Run, Runs, Summer};
@@ -16,11 +19,11 @@ use super::programs::Programs;
 use super::samples::{Register, Samples};
 use super::skeleton::Skeleton;
 use super::stated::{Peaks, Stated};
-use super::steps::{MarkedSteps, PROGRAMS_LINE, program_of};
 use super::streams::{self, Streamed, Summed};
 use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
+use super::usage::{Recorder, Task};
 use super::wire::{Reader, Value};
-use super::{TraceError, frames};
+use super::{TraceError, frames, steps};
 use cyclelens_machine::Machine;
 
 struct Host<'a> {
@@ -28,8 +31,7 @@ struct Host<'a> {
     selection: &'a Selection<'a>,
     programs: Programs,
     register: Register,
-    /// The steps that the program has marked on the host.
-    steps: Option<MarkedSteps>,
+    events: HostEvents,
     totals: Totals,
 }
 
@@ -77,8 +79,8 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
     };
     let (metadata, task) = (named(METADATA)?, named("Task Environment")?);
     let threads = named("/host:CPU")?;
-    let steps = MarkedSteps::in_plane(&threads, path)?;
-    totals.steps_on_hosts = steps.map(|steps| steps.count);
+    let events = HostEvents::of_plane(&threads, path)?;
+    totals.steps_on_hosts = steps::count(&events.steps);
     for package in ["jax", "jaxlib"] {
         let version = metadata.text_of(&metadata.stats, &format!("{package}_version"));
         totals.versions.extend(version.map(|version| (package.to_owned(), version)));
@@ -90,7 +92,7 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
     };
 
     let programs = Programs::new(Reader::open(path)?, metadata);
-    let mut host = Host { path, selection, programs, register, steps, totals };
+    let mut host = Host { path, selection, programs, register, events, totals };
     for (name, place) in &planes {
         if name.starts_with("/device:TPU:") {
             host.tpu(&Plane::read(&mut reader, place.clone())?)?;
@@ -178,10 +180,11 @@ impl Host<'_> {
         };
 
         let dropped = kind_of_dropped(plane);
-        let modules = self.note_programs(plane, index)?;
+        let (mut beside, mut recorder) = (Beside::new(plane, self.path)?, Recorder::default());
+        let steps = self.note_steps(plane)?;
         // A TPU's clock is too far from the host's to tell which ops came before the host's steps.
-        let mut summer = Summer::new(self.note_steps(plane)?.map(|steps| steps.start));
-        let mut stated = Vec::new();
+        let mut summer = Summer::new(steps.first().map(|step| step.during.start));
+        let (mut stated, mut tasks) = (Vec::new(), Vec::new());
         let on_device = ["device_offset_ps", "device_duration_ps"].map(|name| plane.id_of(name));
         for line in plane.lines.iter().filter(|line| line.name == ops_line) {
             summer.start_line();
@@ -193,10 +196,18 @@ impl Host<'_> {
                     continue;
                 }
                 let [start, time] = on_device.map(|id| event.stat(id).and_then(Stat::integer));
-                summer.add(Run::new(event.kind, event.start, event.end()).on_device(start, time));
-                if stated.len() < summer.runs.len() {
-                    stated.push(Stated::of(plane, &event));
+                let run = Run::new(event.kind, event.start, event.end()).on_device(start, time);
+                let added = summer.add(run);
+                if added.at == stated.len() {
+                    let said = Stated::of(plane, &event);
+                    tasks.push(Task::of_op(plane.op_name(event.kind), said.category.as_deref()));
+                    stated.push(said);
                 }
+                if added.has_started_over {
+                    recorder.start_over();
+                }
+                beside.catch_up(event.start, &mut recorder)?;
+                recorder.tpu_op(run.during(), event.start, tasks[added.at]);
                 if has_detail {
                     let before = pending.replace((event.kind, event.start, event.end()));
                     before
@@ -207,6 +218,13 @@ impl Host<'_> {
             }
             pending.map(&mut gather).transpose()?;
         }
+
+        beside.catch_up(i64::MAX, &mut recorder)?;
+        self.note_usage(index, recorder, &steps);
+        let listed = beside.runs.iter();
+        let listed = listed.map(|(&(name, id), &runs)| ((name.to_owned(), id, index), runs));
+        self.totals.program_runs.extend(listed);
+        let modules = FxHashMap::from_iter(beside.runs.into_keys().map(|(name, id)| (id, name)));
 
         let is_unplaced =
             !samples.is_empty() && gathered.values().all(|op| op.counters.by_name.is_empty());
@@ -224,7 +242,7 @@ impl Host<'_> {
             let op = self.add_op((family, program, name), stack, index, &runs)?;
             (op.body, op.stated) = (body, stated);
             if op.module.is_empty() {
-                op.module = modules.get(&program).cloned().unwrap_or_default();
+                op.module = modules.get(&program).copied().unwrap_or_default().to_owned();
             }
             if let Some(tf_op) = plane.text_of(stats, "tf_op") {
                 op.scope = frames::scope_of(&tf_op);
@@ -240,30 +258,15 @@ impl Host<'_> {
         Ok(())
     }
 
-    /// Counts the runs of a TPU's programs, and returns their names by their ids.
-    fn note_programs(
-        &mut self,
-        plane: &Plane,
-        device: usize,
-    ) -> io::Result<FxHashMap<u64, String>> {
-        let mut runs: FxHashMap<(&str, u64), u64> = FxHashMap::default();
-        for line in plane.lines.iter().filter(|line| line.name == PROGRAMS_LINE) {
-            let mut cursor = line.cursor(self.path)?;
-            while let Some(event) = cursor.next()? {
-                if let Some(program) = program_of(plane.kind_name(event.kind)) {
-                    *runs.entry(program).or_default() += 1;
-                }
-            }
-        }
-        let listed = runs.iter().map(|(&(name, id), &runs)| ((name.to_owned(), id, device), runs));
-        self.totals.program_runs.extend(listed);
-        Ok(runs.into_keys().map(|(name, id)| (id, name.to_owned())).collect())
+    fn note_steps(&mut self, device: &Plane) -> io::Result<Vec<Step>> {
+        let marked = steps::on_device(device, self.path)?;
+        self.totals.steps_on_devices = self.totals.steps_on_devices.max(steps::count(&marked));
+        Ok(marked)
     }
 
-    fn note_steps(&mut self, device: &Plane) -> io::Result<Option<MarkedSteps>> {
-        let steps = MarkedSteps::in_plane(device, self.path)?;
-        self.totals.steps_on_devices = self.totals.steps_on_devices.max(steps.map(|it| it.count));
-        Ok(steps)
+    fn note_usage(&mut self, device: usize, recorder: Recorder, steps: &[Step]) {
+        let device = &mut self.totals.devices[device];
+        device.usage = recorder.finish(&device.name, steps, &self.events);
     }
 
     fn note_dropped(&mut self, plane: &Plane) -> io::Result<()> {
@@ -321,15 +324,19 @@ impl Host<'_> {
         let device = Device { name, target, family, peaks: Peaks::of(plane), ..Device::default() };
         let Some(index) = self.totals.add_device(device, self.selection) else { return Ok(()) };
         self.note_dropped(plane)?;
-        let steps = if is_gpu { self.note_steps(plane)?.or(self.steps) } else { self.steps };
-        let first_step = steps.map(|steps| steps.start);
-        let Summed { ops, modules, run_ids } =
-            streams::sum(plane, self.path, is_gpu, first_step, &mut self.programs)?;
-        for Streamed { id: (program, name, source), runs, stated, kernels } in ops {
+        let steps = if is_gpu { self.note_steps(plane)? } else { Vec::new() };
+        let first_step = steps.first().or(self.events.steps.first()).map(|step| step.during.start);
+        let sum = if is_gpu { streams::sum_gpu } else { streams::sum_cpu };
+        let Summed { ops, run_ids, recorder } =
+            sum(plane, self.path, first_step, &mut self.programs)?;
+        self.note_usage(index, recorder, &steps);
+        let modules = ops.iter().filter(|op| !op.module.is_empty());
+        let modules = FxHashMap::from_iter(modules.map(|op| (op.id.0, op.module.clone())));
+        for Streamed { id: (program, name, source), runs, stated, kernels, .. } in ops {
             let stack = frames::of_stats(None, source.as_deref());
             let op = self.add_op((family, program, name), stack, index, &runs)?;
             op.stated = stated;
-            op.kernels.extend(kernels.into_iter().map(|kind| plane.kind_name(kind).to_owned()));
+            op.kernels.extend(kernels.into_keys().map(|kind| plane.kind_name(kind).to_owned()));
             if op.module.is_empty() {
                 op.module = modules.get(&program).cloned().unwrap_or_default();
             }
@@ -378,13 +385,9 @@ fn kind_of_dropped(plane: &Plane) -> Option<i64> {
     plane.kinds.iter().find(|(_, kind)| kind.name == DROPPED).map(|(&id, _)| id)
 }
 
-/// A TPU op's program and name. Its kind is named with its whole HLO.
+/// A TPU op's program and name.
 fn identify(plane: &Plane, kind: i64) -> (u64, String) {
-    let Some(kind) = plane.kinds.get(&kind) else { return (0, "unnamed".to_owned()) };
-    let program = plane.find(&kind.stats, "program_id").and_then(Stat::integer).unwrap_or(0);
-    let written = kind.name.split(" = ").next().unwrap_or_default().trim_start_matches('%');
-    (
-        program.cast_unsigned(),
-        if kind.display_name.is_empty() { written } else { &kind.display_name }.to_owned(),
-    )
+    let stats = plane.kinds.get(&kind).map_or(&[][..], |kind| &kind.stats);
+    let program = plane.find(stats, "program_id").and_then(Stat::integer).unwrap_or(0);
+    (program.cast_unsigned(), plane.op_name(kind).to_owned())
 }
