@@ -10,6 +10,7 @@ use cyclelens_model::{Place, Steps};
 use cyclelens_text::frames::is_library;
 
 use super::frames::Frame;
+use super::host_names::letters;
 use super::totals::Op;
 use super::usage::Usage;
 
@@ -128,8 +129,4 @@ impl Callers {
 /// A program is named `jit_` and its function's name, with underscores for any other marks.
 fn function_of(program: &str) -> String {
     letters(program.split_once('_').map_or(program, |(_, function)| function))
-}
-
-fn letters(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).collect()
 }

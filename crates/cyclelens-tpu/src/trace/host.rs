@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cyclelens_model::timeline::{Compile, CompileEvent, Host, HostLog, Interval, Step, StepTimes};
 use rustc_hash::FxHashMap;
 
-use super::host_names::{BARRIER, Role, call_of, function_in, role_of};
+use super::host_names::{BARRIER, Role, call_of, function_in, letters, role_of};
 use super::memory;
 use super::plane::{Plane, Stat};
 
@@ -32,6 +32,7 @@ pub(super) struct Threads<'a> {
     runtime_compiles: Vec<CompileEvent>,
     /// The steps of this thread, and of the earlier one that has the most.
     steps: [Vec<Step>; 2],
+    barrier: Option<i64>,
     has_events: bool,
     pub(super) memory: memory::Peaks,
 }
@@ -41,6 +42,8 @@ pub(super) struct HostEvents {
     pub(super) host: Host,
     pub(super) steps: Vec<Step>,
     pub(super) memory: memory::Peaks,
+    /// When `cyclelens capture` began to wait for the devices.
+    pub(super) barrier: Option<i64>,
     pub(super) kept: Arc<OnHost>,
 }
 
@@ -138,8 +141,12 @@ impl<'a> Threads<'a> {
                     let first = self.first_calls.entry(function).or_insert((during.end, None));
                     first.0 = first.0.min(during.end);
                 }
-                // JAX marks a call twice, and the outer mark has its start.
-                if self.open.last().is_none_or(|(_, outer)| *outer != function) {
+                // A call is marked several times, and the outer mark has its start.
+                let is_same = |outer: &str| letters(outer) == letters(function);
+                let outer = self.open.last().map(|&(_, outer)| outer);
+                if !outer
+                    .is_some_and(|it| it == function || (role == Role::Compiling && is_same(it)))
+                {
                     self.open.push((during, function));
                 }
             }
@@ -160,6 +167,7 @@ impl<'a> Threads<'a> {
                 compile.name = self.open.last().map_or("", |(_, function)| function).to_owned();
                 self.runtime_compiles.push(compile);
             }
+            Role::Barrier => self.barrier = Some(during.start),
             Role::Allocation | Role::Other => {}
         }
     }
@@ -173,7 +181,8 @@ impl<'a> Threads<'a> {
             compiles.sort_by_key(|compile| compile.during.order());
             compiles.dedup_by(|inner, outer| outer.during.holds(inner.during));
         }
-        compiles.retain(|compile| compile.name != BARRIER);
+        compiles
+            .retain(|it| it.name != BARRIER && self.barrier.is_none_or(|at| it.during.start < at));
         for mut compile in compiles {
             let start = compile.during.start;
             // A call that runs no program may only have been traced, as part of another function.
@@ -194,6 +203,6 @@ impl<'a> Threads<'a> {
             first_step: steps.first().copied(),
             compiles: self.has_events.then(|| compiles.collect()),
         });
-        HostEvents { host, steps, memory: self.memory, kept }
+        HostEvents { host, steps, memory: self.memory, barrier: self.barrier, kept }
     }
 }

@@ -8,7 +8,7 @@ use cyclelens_model::Place;
 use cyclelens_model::timeline::{Call, Cause};
 use cyclelens_text::frames::is_library;
 
-/// `cyclelens capture` gives this name to the program that it runs last, to wait for the devices.
+/// `cyclelens capture` waits for the devices at its end. The wait and its program have this name.
 pub(super) const BARRIER: &str = "cyclelens_barrier";
 
 const SYNCS: [&str; 12] = [
@@ -49,12 +49,14 @@ pub(super) enum Role {
     RuntimeCompile,
     /// `cyclelens capture` names the function that is compiled inside this event.
     Compiling,
+    Barrier,
     Allocation,
     Other,
 }
 
 pub(super) fn role_of(name: &str) -> Role {
     match name {
+        BARRIER => Role::Barrier,
         "MemoryAllocation" | "MemoryDeallocation" => Role::Allocation,
         "backend_compile" | "backend_compile_and_load" => Role::Compile,
         _ if name.starts_with('$') => match name.rsplit(' ').next() {
@@ -77,6 +79,11 @@ pub(super) fn role_of(name: &str) -> Role {
 pub(super) fn function_in(name: &str) -> &str {
     let inside = name.split_once('(').and_then(|(_, rest)| rest.strip_suffix(')')).unwrap_or(name);
     inside.strip_prefix("jit(").and_then(|rest| rest.strip_suffix(')')).unwrap_or(inside)
+}
+
+/// A program's name has underscores where its function's has other marks, so only these compare.
+pub(super) fn letters(name: &str) -> String {
+    name.chars().filter(|letter| letter.is_alphanumeric()).collect()
 }
 
 pub(super) fn call_of(event: &str) -> Call {

@@ -62,11 +62,12 @@ struct Stream {
     calls: Calls<usize>,
 }
 
-/// `first_step` is when the first marked step began.
+/// `first_step` is when the first marked step began, and `barrier` when a capture's last wait did.
 pub(super) fn sum_gpu(
     plane: &Plane,
     path: &Path,
     first_step: Option<i64>,
+    barrier: Option<i64>,
     programs: &mut Programs,
 ) -> io::Result<Summed> {
     let (mut numbered, mut recorder) = (Numbered::new(plane, true), Recorder::default());
@@ -82,7 +83,10 @@ pub(super) fn sum_gpu(
         let stream = &mut streams[at];
         if let Some((during, op, kernel, work)) = stream.ahead.pop_front() {
             let op = &numbered.ops[op];
-            recorder.gpu_kernel((&op.module, op.id.0), kernel, during, work);
+            let is_barriers = work == Work::Copy && !op.is_of_op;
+            if !(is_barriers && barrier.is_some_and(|began| began <= during.start)) {
+                recorder.gpu_kernel((&op.module, op.id.0), kernel, during, work);
+            }
         }
         if stream.ahead.is_empty() {
             stream.read_batch(path, &mut numbered, programs)?;

@@ -326,9 +326,11 @@ impl Host<'_> {
         self.note_dropped(plane)?;
         let steps = if is_gpu { self.note_steps(plane)? } else { Vec::new() };
         let first_step = steps.first().or(self.events.steps.first()).map(|step| step.during.start);
-        let sum = if is_gpu { streams::sum_gpu } else { streams::sum_cpu };
-        let Summed { ops, run_ids, recorder } =
-            sum(plane, self.path, first_step, &mut self.programs)?;
+        let (path, barrier, programs) = (self.path, self.events.barrier, &mut self.programs);
+        let Summed { ops, run_ids, recorder } = match is_gpu {
+            true => streams::sum_gpu(plane, path, first_step, barrier, programs)?,
+            false => streams::sum_cpu(plane, path, first_step, programs)?,
+        };
         self.note_usage(index, recorder, &steps);
         let modules = ops.iter().filter(|op| !op.module.is_empty());
         let modules = FxHashMap::from_iter(modules.map(|op| (op.id.0, op.module.clone())));

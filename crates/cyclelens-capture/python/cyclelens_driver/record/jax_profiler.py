@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import threading
@@ -17,6 +18,7 @@ from cyclelens_driver.pallas.hooks import block_specs, locations
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import Recording, Request
 from cyclelens_driver.record import hosts, tpu_options
+from cyclelens_driver.record.host_marks import Sampler
 from cyclelens_driver.record.window import Window
 
 if TYPE_CHECKING:
@@ -63,7 +65,10 @@ def install(
         # A cached kernel has neither the flags nor the repaired lines.
         jax.config.update("jax_enable_compilation_cache", False)
         recorder.note_compile()
-        return original(backend, computation, devices, compile_options, *args, **kwargs)
+        with recorder.compiling(computation):
+            return original(
+                backend, computation, devices, compile_options, *args, **kwargs
+            )
 
     # Every way to profile goes through this, and holds the lock if it is for the user.
     @jax_internals.profiler_session.around
@@ -93,6 +98,15 @@ class _Recorder:
         self._window.note_work()
         self._follow_window()
 
+    def compiling(
+        self, computation: ir.Module
+    ) -> contextlib.AbstractContextManager[None]:
+        sampler = self._sampler
+        if sampler is None:
+            return contextlib.nullcontext()
+        name = str(computation.operation.attributes["sym_name"]).strip('"')
+        return sampler.compiling(_plain(name))
+
     def start_own(self, options: jax.profiler.ProfileOptions | None = None) -> _Own:
         """Gives up what has been recorded so far, for a session with the program's options."""
         self._window.note_work()
@@ -114,6 +128,8 @@ class _Recorder:
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._session: jax_internals.ProfilerSession | None = None
+        # It runs beside our own session. The program's has the options that it asks for.
+        self._sampler: Sampler | None = None
         self._has_compiled = self._is_starting = self._has_finished = False
 
     def _follow_window(self) -> None:
@@ -130,6 +146,7 @@ class _Recorder:
             with self._lock:
                 if self._session is None and not window.own_windows:
                     self._start(options)
+                    self._sampler = Sampler()
 
     def _start(
         self, options: jax.profiler.ProfileOptions
@@ -145,7 +162,9 @@ class _Recorder:
         return session
 
     def _stop(self, session: jax_internals.ProfilerSession) -> bytes:
-        self._session = None
+        sampler, self._sampler, self._session = self._sampler, None, None
+        if sampler is not None:
+            sampler.stop()
         try:
             return bytes(session.stop())
         except RuntimeError as error:
@@ -186,18 +205,20 @@ class _Own:
         return jax.profiler.ProfileData.from_serialized_xspace(self.stop())
 
 
+def _plain(name: str) -> str:
+    """Returns the name of a program's function."""
+    return re.sub(r"^jit(?:_|\((.*)\)$)", r"\1", name)
+
+
 def _count_steps(window: Window) -> None:
     """Tells the window of each run of one of the user's jitted functions."""
     own: set[str] = set()
-
-    def plain(name: str) -> str:
-        return re.sub(r"^jit(?:_|\((.*)\)$)", r"\1", name)
 
     @jax_internals.lower_to_module.around
     def _(original: Original[T], name: str, jaxpr: Jaxpr, **options: object) -> T:
         file = equations.opened(jaxpr)[0].debug_info.func_filename
         if file and frames.is_user_file(file):
-            own.add(plain(name))
+            own.add(_plain(name))
         return original(name, jaxpr, **options)
 
     is_step = False
@@ -209,10 +230,10 @@ def _count_steps(window: Window) -> None:
         *arguments: object,
     ) -> T:
         nonlocal is_step
-        if plain(executor.name) in own:
-            window.note_run(plain(executor.name))
+        if _plain(executor.name) in own:
+            window.note_run(_plain(executor.name))
         results = original(executor, *arguments)
-        is_step = plain(executor.name) in own
+        is_step = _plain(executor.name) in own
         return results
 
     # JAX's fast paths would pass by the hook above.
@@ -233,5 +254,7 @@ def _wait_for_devices() -> None:
     def cyclelens_barrier(x: jax.Array) -> jax.Array:
         return x + 1
 
-    zeros = (jax.device_put(0, device) for device in jax.local_devices())
-    jax.block_until_ready([cyclelens_barrier(zero) for zero in zeros])
+    # It also leaves out the copies that are made under this mark.
+    with jax.profiler.TraceAnnotation("cyclelens_barrier"):
+        zeros = (jax.device_put(0, device) for device in jax.local_devices())
+        jax.block_until_ready([cyclelens_barrier(zero) for zero in zeros])
