@@ -269,6 +269,9 @@ impl Kernel {
                 .as_ref()
                 .map_or(Hardware::gpu(vendor), |it| Hardware::Gpu(it.to_model(vendor)));
         }
+        if self.target.as_deref() == Some("CPU") {
+            return Hardware::Cpu;
+        }
         Hardware::Tpu(TpuDetails {
             cores: self.cores,
             dma_busy: self.dma_busy,

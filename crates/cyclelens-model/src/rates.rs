@@ -65,6 +65,10 @@ pub(crate) fn limit(op: &KernelReport) -> Option<Limit> {
     if let Some(own) = op.verdict.as_ref().filter(|_| op.utilization.busiest().is_some()) {
         return Some(Limit { bound: own.bound, share: own.of_limit, is_certain: true });
     }
+    let busiest = op.utilization.busiest().filter(|_| highest.is_none());
+    if let Some((_, share)) = busiest.filter(|&(_, share)| share <= 1.0) {
+        return Some(Limit { bound: Bound::Latency, share, is_certain: false });
+    }
     let (bound, share) = highest.filter(|&(_, share)| share > 0.0 && share <= 1.0)?;
     let knows_both = shares.hbm.is_some() && shares.mxu.or(shares.vector).is_some();
     Some(Limit { bound, share, is_certain: knows_both || share >= SATURATED })

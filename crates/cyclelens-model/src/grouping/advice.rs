@@ -23,7 +23,8 @@ pub(super) fn on(op: &KernelReport, kind: OpKind) -> &'static str {
             "Try keeping that data on the GPU, or copying it from pinned memory while kernels run."
         }
         OpKind::Transfer | OpKind::Collective => {
-            "It waits for data. Try moving less, or giving XLA other work to do meanwhile."
+            "It waits for copies, as from the host's memory. Try moving less, or giving XLA other \
+             work to do meanwhile."
         }
         OpKind::Control if is_on_gpu => {
             "To see the ops inside it, record with `XLA_FLAGS=--xla_gpu_enable_command_buffer=`."
@@ -53,19 +54,24 @@ pub(super) fn on(op: &KernelReport, kind: OpKind) -> &'static str {
         OpKind::Library | OpKind::Eager | OpKind::Xla if op.hardware == Hardware::Cpu => {
             "Try smaller arrays, or calling it less often."
         }
+        OpKind::Xla if !is_on_gpu && op.work.peaks.hbm_bytes.is_none() => {
+            "For a verdict, open the run's `.xplane.pb`, which has the chip's peaks."
+        }
         OpKind::Library | OpKind::Eager | OpKind::Xla if has_matmuls => {
-            "Try larger matmuls, with sides that are multiples of 128, or narrower operands."
+            "Try narrower operands, or fewer and larger matmuls."
         }
         OpKind::Library => "Its code is a library's. Try larger batches, or narrower types.",
         OpKind::Eager => "Try `torch.compile`, which can fuse it with its neighbours.",
         OpKind::Xla => {
-            "Try avoiding transposes and reshapes around it, keeping it in one `jit` with its \
-             neighbours, or narrower types."
+            "Try narrower types, fewer transposes and reshapes around it, or one `jit` around it \
+             and its neighbours."
         }
         OpKind::Custom if is_on_gpu => {
             "To see what limits it, profile it with Nsight Compute or rocprofv3."
         }
-        OpKind::Custom => "The trace does not see inside it. Try calling it less often.",
+        OpKind::Custom => {
+            "The trace does not see inside it. If it is a Pallas kernel, `cyclelens estimate` does."
+        }
     }
 }
 

@@ -13,6 +13,9 @@ pub(super) struct Classified {
 }
 
 pub(super) fn of(name: &str, op: &Op, device: &Device) -> Classified {
+    if op.kernels.contains(name) && op.described.is_none() && op.program == 0 {
+        return of_bare_kernel(name);
+    }
     let written = Written::of(&op.text);
     let counted = op.described.as_ref().map(|it| &it.counted).filter(|it| !it.opcode.is_empty());
     let (opcode, detail) = match (&written, counted) {
@@ -46,6 +49,19 @@ pub(super) fn of(name: &str, op: &Op, device: &Device) -> Classified {
     Classified { category: Some(category).filter(|it| !it.is_empty()), kind, work }
 }
 
+/// A GPU also runs kernels that belong to none of XLA's ops.
+fn of_bare_kernel(name: &str) -> Classified {
+    const COPIES: [&str; 4] = ["Memcpy", "Memset", "__amd_rocclr_copy", "__amd_rocclr_fill"];
+    let (category, kind) = match name {
+        _ if COPIES.iter().any(|start| name.starts_with(start)) => {
+            (Some("memcpy"), OpKind::Transfer)
+        }
+        _ if is_collective(name) => (None, OpKind::Collective),
+        _ => (None, OpKind::Custom),
+    };
+    Classified { category: category.map(str::to_owned), kind, work: Work::default() }
+}
+
 /// A CPU has no HBM, and its peaks are not known.
 fn counted_work(counted: &Counted, device: &Device) -> Work {
     let accessed = counted.traffic.map(|traffic| traffic.total());
@@ -74,7 +90,6 @@ fn opcode_by_name<'a>(name: &'a str, op: &Op) -> &'a str {
     match stem {
         _ if stem.contains("fusion") => "fusion",
         "dot_general" => "dot",
-        _ if is_collective(stem) && !op.kernels.is_empty() => "",
         _ if is_opcode || is_generic(stem) => stem,
         _ if op.scope.rsplit('/').next() == Some(stem) || stem.starts_with("wrapped_") => "",
         _ => "custom-call",

@@ -5,12 +5,15 @@
 
 use cyclelens_machine::{Bytes, Precision};
 use cyclelens_model::HbmTraffic;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::arrays::{self, bytes, elements};
 use super::kinds::ELEMENTWISE;
 use super::matmuls::Matmuls;
 use crate::proto::hlo::{Computation, Instruction, Module, Shape};
+
+/// A GPU's matmul fusion holds a fusion for each operand, and those hold none.
+const DEEPEST: u32 = 2;
 
 /// These need only as many elements of their first operand as their result has.
 const SLICING: [&str; 3] = ["slice", "dynamic-slice", "gather"];
@@ -61,24 +64,8 @@ impl<'a> Counter<'a> {
 
     /// `op` is one of those in `around`.
     pub(crate) fn count(&self, around: &Computation, op: &Instruction) -> Counted {
-        let fused = op.called_computations.first().filter(|_| op.opcode == "fusion");
-        let fused = fused.and_then(|id| self.computations.get(id).copied());
-        let (body, ops) =
-            fused.map_or((around, std::slice::from_ref(op)), |it| (it, &it.instructions));
-        // An op that is not understood may hold matmuls, and may touch any part of its operands.
-        let others = ops.iter().filter(|op| !is_plain(&op.opcode));
-        let matmuls: Option<Vec<Matmuls>> =
-            others.map(|op| Matmuls::of(op, &self.operands(body, op)?)).collect();
+        let matmuls = self.matmuls(around, op, DEEPEST);
         let sum = matmuls.iter().flatten().copied().reduce(Matmuls::plus);
-        let traffic = || {
-            let read = fused.map_or_else(|| self.read_by(around, op), |it| self.read_in(it))?;
-            let shape = op.shape.as_ref()?;
-            let written = match op.opcode.as_str() {
-                "custom-call" => arrays::results(shape).iter().map(bytes).sum(),
-                _ => bytes(shape),
-            };
-            Some(HbmTraffic { read: Bytes(read as u64), written: Bytes(written? as u64) })
-        };
         let settings = &op.backend_config;
         Counted {
             opcode: op.opcode.clone(),
@@ -86,40 +73,78 @@ impl<'a> Counter<'a> {
             flops: sum.map(|sum| sum.flops),
             precision: sum.and_then(|sum| sum.precision),
             is_without_matmuls: matmuls.as_ref().is_some_and(Vec::is_empty),
-            traffic: matmuls.and_then(|_| traffic()),
+            traffic: matmuls.and_then(|_| self.traffic(around, op)),
             lacks_cost_estimate: op.custom_call_target == "tpu_custom_call"
                 && !settings.is_empty()
                 && memchr::memmem::find(settings, b"\"cost_estimate\"").is_none(),
         }
     }
 
-    fn operands(&self, around: &Computation, op: &Instruction) -> Option<Vec<&'a Shape>> {
-        op.operands.iter().map(|&id| self.shapes.get(&(around.id, id)).copied()).collect()
-    }
-
-    fn read_by(&self, around: &Computation, op: &Instruction) -> Option<f64> {
-        let mut seen = FxHashSet::default();
-        let operands = self.operands(around, op)?.into_iter().enumerate();
-        let distinct = operands.filter(|&(index, _)| seen.insert(op.operands[index]));
-        distinct.map(|(index, shape)| Some(bytes(shape)? * needed(op, 1.0, index, shape)?)).sum()
-    }
-
-    /// Goes from a fusion's result back to its parameters, with the share of each op that is needed.
-    fn read_in(&self, fused: &Computation) -> Option<f64> {
-        let mut shares = FxHashMap::from_iter([(fused.root_id, 1.0_f64)]);
-        let mut read = 0.0;
-        // XLA lists each op after its operands.
-        for op in fused.instructions.iter().rev() {
-            // Several ops may need the same elements, and those count once.
-            let Some(share) = shares.remove(&op.id).map(|share| share.min(1.0)) else { continue };
-            if op.opcode == "parameter" {
-                read += bytes(op.shape.as_ref()?)? * share;
+    /// An op that is not understood may hold matmuls, and may touch any part of its operands.
+    fn matmuls(&self, around: &Computation, op: &Instruction, depth: u32) -> Option<Vec<Matmuls>> {
+        match op.opcode.as_str() {
+            "fusion" => {
+                let (fused, depth) = (self.fused(op)?, depth.checked_sub(1)?);
+                let each = fused.instructions.iter().map(|op| self.matmuls(fused, op, depth));
+                Some(each.collect::<Option<Vec<_>>>()?.concat())
             }
-            for (index, shape) in self.operands(fused, op)?.into_iter().enumerate() {
+            opcode if is_plain(opcode) => Some(Vec::new()),
+            _ => Some(vec![Matmuls::of(op, &self.operands(around, op)?)?]),
+        }
+    }
+
+    fn traffic(&self, around: &Computation, op: &Instruction) -> Option<HbmTraffic> {
+        let mut shares = FxHashMap::default();
+        self.add_needs(around, op, 1.0, DEEPEST, &mut shares)?;
+        let read = shares
+            .into_iter()
+            .map(|(id, share)| Some(bytes(self.shapes.get(&(around.id, id))?)? * share.min(1.0)));
+        let shape = op.shape.as_ref()?;
+        let written = match op.opcode.as_str() {
+            "custom-call" => arrays::results(shape).iter().map(bytes).sum(),
+            _ => bytes(shape),
+        };
+        let [read, written] =
+            [read.sum::<Option<f64>>()?, written?].map(|it| Bytes(it.round() as u64));
+        Some(HbmTraffic { read, written })
+    }
+
+    /// Adds to `shares`, by id, what `op` needs of each operand for `share` of its result.
+    fn add_needs(
+        &self,
+        around: &Computation,
+        op: &Instruction,
+        share: f64,
+        depth: u32,
+        shares: &mut FxHashMap<i64, f64>,
+    ) -> Option<()> {
+        if op.opcode != "fusion" {
+            for (index, shape) in self.operands(around, op)?.into_iter().enumerate() {
                 *shares.entry(op.operands[index]).or_default() += needed(op, share, index, shape)?;
             }
+            return Some(());
         }
-        shares.is_empty().then_some(read)
+        let (fused, depth) = (self.fused(op)?, depth.checked_sub(1)?);
+        let mut inner = FxHashMap::from_iter([(fused.root_id, share)]);
+        // XLA lists each op after its operands.
+        for step in fused.instructions.iter().rev() {
+            // Several ops may need the same elements, and those count once.
+            let Some(share) = inner.remove(&step.id).map(|share| share.min(1.0)) else { continue };
+            if step.opcode == "parameter" {
+                let operand = op.operands.get(usize::try_from(step.parameter_number).ok()?)?;
+                *shares.entry(*operand).or_default() += share;
+            }
+            self.add_needs(fused, step, share, depth, &mut inner)?;
+        }
+        inner.is_empty().then_some(())
+    }
+
+    fn fused(&self, op: &Instruction) -> Option<&'a Computation> {
+        self.computations.get(op.called_computations.first()?).copied()
+    }
+
+    fn operands(&self, around: &Computation, op: &Instruction) -> Option<Vec<&'a Shape>> {
+        op.operands.iter().map(|&id| self.shapes.get(&(around.id, id)).copied()).collect()
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) fn category(opcode: &str, detail: &str) -> String {
 pub(crate) fn kind(opcode: &str, target: &str) -> OpKind {
     const LIBRARIES: [&str; 6] =
         ["__cub", "__cudnn", "__onednn", "cusolver", "hipsolver", "lapack"];
-    const TRANSFERS: [&str; 6] = ["Memcpy", "Memset", "infeed", "outfeed", "recv", "send"];
+    const TRANSFERS: [&str; 4] = ["infeed", "outfeed", "recv", "send"];
     let starts_with_any =
         |text: &str, starts: &[&str]| starts.iter().any(|it| text.starts_with(it));
     match opcode {

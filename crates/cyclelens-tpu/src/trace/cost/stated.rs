@@ -47,8 +47,8 @@ pub(crate) fn work(
     };
     // `flops` counts the MXU's passes as `bfloat16` FLOPs, so it tells the peak of the op's type.
     let speed = flops.zip(positive(stated.flops)).map_or(1.0, |(written, run)| written / run);
-    let has_matmuls =
-        is_opaque || ["conv", "dot", "output", "custom"].iter().any(|it| category.starts_with(it));
+    let has_matmuls = is_opaque
+        || ["convolution", "dot", "output", "custom"].iter().any(|it| category.starts_with(it));
     let has_matmuls =
         (has_matmuls || category.is_empty() || category == "fusion") && flops != Some(0.0);
     let peaks = Peaks {
