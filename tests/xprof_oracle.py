@@ -19,6 +19,8 @@ if tool == "sources":
     print(json.dumps([json.loads(answer)["data"]["sources"] for answer in answers]))
 else:
     table = json.loads(xprof.xspace_to_tools_data([trace], tool, {})[0])
+    # Some tools add a table of diagnostics.
+    table = table[0] if isinstance(table, list) else table
     names = [column["id"] for column in table["cols"]]
     rows = ([cell and cell.get("v") for cell in row["c"]] for row in table["rows"])
     print(json.dumps([dict(zip(names, row, strict=False)) for row in rows]))

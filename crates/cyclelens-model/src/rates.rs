@@ -10,7 +10,7 @@ use cyclelens_machine::Microseconds;
 
 use crate::bound::SATURATED;
 use crate::breakdown::words::resource;
-use crate::{Basis, Bound, Efficiency, KernelReport, Shares, Verdict, format};
+use crate::{Basis, Bound, Efficiency, KernelReport, OpKind, Shares, Verdict, format};
 
 /// A figure that is known of this share of some ops' time stands for them all.
 const NEARLY_ALL: f64 = 0.99;
@@ -44,6 +44,7 @@ impl Efficiency {
                 .map(|verdict| Microseconds(time * (1.0 - verdict.of_limit))),
             verdict,
             is_on_gpu,
+            is_collective: ops.iter().all(|op| is_collective(op)),
         }
     }
 }
@@ -65,13 +66,13 @@ pub(crate) fn limit(op: &KernelReport) -> Option<Limit> {
     if let Some(own) = op.verdict.as_ref().filter(|_| op.utilization.busiest().is_some()) {
         return Some(Limit { bound: own.bound, share: own.of_limit, is_certain: true });
     }
-    let busiest = op.utilization.busiest().filter(|_| highest.is_none());
-    if let Some((_, share)) = busiest.filter(|&(_, share)| share <= 1.0) {
-        return Some(Limit { bound: Bound::Latency, share, is_certain: false });
-    }
     let (bound, share) = highest.filter(|&(_, share)| share > 0.0 && share <= 1.0)?;
     let knows_both = shares.hbm.is_some() && shares.mxu.or(shares.vector).is_some();
     Some(Limit { bound, share, is_certain: knows_both || share >= SATURATED })
+}
+
+pub(crate) fn is_collective(op: &KernelReport) -> bool {
+    op.runs.traced.as_ref().is_some_and(|traced| traced.kind == OpKind::Collective)
 }
 
 pub(crate) fn is_above_peak(op: &KernelReport) -> bool {
@@ -127,8 +128,10 @@ fn shares(op: &KernelReport) -> Shares {
     };
     let flops = flops_per_second(op);
     let none = (op.work.is_without_matmuls && peaks.hbm_bytes.is_some()).then_some(0.0);
+    let busy =
+        op.utilization.mxu.filter(|_| op.runs.traced.is_some() && op.hardware.tpu().is_some());
     Shares {
-        mxu: measured.mxu.or(share(flops, peaks.matrix_flops)).or(none),
+        mxu: measured.mxu.or(share(flops, peaks.matrix_flops)).or(busy).or(none),
         vector: measured.vector.or(share(flops, peaks.vector_flops)),
         hbm: measured.hbm.or(share(hbm_bytes_per_second(op), peaks.hbm_bytes)),
         cache: measured.cache,

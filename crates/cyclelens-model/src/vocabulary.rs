@@ -152,6 +152,7 @@ pub enum Code {
     BelowRoofline,
     UnknownEfficiency,
     TransferWait,
+    HotKernel,
 }
 
 impl Code {
@@ -183,6 +184,7 @@ impl Code {
             Code::BelowRoofline => "below-roofline",
             Code::UnknownEfficiency => "unknown-efficiency",
             Code::TransferWait => "transfer-wait",
+            Code::HotKernel => "hot-kernel",
         }
     }
 }
@@ -242,6 +244,8 @@ pub enum OpKind {
     Collective,
     /// It starts or awaits a copy that runs in the background, or copies to or from the host.
     Transfer,
+    /// It starts or awaits a copy of an array that the program keeps in the host's memory.
+    Offload,
     /// A loop, a branch or a call. The ops inside it are listed apart.
     Control,
 }

@@ -77,7 +77,7 @@ impl Profile {
         let kernels = &self.report.kernels;
         let families =
             self.report.breakdown.iter().flat_map(|it| it.families.iter().chain(&it.beside));
-        let members = families.filter(|family| family.name == name).flat_map(|it| &it.ops);
+        let members = families.filter(|family| family.is_called(name)).flat_map(|it| &it.ops);
         let launches_it = |op: &&KernelReport| {
             op.hardware.is_gpu()
                 && op.runs.traced.is_some()

@@ -16,11 +16,15 @@ pub struct Efficiency {
     pub savable: Option<Microseconds>,
     /// The resources have other names there.
     pub is_on_gpu: bool,
+    /// The links between devices limit it, and its rates tell nothing of those.
+    pub is_collective: bool,
 }
 
 impl Efficiency {
     /// Whether any of its figures is.
     pub fn is_known(&self) -> bool {
-        *self != Efficiency { is_on_gpu: self.is_on_gpu, ..Efficiency::default() }
+        self.flops_per_second.or(self.hbm_bytes_per_second).is_some()
+            || self.of_peak.highest().is_some()
+            || self.verdict.is_some()
     }
 }

@@ -42,6 +42,8 @@ pub struct Group {
     pub time: Microseconds,
     /// The lines that call its ops, the costliest first.
     pub places: Vec<Place>,
+    /// The innermost scope or function that all its ops are in, or else their program.
+    pub scope: Option<String>,
     pub efficiency: Efficiency,
 }
 
@@ -57,6 +59,17 @@ pub struct Fix {
     /// What it takes and how good that is, in a sentence.
     pub problem: String,
     pub advice: String,
+}
+
+impl Group {
+    /// A shell expands the `*` in a family's name, so what stands before it will do.
+    pub fn is_called(&self, name: &str) -> bool {
+        let stem = self.name.split_once('*').map(|(stem, _)| stem);
+        self.name == name
+            || stem.is_some_and(|it| {
+                !name.is_empty() && [it, it.trim_end_matches(['_', '-'])].contains(&name)
+            })
+    }
 }
 
 impl Fix {

@@ -7,6 +7,9 @@ use crate::format::{self, percent, significant};
 /// `412 TFLOP/s · 45% of the MXU's peak`, for a table's cell or a hint. The rate is that of the
 /// resource that is nearest to its peak. Without a peak, it is `412 TFLOP/s · 503 GB/s`.
 pub fn cell(efficiency: &Efficiency) -> Option<String> {
+    if efficiency.is_collective {
+        return None;
+    }
     let nearest = efficiency.of_peak.highest().filter(|&(_, share)| share > 0.0 && share <= 1.0);
     let Some((bound, share)) = nearest else {
         return joined([flop_rate(efficiency), bandwidth(efficiency)], " · ");
@@ -54,6 +57,8 @@ pub fn why_no_verdict(efficiency: &Efficiency) -> Option<&'static str> {
             "There is no verdict: nothing runs above a peak, so it does less work than is stated.",
         ),
         Some(_) => Some("There is no verdict, since only a part of its work is known."),
+        None if efficiency.is_collective => rates(efficiency)
+            .map(|_| "There is no verdict, since the links between devices limit a collective."),
         None => rates(efficiency)
             .map(|_| "There is no verdict, since the peak that limits it is not known."),
     }

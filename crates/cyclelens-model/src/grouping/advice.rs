@@ -23,8 +23,11 @@ pub(super) fn on(op: &KernelReport, kind: OpKind) -> &'static str {
             "Try keeping that data on the GPU, or copying it from pinned memory while kernels run."
         }
         OpKind::Transfer | OpKind::Collective => {
-            "It waits for copies, as from the host's memory. Try moving less, or giving XLA other \
-             work to do meanwhile."
+            "It waits for data. Try moving less, or giving XLA other work to do meanwhile."
+        }
+        OpKind::Offload => {
+            "It waits for copies to and from the host's memory. Try offloading less, or giving \
+             XLA other work to do meanwhile."
         }
         OpKind::Control if is_on_gpu => {
             "To see the ops inside it, record with `XLA_FLAGS=--xla_gpu_enable_command_buffer=`."
@@ -38,12 +41,12 @@ pub(super) fn on(op: &KernelReport, kind: OpKind) -> &'static str {
         }
         OpKind::Pallas if is_on_gpu => "Try other block sizes, or profile it with Nsight Compute.",
         OpKind::Pallas if nearest.is_none() && op.work.hbm_total().is_none() => {
-            "For its lines, run `cyclelens estimate`, or record with \
-             `--xla_xprof_register_llo_debug_info=true`. For its rates, give it a `cost_estimate`."
+            "For its rates, give it a `cost_estimate`. For its lines, run `cyclelens estimate`, or \
+             record with `LIBTPU_INIT_ARGS=--xla_xprof_register_llo_debug_info=true`."
         }
         OpKind::Pallas => {
             "To see which lines wait, run `cyclelens estimate`, or record with \
-             `--xla_xprof_register_llo_debug_info=true`."
+             `LIBTPU_INIT_ARGS=--xla_xprof_register_llo_debug_info=true`."
         }
         OpKind::Triton if nearest.is_none() => {
             "For its FLOPs, its bytes and its lines, run `cyclelens estimate`."
@@ -62,6 +65,9 @@ pub(super) fn on(op: &KernelReport, kind: OpKind) -> &'static str {
         }
         OpKind::Library => "Its code is a library's. Try larger batches, or narrower types.",
         OpKind::Eager => "Try `torch.compile`, which can fuse it with its neighbours.",
+        OpKind::Xla if nearest.is_none() => {
+            "The trace does not tell what limits it. Try smaller arrays, or narrower types."
+        }
         OpKind::Xla => {
             "Try narrower types, fewer transposes and reshapes around it, or one `jit` around it \
              and its neighbours."

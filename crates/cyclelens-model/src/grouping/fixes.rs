@@ -9,15 +9,18 @@ use super::advice;
 use crate::bound::SATURATED;
 use crate::breakdown::words;
 use crate::format::{percent, time};
-use crate::rates::{is_above_peak, limit};
+use crate::rates::{is_above_peak, is_collective, limit};
 use crate::{Code, Detail, Finding, Fix, Group, KernelReport, OpKind, Severity};
 
 /// Less than this share of the ops' time is not worth a finding.
 const WORTHWHILE: f64 = 0.05;
+/// Where the time is spread over many small kernels, the first of them is still named.
+const LEAST_FOR_FIRST: f64 = 0.01;
 /// A known loss of this share of the span is a warning.
 const SERIOUS: f64 = 0.1;
 
-const CODES: [Code; 3] = [Code::BelowRoofline, Code::UnknownEfficiency, Code::TransferWait];
+const CODES: [Code; 4] =
+    [Code::BelowRoofline, Code::UnknownEfficiency, Code::TransferWait, Code::HotKernel];
 
 /// `all` is the time of all the ops. It is the trace's own if `is_whole`.
 pub(super) fn of(
@@ -26,10 +29,11 @@ pub(super) fn of(
     all: Microseconds,
     is_whole: bool,
 ) -> Vec<Fix> {
-    let large = families.iter().filter(|family| family.time.0 >= WORTHWHILE * all.0);
+    let large = families.iter().filter(|family| family.time.0 >= LEAST_FOR_FIRST * all.0);
     let fixes = large.filter_map(|family| fix(family, kernels, is_whole.then_some(all)));
-    let mut fixes = Vec::from_iter(fixes.filter(|fix| fix.at_stake.0 >= WORTHWHILE * all.0));
+    let mut fixes = Vec::from_iter(fixes.filter(|fix| fix.at_stake.0 >= LEAST_FOR_FIRST * all.0));
     fixes.sort_by(|a, b| b.at_stake.0.total_cmp(&a.at_stake.0));
+    fixes.truncate(fixes.partition_point(|fix| fix.at_stake.0 >= WORTHWHILE * all.0).max(1));
     fixes
 }
 
@@ -38,7 +42,8 @@ pub(super) fn add_findings(overview: &mut KernelReport, fixes: &[Fix], whole: Mi
     overview.findings.retain(|finding| !CODES.contains(&finding.code));
     overview.findings.extend(fixes.iter().map(|fix| {
         let share = fix.at_stake.0 / whole.0;
-        let is_serious = share >= SERIOUS && fix.code != Code::UnknownEfficiency;
+        let is_serious =
+            share >= SERIOUS && matches!(fix.code, Code::BelowRoofline | Code::TransferWait);
         Finding {
             code: fix.code,
             severity: if is_serious { Severity::Warning } else { Severity::Information },
@@ -65,7 +70,11 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
     let own = main.findings_by_urgency().into_iter().find(|it| it.code != Code::Budget);
     let own = own.filter(|_| main.origin.detail == Detail::Lines);
     let (code, problem) = match (&efficiency.verdict, words::cell(efficiency)) {
-        _ if kind == OpKind::Transfer => {
+        // Such a kernel has findings of its own, which say more than its rates do.
+        (_, rates) if main.origin.detail == Detail::Lines => {
+            (Code::HotKernel, takes + &rates.map_or(".".to_owned(), |it| format!(" at {it}.")))
+        }
+        _ if matches!(kind, OpKind::Transfer | OpKind::Offload) => {
             (Code::TransferWait, format!("{takes}, and computes nothing."))
         }
         (Some(verdict), _) => {
@@ -74,7 +83,6 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
                 format!("{takes} at {share} of its limit, so up to {saved} can be saved.");
             (Code::BelowRoofline, problem)
         }
-        _ if main.origin.detail == Detail::Lines => (Code::UnknownEfficiency, format!("{takes}.")),
         (None, Some(rates)) => {
             (Code::UnknownEfficiency, format!("{takes} at {rates}, and its limit is not known."))
         }
@@ -89,7 +97,7 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
         at_stake,
         problem,
         advice: match own {
-            Some(finding) => format!("Start with its `{}` finding.", finding.code.name()),
+            Some(finding) => format!("Its first finding: {}", finding.message),
             None => advice::on(main, kind).to_owned(),
         },
     })
@@ -98,8 +106,7 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
 /// The timeline tells how much of a collective is exposed, which is all that could be saved of it.
 /// An op that seems to run above a peak is fast for its size, by however much.
 fn at_stake(op: &KernelReport) -> f64 {
-    let is_collective = op.runs.traced.as_ref().is_some_and(|it| it.kind == OpKind::Collective);
-    if is_collective || is_above_peak(op) {
+    if is_collective(op) || is_above_peak(op) {
         return 0.0;
     }
     op.weight() * (1.0 - limit(op).map_or(0.0, |limit| limit.share))

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Microseconds;
+use cyclelens_text::scopes::{around_op, shared_name};
 
 use super::names;
 use crate::{Efficiency, Group, KernelReport, Place, is_generic, unnumbered};
@@ -101,6 +102,7 @@ fn groups<'a, K: Ord>(
             launches: ops.iter().map(|op| op.runs.mean_launches().unwrap_or(1.0)).sum(),
             time: Microseconds(ops.iter().map(|op| op.weight()).sum()),
             places: places(&ops),
+            scope: shared_scope(&ops).map(str::to_owned),
             efficiency: Efficiency::of(&ops),
             ops: indices,
         }
@@ -108,6 +110,12 @@ fn groups<'a, K: Ord>(
     let mut groups = Vec::from_iter(members.into_iter().map(group));
     groups.sort_by(|a, b| b.time.0.total_cmp(&a.time.0));
     groups
+}
+
+fn shared_scope<'a>(ops: &[&'a KernelReport]) -> Option<&'a str> {
+    let traced = || ops.iter().filter_map(|op| op.runs.traced.as_ref());
+    let scope = shared_name(BTreeSet::from_iter(traced().map(|it| around_op(&it.scope))));
+    scope.or_else(|| only(traced().map(|it| it.program.as_str())).filter(|it| !it.is_empty()))
 }
 
 fn places(ops: &[&KernelReport]) -> Vec<Place> {

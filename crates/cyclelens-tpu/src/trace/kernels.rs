@@ -287,9 +287,6 @@ fn overview(
     let mut method =
         "Each op's measured time, over the whole trace, stands on the line that calls it."
             .to_owned();
-    if ops().any(|(_, op)| is_pallas(op) && op.inside.is_none()) {
-        method += &format!(" For the lines inside a Pallas kernel, record with {FLAG}.");
-    }
     let is_eager = |op: &Op| steps.programs.iter().any(|it| it.is_eager && it.name == op.module);
     let is_repeated = |op: &Op| op.runs.iter().any(|(_, runs)| runs.count > 1);
     if ops().any(|(_, op)| is_eager(op) && is_repeated(op) && !op.stack.is_empty()) {

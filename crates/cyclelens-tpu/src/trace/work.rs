@@ -31,6 +31,9 @@ pub(super) fn of(name: &str, op: &Op, device: &Device) -> Classified {
     let wraps_collective = [category.as_str(), name].into_iter().chain(kernels).any(is_collective);
     let kind = match cost::kind(opcode, detail) {
         OpKind::Xla | OpKind::Transfer if wraps_collective => OpKind::Collective,
+        OpKind::Transfer if written.as_ref().is_some_and(Written::touches_host_memory) => {
+            OpKind::Offload
+        }
         kind => kind,
     };
     let has_stated =

@@ -167,6 +167,20 @@ fn waits_loops_and_collectives_are_not_held_against_hbm() {
 }
 
 #[test]
+fn a_wait_for_the_hosts_memory_is_called_so() {
+    let hlo = "f32[8]{0} copy-done((f32[8]{0}, f32[8]{0:S(5)}, u32[]{:S(2)}) %start)";
+    let report = report_of(&[Launch { name: "copy-done", hlo, category: "copy-done", ..ADD }]);
+    assert_has(report["summary"]["fixes"].only()["message"].text(), "the host's memory");
+}
+
+#[test]
+fn of_many_small_kernels_the_first_is_still_named() {
+    let trace =
+        (1..=40).fold(Trace::tpu(), |it, n| it.op(&format!("fusion.{n}"), n, f64::from(100 + n)));
+    assert_eq!(read(trace.finish())["summary"]["fixes"].only()["line"], 40);
+}
+
+#[test]
 fn a_line_with_an_op_of_unknown_work_has_no_diluted_rate() {
     let report = report_of(&[MATMUL, Launch { line: MATMUL.line, ..PALLAS }]);
     assert_eq!(line(&report, 4)["flops_per_second"], Value::Null);
@@ -211,6 +225,7 @@ fn kernel_takes_the_name_of_any_row() {
     workspace.write("t.json", layers());
     let kept = |name| workspace.report(&["t.json", "--kernel", name])["summary"].clone();
     assert_eq!(sums(&kept("matmul_*")["categories"]), [("custom-call", 16, 1200)]);
+    assert_eq!(kept("matmul"), kept("matmul_*"));
     assert_eq!(sums(&kept("matmul_128_64")["families"]), [("matmul_128_64", 8, 400)]);
     assert_lacks(kept("matmul_128_64")["fixes"].to_string(), "100%");
 }

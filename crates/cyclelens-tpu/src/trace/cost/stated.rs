@@ -31,7 +31,7 @@ pub(crate) fn work(
     let is_opaque = !matches!(kind, OpKind::Xla | OpKind::Collective);
     // A loop states the costs of the ops inside it. A Pallas call with no bytes has no
     // `cost_estimate`, and its FLOPs are then those of one pass through its code.
-    if matches!(kind, OpKind::Control | OpKind::Transfer)
+    if matches!(kind, OpKind::Control | OpKind::Transfer | OpKind::Offload)
         || is_in_background(written.map_or(category, |it| it.opcode))
         || (kind == OpKind::Pallas && accessed.is_none())
     {

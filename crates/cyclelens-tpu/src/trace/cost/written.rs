@@ -33,6 +33,10 @@ impl<'a> Written<'a> {
         value.split(['"', ',']).next().unwrap_or_default()
     }
 
+    pub(crate) fn touches_host_memory(&self) -> bool {
+        [self.results, self.operands].iter().any(|types| types.contains("S(5)"))
+    }
+
     pub(super) fn results(&self) -> Option<Placed> {
         placed(self.results)
     }
