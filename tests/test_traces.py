@@ -159,7 +159,8 @@ def test_a_trace_json_has_ops_on_their_lines(workspace, data):
     assert "site-packages/torch" not in " ".join(report["warnings"])
     hottest = max(lines, key=lambda line: line["time_us"])
     assert hottest == report.overview.at(152, "models/qwen3.py")
-    assert report.overview.at(106, "qwen2.py")["function"] == "RowParallelLinear"
+    assert hottest["function"] == "ragged_paged_attention"
+    assert line["function"] == "MergedColumnParallelLinear"
 
 
 def test_a_gpus_ops_find_their_lines_through_the_hlo(workspace, data):

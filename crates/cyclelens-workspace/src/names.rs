@@ -1,15 +1,19 @@
 //! Names a trace's lines after the scopes of their ops, where it records no functions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use cyclelens_model::{Place, Report};
 use cyclelens_text::scopes::{around_op, shared_name};
 
-/// The scopes of the ops that a line makes itself, and of those that it leads to.
+/// A line is named after the ops that have this much of its time. XLA leaves small copies from other
+/// scopes on many lines, and all that those share is the name of the program.
+const MOST: f64 = 0.9;
+
+/// The time in each scope, of the ops that a line makes itself and of those that it leads to.
 #[derive(Default)]
 struct Scopes<'a> {
-    own: BTreeSet<&'a str>,
-    called: BTreeSet<&'a str>,
+    own: BTreeMap<&'a str, f64>,
+    called: BTreeMap<&'a str, f64>,
 }
 
 /// A line that has the name of its function keeps that.
@@ -21,14 +25,28 @@ pub(crate) fn name_by_scopes(report: &mut Report) {
         };
         for (depth, place) in op.launch.iter().enumerate() {
             let Scopes { own, called } = lines.entry(place).or_default();
-            if depth == 0 { own } else { called }.insert(around_op(&traced.scope));
+            let scopes = if depth == 0 { own } else { called };
+            *scopes.entry(around_op(&traced.scope)).or_default() += op.weight();
         }
     }
     let name = |(place, Scopes { own, called }): (&Place, Scopes)| {
-        Some((place.clone(), shared_name(if own.is_empty() { called } else { own })?.to_owned()))
+        let scopes = costliest(if own.is_empty() { called } else { own });
+        Some((place.clone(), shared_name(scopes)?.to_owned()))
     };
     let names: BTreeMap<Place, String> = lines.into_iter().filter_map(name).collect();
     for line in report.all_mut().flat_map(|kernel| &mut kernel.lines) {
         line.function = line.function.take().or_else(|| names.get(&line.place).cloned());
     }
+}
+
+/// Lists the fewest scopes that have [`MOST`] of the time.
+fn costliest(scopes: BTreeMap<&str, f64>) -> impl Iterator<Item = &str> {
+    let mut missing = MOST * scopes.values().sum::<f64>();
+    let mut scopes = Vec::from_iter(scopes);
+    scopes.sort_by(|a, b| b.1.total_cmp(&a.1));
+    scopes.into_iter().map_while(move |(scope, time)| {
+        let is_needed = missing >= 0.0;
+        missing -= time;
+        is_needed.then_some(scope)
+    })
 }
