@@ -192,3 +192,47 @@ def test_each_kind_of_bad_trace_has_its_own_message(workspace, data):
     ]:
         path.write_bytes(content)
         assert message in workspace.refuse("report", path)
+
+
+LAYERS = """\
+import jax
+
+
+def by_rows(x):
+    return jax.numpy.sort(x, axis=1)
+
+
+def by_columns(x):
+    return jax.numpy.sort(x, axis=0)
+"""
+SCRIPT = """\
+import jax, layers
+
+
+@jax.jit
+def step(x):
+    return layers.{}(x) @ x
+
+
+step(jax.numpy.ones((512, 512))).block_until_ready()
+"""
+
+
+def test_two_scripts_captures_stay_apart_in_the_editor(workspace, connect):
+    layers = workspace.write("layers.py", LAYERS)
+    first = workspace.write("first.py", SCRIPT.format("by_rows"))
+    second = workspace.write("second.py", SCRIPT.format("by_columns"))
+    client = connect(layers)
+
+    def capture(script):
+        client.command("cyclelens.capture", uri=script.as_uri())
+        client.wait_until_idle(script)
+        status = client.command("cyclelens.status", uri=script.as_uri())
+        return [choice["baseline"] for choice in status["kernels"][0]["choices"]]
+
+    assert capture(first) == [False]
+    hints = client.hints(first)
+    assert capture(second) == [False]
+    assert hints == client.hints(first) != {}
+    assert set(client.hints(layers)) == {5, 9}
+    assert capture(first) == [False, True]

@@ -36,27 +36,30 @@ const FRAMEWORKS: [&str; 17] = [
     "triton",
 ];
 
-/// These start a program or decorate its functions.
-const TOOLS: [&str; 19] = [
-    "IPython",
-    "_pytest",
-    "absl",
-    "beartype",
-    "click",
-    "cyclelens_driver",
-    "debugpy",
+/// How the paths begin of tools that start a program, or wrap its functions and loops. Some models
+/// have a tool's name, and of those tools only the files that pass calls on are listed.
+const TOOLS: [&str; 21] = [
+    "IPython/",
+    "_pytest/",
+    "absl/",
+    "beartype/",
+    "click/core.py",
+    "click/decorators.py",
+    "debugpy/",
     "decorator.py",
-    "fire",
-    "gin",
-    "hydra",
+    "fire/core.py",
+    "gin/config.py",
+    "hydra/_internal/",
+    "hydra/core/",
+    "hydra/main.py",
     "ipykernel",
-    "ipykernel_launcher.py",
-    "jaxtyping",
-    "pluggy",
-    "tornado",
-    "traitlets",
-    "typeguard",
-    "wrapt",
+    "jaxtyping/",
+    "pluggy/",
+    "tornado/",
+    "tqdm/",
+    "traitlets/",
+    "typeguard/",
+    "wrapt/",
 ];
 
 /// How the paths begin of the frameworks' files that only pass a call on.
@@ -124,22 +127,13 @@ const FRAMEWORK_PARTS: [&str; 21] = [
 const KERNELS: [&str; 2] =
     ["jax/experimental/pallas/ops/", "jax/experimental/mosaic/gpu/examples/"];
 
-/// The modules of the standard library that run other code. PyTorch's profiler names a file by its
-/// path from `sys.path`, and then the name is all that there is to go by.
-const STANDARD_MODULES: [&str; 12] = [
-    "asyncio",
-    "bdb.py",
-    "cProfile.py",
-    "concurrent",
-    "contextlib.py",
-    "functools.py",
-    "importlib",
-    "multiprocessing",
-    "pdb.py",
-    "runpy.py",
-    "threading.py",
-    "unittest",
-];
+/// The modules of the standard library that run other code, or that a program waits in. PyTorch's
+/// profiler names a file by its path from `sys.path`, and then the name is all that there is to go by.
+const STANDARD_MODULES: &str = "\
+    _collections_abc abc asyncio bdb cProfile collections concurrent contextlib copy dataclasses \
+    enum functools gzip http importlib inspect json logging multiprocessing os pathlib pdb \
+    pickle queue random re runpy selectors shutil socket ssl subprocess tempfile threading \
+    traceback typing unittest urllib warnings weakref";
 
 /// Whose a frame is. A stack keeps the frames of the first of these that it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -172,20 +166,20 @@ fn role(path: &str) -> Role {
     let is_relative = !path.starts_with(['/', '<']) && !path.contains(':');
     // Its path from the folder that Python imports it from.
     let imported = installed_name(path).or(is_relative.then_some(path));
-    let is_in = |packages: &[&str]| {
-        imported.and_then(|path| path.split('/').next()).is_some_and(|it| packages.contains(&it))
-    };
+    let top = imported.and_then(|path| path.split('/').next()).unwrap_or_default();
     let has = |part: &&str| match installed_name(path) {
         Some(imported) => imported.starts_with(part),
         None => path.match_indices(part).any(|(at, _)| at == 0 || path[..at].ends_with('/')),
     };
+    let is_tool = imported.is_some_and(|path| TOOLS.iter().any(|it| path.starts_with(it)));
     let is_generated = path.starts_with("<frozen ") || path.starts_with("<@beartype");
-    let is_standard = is_in_standard_library(path) || (is_relative && is_in(&STANDARD_MODULES));
+    let is_standard = is_in_standard_library(path)
+        || (is_relative && STANDARD_MODULES.split(' ').any(|it| it == top.trim_end_matches(".py")));
     if KERNELS.iter().any(has) {
         Role::User
-    } else if is_generated || is_standard || is_in(&TOOLS) || WRAPPERS.iter().any(has) {
+    } else if is_generated || is_standard || is_tool || WRAPPERS.iter().any(has) {
         Role::Wrapper
-    } else if is_in(&FRAMEWORKS) || FRAMEWORK_PARTS.iter().any(has) {
+    } else if FRAMEWORKS.contains(&top) || FRAMEWORK_PARTS.iter().any(has) {
         Role::Library
     } else {
         Role::User
@@ -226,6 +220,8 @@ mod tests {
             "/opt/conda/lib/python3.13t/concurrent/futures/thread.py",
             r"C:\Python312\Lib\functools.py",
             "runpy.py",
+            "queue.py",
+            "hydra/main.py",
             "<frozen runpy>",
         ] {
             assert!(is_library(path), "{path}");
@@ -248,6 +244,7 @@ mod tests {
             "/home/me/project/functools.py",
             "/home/me/lib/python/model.py",
             "module.py",
+            "gin/model.py",
             "<ipython-input-3-0a1b>",
         ] {
             assert!(!is_library(path), "{path}");

@@ -26,33 +26,51 @@ pub(crate) fn of_folder(folder: &Path, settings: &Settings) -> Result<Option<Dat
 }
 
 pub(crate) fn read(dumps: &[Dump], settings: &Settings) -> Result<Data, LoadError> {
-    let mut read: Vec<_> = dumps.iter().map(|dump| estimate(dump, settings.dump_target)).collect();
+    let mut programs = Programs::default();
+    dumps.iter().for_each(|dump| programs.add(dump, settings.dump_target, 1));
     // One process compiles for one chip, and only some of its programs tell which.
-    let told: BTreeSet<String> =
-        read.iter().flatten().filter_map(|it| it.identity.target.clone()).collect();
+    let told: BTreeSet<&String> =
+        programs.distinct.iter().filter_map(|it| it.kernel.identity.target.as_ref()).collect();
     if let (1, Some(chip)) = (told.len(), Machine::all().find(|chip| told.contains(&chip.name))) {
-        for (dump, result) in dumps.iter().zip(&mut read) {
-            if result.as_ref().is_ok_and(|kernel| kernel.identity.target.is_none()) {
-                *result = estimate(dump, Some(chip));
-            }
+        let untold = programs.distinct.extract_if(.., |it| it.kernel.identity.target.is_none());
+        for Compiled { dump, compiles, .. } in Vec::from_iter(untold) {
+            programs.add(dump, Some(chip), compiles);
         }
     }
-    let mut data = Data::of_kernels(read, Path::new("the dump"))?;
-    data.kernels = without_repeats(data.kernels);
-    Ok(data)
+    let kernels = programs.distinct.into_iter().map(|it| Ok(it.into_kernel()));
+    Data::of_kernels(kernels.chain(programs.errors.into_iter().map(Err)), Path::new("the dump"))
 }
 
-/// libtpu dumps a kernel each time that it compiles it. The compiles that came out the same become
-/// one kernel, which says how many they were.
-fn without_repeats(kernels: Vec<Kernel>) -> Vec<Kernel> {
-    let mut distinct: Vec<(Kernel, u64)> = Vec::new();
-    for kernel in kernels {
-        match distinct.iter_mut().find(|(known, _)| is_same_code(known, &kernel)) {
-            Some((_, compiles)) => *compiles += 1,
-            None => distinct.push((kernel, 1)),
+/// libtpu dumps a kernel each time that it compiles it. The compiles that came out the same are kept
+/// once, so that hundreds of them take no more memory than one.
+#[derive(Default)]
+struct Programs<'a> {
+    distinct: Vec<Compiled<'a>>,
+    errors: Vec<LoadError>,
+}
+
+struct Compiled<'a> {
+    dump: &'a Dump,
+    kernel: Kernel,
+    compiles: u64,
+}
+
+impl<'a> Programs<'a> {
+    fn add(&mut self, dump: &'a Dump, chip: Option<&Machine>, compiles: u64) {
+        let kernel = match estimate(dump, chip) {
+            Ok(kernel) => kernel,
+            Err(error) => return self.errors.push(error),
+        };
+        match self.distinct.iter_mut().find(|known| is_same_code(&known.kernel, &kernel)) {
+            Some(known) => known.compiles += compiles,
+            None => self.distinct.push(Compiled { dump, kernel, compiles }),
         }
     }
-    let counted = |(mut kernel, compiles): (Kernel, u64)| {
+}
+
+impl Compiled<'_> {
+    fn into_kernel(self) -> Kernel {
+        let Compiled { mut kernel, compiles, .. } = self;
         if compiles > 1 {
             let said = kernel.origin.method.take().map_or(String::new(), |said| said + " ");
             kernel.origin.method = Some(format!(
@@ -61,8 +79,7 @@ fn without_repeats(kernels: Vec<Kernel>) -> Vec<Kernel> {
             ));
         }
         kernel
-    };
-    distinct.into_iter().map(counted).collect()
+    }
 }
 
 fn is_same_code(a: &Kernel, b: &Kernel) -> bool {

@@ -187,7 +187,8 @@ impl Recorded {
         // `rocprofv3` writes a folder for each dispatch, whose other files are that one's parts.
         let code = files.iter().find(|path| name_of(path) == "code.json");
         if let Some(path) = code.filter(|path| kind_at(path) != Some(Kind::Json)) {
-            let run = folder.parent().filter(|_| folder != top).unwrap_or(folder);
+            let is_dispatch = folder != top && name_of(folder).starts_with("ui_output");
+            let run = folder.parent().filter(|_| is_dispatch).unwrap_or(folder);
             let (path, family, stem) = (path.clone(), Family::Amd, String::new());
             let found = Found { path, family, is_export: false, stem };
             return self.files.entry((run.to_owned(), family)).or_default().push(found);

@@ -7,7 +7,7 @@ use cyclelens_text::scopes::{around_op, shared_name};
 
 /// A line is named after the ops that have this much of its time. XLA leaves small copies from other
 /// scopes on many lines, and all that those share is the name of the program.
-const MOST: f64 = 0.9;
+const MOST: f64 = 0.75;
 
 /// The time in each scope, of the ops that a line makes itself and of those that it leads to.
 #[derive(Default)]

@@ -155,6 +155,19 @@ fn a_gpu_profilers_runs_stay_apart() {
 }
 
 #[test]
+fn the_dispatches_of_a_thread_trace_are_one_run() {
+    let workspace = Workspace::with_assembled_profiles();
+    let code = fs::read(workspace.path("amd.json")).unwrap();
+    for folder in ["att/new/ui_output_agent_1_dispatch_1", "att/new/ui_output_agent_1_dispatch_2"] {
+        workspace.write(&format!("{folder}/code.json"), &code);
+    }
+    date(&workspace.write("att/old/code.json", &code), 0);
+    let report = workspace.report(&["att"]);
+    assert_eq!(report["kernels"].items().len(), 2);
+    assert_has(note(&report), "2 runs, and this is new.");
+}
+
+#[test]
 fn pytorchs_trace_is_found_under_any_name() {
     let workspace = workspace();
     let kernel = json!({ "ph": "X", "cat": "kernel", "name": "k", "ts": 0, "dur": 50 });
