@@ -152,7 +152,7 @@ pub fn is_library(path: &str) -> bool {
 
 /// Leaves only the user's frames in `stack`.
 ///
-/// JAX records ten frames at most, so a stack may have none of those. It then keeps the frames that
+/// JAX may record only ten frames, so a stack may have none of those. It then keeps the frames that
 /// do the work, such as a layer's. A stack of nothing but wrappers ends empty.
 pub fn fold<T>(stack: &mut Vec<T>, path_of: impl Fn(&T) -> &str) {
     let roles = Vec::from_iter(stack.iter().map(|frame| role(path_of(frame))));
