@@ -7,7 +7,7 @@ use crate::sources::Line;
 use crate::tally::{Blame, Tallies, Tally, rounded};
 use crate::{
     Cost, Detail, Expression, Instruction, Kernel, KernelReport, LineReport, Span, Unit, Wait,
-    format,
+    format, unnumbered,
 };
 
 /// Fills in the lines of `report`, and what stands on none of them. It must have its total.
@@ -107,26 +107,33 @@ impl Calls {
     }
 }
 
-/// For each line of an overview, describes the ops that it calls.
+/// For each line of an overview, describes the kernels that it calls. The numbered ops of one
+/// kernel are added up.
 fn costliest_ops(kernel: &Kernel) -> BTreeMap<Line, Vec<String>> {
     const LISTED: usize = 5;
-    let mut lines: BTreeMap<Line, Vec<String>> = BTreeMap::new();
     if kernel.origin.detail != Detail::Program || kernel.program.is_some() {
-        return lines;
+        return BTreeMap::new();
     }
-    let mut ops: Vec<&Instruction> = kernel.code.instructions.iter().collect();
-    ops.sort_by(|a, b| b.work.total_cmp(&a.work));
-    for op in ops {
+    let mut lines = BTreeMap::<Line, BTreeMap<&str, Vec<&Instruction>>>::new();
+    for op in &kernel.code.instructions {
+        let name = unnumbered(&op.text);
         for line in kernel.frames(op).iter().map(Span::first_line).collect::<BTreeSet<Line>>() {
-            let listed = lines.entry(line).or_default();
-            if listed.len() < LISTED {
-                let time = format::time(kernel.time_of(op.work).unwrap_or_default());
-                let runs = format::counted(op.executions.round() as u64, "run", "runs");
-                listed.push(format!("{time} in {runs} of `{}`", op.text));
-            }
+            lines.entry(line).or_default().entry(name).or_default().push(op);
         }
     }
-    lines
+    let describe = |(name, ops): (&str, Vec<&Instruction>)| {
+        let work: f64 = ops.iter().map(|op| op.work).sum();
+        let runs = ops.iter().map(|op| op.executions).sum::<f64>().round() as u64;
+        let name = if let [op] = ops[..] { &op.text } else { name };
+        let time = format::time(kernel.time_of(work).unwrap_or_default());
+        (work, format!("{time} in {} of `{name}`", format::counted(runs, "run", "runs")))
+    };
+    let listed = lines.into_iter().map(|(line, kernels)| {
+        let mut all = Vec::from_iter(kernels.into_iter().map(describe));
+        all.sort_by(|a, b| b.0.total_cmp(&a.0));
+        (line, all.into_iter().take(LISTED).map(|(_, text)| text).collect())
+    });
+    listed.collect()
 }
 
 fn ranked(spans: BTreeMap<Span, f64>) -> Vec<Expression> {

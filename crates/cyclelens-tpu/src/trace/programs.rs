@@ -29,6 +29,8 @@ pub(super) struct Programs {
     places: FxHashMap<u64, (String, Range<u64>)>,
     modules: FxHashMap<u64, Option<Module>>,
     skeletons: FxHashMap<(u64, String), Option<Arc<Skeleton>>>,
+    /// Its ops' work has to be counted, since the trace does not state it.
+    counts_work: bool,
     pub(super) warnings: Vec<String>,
 }
 
@@ -56,14 +58,14 @@ pub(super) struct Described {
 
 impl Programs {
     /// Programs are named `module(program id)`, and their LLO `module(module id)::op`.
-    pub(super) fn new(reader: Reader, plane: Plane) -> Programs {
+    pub(super) fn new(reader: Reader, plane: Plane, counts_work: bool) -> Programs {
         let places = plane.kinds.values().filter_map(|kind| {
             let (name, id) = program_of(&kind.name)?;
             Some((id, (name.to_owned(), kind.place.clone())))
         });
         let places = places.collect();
         let (modules, skeletons, warnings) = Default::default();
-        Programs { reader, plane, places, modules, skeletons, warnings }
+        Programs { reader, plane, places, modules, skeletons, counts_work, warnings }
     }
 
     pub(super) fn name(&self, program: u64) -> Option<&str> {
@@ -95,9 +97,14 @@ impl Programs {
     fn module(&mut self, program: u64) -> io::Result<Option<&Module>> {
         if !self.modules.contains_key(&program) {
             let (name, place) = self.places.get(&program).cloned().unzip();
+            let counts_work = self.counts_work;
             let module = self.decode(place, "Hlo Proto", &name.unwrap_or_default(), |bytes| {
                 let module = hlo::Program::decode(bytes)?.module.unwrap_or_default();
-                Ok(Module { id: module.id, ops: describe(&module), bodies: bodies(&module) })
+                Ok(Module {
+                    id: module.id,
+                    ops: describe(&module, counts_work),
+                    bodies: bodies(&module),
+                })
             })?;
             self.modules.insert(program, module);
         }
@@ -124,7 +131,7 @@ impl Programs {
     }
 }
 
-fn describe(module: &hlo::Module) -> FxHashMap<String, Described> {
+fn describe(module: &hlo::Module, counts_work: bool) -> FxHashMap<String, Described> {
     let ops = || {
         let computations = module.computations.iter();
         computations.flat_map(|body| body.instructions.iter().map(move |op| (body, op)))
@@ -140,7 +147,7 @@ fn describe(module: &hlo::Module) -> FxHashMap<String, Described> {
     // Only its fusion has events, and not an op that is fused.
     let fusions = ops().filter(|(_, op)| op.opcode == "fusion");
     let fused = FxHashSet::from_iter(fusions.flat_map(|(_, op)| &op.called_computations));
-    let counter = Counter::new(module);
+    let counter = counts_work.then(|| Counter::new(module));
     let described = ops().map(|(body, op)| {
         let (scope, stack) = frames::of_instruction(module, &roots, op);
         let around = std::iter::successors(callers.get(&body.id), |(_, id)| callers.get(id));
@@ -150,9 +157,10 @@ fn describe(module: &hlo::Module) -> FxHashMap<String, Described> {
             holds_ops: holds_ops(op),
             has_known_body: !op.called_computations.is_empty(),
             inside: around.take(DEEPEST).map(|&(name, _)| name.clone()).collect(),
-            counted: match fused.contains(&body.id) {
-                true => Counted::default(),
-                false => counter.count(body, op),
+            counted: match &counter {
+                _ if fused.contains(&body.id) => Counted::default(),
+                Some(counter) => counter.count(body, op),
+                None => Counted::without_work(op),
             },
         };
         (op.name.clone(), described)

@@ -91,7 +91,8 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
         _ => Register::default(),
     };
 
-    let programs = Programs::new(Reader::open(path)?, metadata);
+    let states_work = planes.iter().any(|(name, _)| name.starts_with("/device:TPU:"));
+    let programs = Programs::new(Reader::open(path)?, metadata, !states_work);
     let mut host = Host { path, selection, programs, register, events, totals };
     for (name, place) in &planes {
         if name.starts_with("/device:TPU:") {

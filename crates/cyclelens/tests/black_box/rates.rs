@@ -201,7 +201,9 @@ fn a_trace_json_has_rates_and_no_verdict() {
 
 #[test]
 fn ops_are_added_up_by_kernel_family_category_and_scope() {
-    let summary = &read(layers())["summary"];
+    let report = read(layers());
+    assert_eq!(line(&report, 3)["ops"], json!(["800 µs in 8 runs of `matmul_512_64`"]));
+    let summary = &report["summary"];
     assert_eq!(
         sums(&summary["groups"]),
         [

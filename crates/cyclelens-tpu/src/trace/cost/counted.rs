@@ -51,6 +51,20 @@ pub(crate) struct Counter<'a> {
     shapes: FxHashMap<(i64, i64), &'a Shape>,
 }
 
+impl Counted {
+    pub(crate) fn without_work(op: &Instruction) -> Counted {
+        let settings = &op.backend_config;
+        Counted {
+            opcode: op.opcode.clone(),
+            detail: [&op.fusion_kind[..], &op.custom_call_target].concat(),
+            lacks_cost_estimate: op.custom_call_target == "tpu_custom_call"
+                && !settings.is_empty()
+                && memchr::memmem::find(settings, b"\"cost_estimate\"").is_none(),
+            ..Counted::default()
+        }
+    }
+}
+
 impl<'a> Counter<'a> {
     pub(crate) fn new(module: &'a Module) -> Counter<'a> {
         let shapes = module.computations.iter().flat_map(|body| {
@@ -66,17 +80,12 @@ impl<'a> Counter<'a> {
     pub(crate) fn count(&self, around: &Computation, op: &Instruction) -> Counted {
         let matmuls = self.matmuls(around, op, DEEPEST);
         let sum = matmuls.iter().flatten().copied().reduce(Matmuls::plus);
-        let settings = &op.backend_config;
         Counted {
-            opcode: op.opcode.clone(),
-            detail: [&op.fusion_kind[..], &op.custom_call_target].concat(),
             flops: sum.map(|sum| sum.flops),
             precision: sum.and_then(|sum| sum.precision),
             is_without_matmuls: matmuls.as_ref().is_some_and(Vec::is_empty),
             traffic: matmuls.and_then(|_| self.traffic(around, op)),
-            lacks_cost_estimate: op.custom_call_target == "tpu_custom_call"
-                && !settings.is_empty()
-                && memchr::memmem::find(settings, b"\"cost_estimate\"").is_none(),
+            ..Counted::without_work(op)
         }
     }
 
