@@ -23,6 +23,8 @@ pub(crate) fn finish(
     let root = &data.capture.as_ref().and_then(Capture::workspace).unwrap_or(root).to_owned();
     data.kernels.iter_mut().for_each(structure::fold_library_frames);
     let mut matched = Matched::of(&data, root, settings);
+    // A saved report may have said the same.
+    matched.warnings.retain(|warning| !data.report.warnings.contains(warning));
     data.report.warnings.append(&mut matched.warnings);
     for kernel in data.report.all_mut() {
         kernel.rename_files(|file| matched.local.get(file).cloned());

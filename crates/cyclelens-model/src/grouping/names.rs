@@ -11,6 +11,9 @@ const NO_SIZE_AFTER: [&str; 14] =
 /// A scope that is one of these words and a number is one of a model's layers.
 const LAYERS: [&str; 4] = ["block", "blocks", "layer", "layers"];
 
+/// No model nests deeper.
+const LONGEST_REPEAT: usize = 32;
+
 /// Returns `matmul_*` for `matmul_512_1024`. The numbers of `conv2d` and `gemm_bf16` stay.
 pub(super) fn without_sizes(name: &str) -> String {
     let (mut pattern, mut rest) = (String::new(), name);
@@ -45,7 +48,7 @@ pub(super) fn scope_paths<'a>(
 ) -> BTreeMap<(&'a str, &'a str), ScopePath> {
     let named = |scope| {
         let named = parts(around_op(scope)).into_iter().filter(|part| !part.is_function);
-        Vec::from_iter(named.map(|part| part.name))
+        without_repeats(named.map(|part| part.name))
     };
     let paths = Vec::from_iter(ops.iter().map(|&(scope, _)| named(scope)));
     let shared = (paths.iter().map(Vec::as_slice).filter(|path| !path.is_empty()))
@@ -62,6 +65,19 @@ pub(super) fn scope_paths<'a>(
         ((scope, program), ScopePath { exact: own.join("/"), joined })
     };
     ops.iter().zip(&paths).map(path).collect()
+}
+
+/// In a backward pass, JAX writes the scopes around a `jax.checkpoint` twice: `a/b/a/b/c`.
+fn without_repeats<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut path = Vec::new();
+    for name in names {
+        path.push(name);
+        let is_repeated =
+            |&length: &usize| path[..path.len() - length].ends_with(&path[path.len() - length..]);
+        let repeated = (1..=LONGEST_REPEAT.min(path.len() / 2)).find(is_repeated);
+        path.truncate(path.len() - repeated.unwrap_or(0));
+    }
+    path
 }
 
 /// An op in no named scope belongs to the function that its program calls, or else to the program.

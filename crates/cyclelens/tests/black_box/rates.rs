@@ -276,7 +276,8 @@ fn layers() -> String {
         let trace = op(trace, &format!("matmul_128_64.{n}"), 2, 50.0, &attention);
         let kernel = format!("{mlp}/matmul_512_64/pallas_call");
         let trace = op(trace, &format!("matmul_512_64.{n}"), 3, 100.0, &kernel);
-        op(trace, &format!("fusion.{n}"), 4, 30.0, &format!("{mlp}/jit(gelu)/tanh"))
+        let again = format!("jvp(Model)/layers_{n}/mlp/checkpoint/rematted_computation");
+        op(trace, &format!("fusion.{n}"), 4, 30.0, &format!("{mlp}/{again}/jit(gelu)/tanh"))
     });
     op(layers, "fusion.8", 9, 60.0, "jit(loss)/jit(log_softmax)/exp").finish()
 }

@@ -20,7 +20,7 @@ const SLICING: [&str; 3] = ["slice", "dynamic-slice", "gather"];
 /// These need one element of each operand for each of their result, as an elementwise op does.
 const REARRANGING: [&str; 5] = ["bitcast", "copy", "reshape", "reverse", "transpose"];
 /// These need all of their operands for all of their result, and do no matmul.
-const WHOLE: [&str; 9] = [
+const WHOLE: [&str; 10] = [
     "broadcast",
     "concatenate",
     "constant",
@@ -29,6 +29,7 @@ const WHOLE: [&str; 9] = [
     "pad",
     "parameter",
     "reduce",
+    "reduce-window",
     "tuple",
 ];
 
