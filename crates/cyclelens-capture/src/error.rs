@@ -198,7 +198,7 @@ pub enum Error {
     )]
     UploadTooLarge { most_mebibytes: u64 },
     #[error(
-        "{} is not a whole capture: its manifest is damaged ({error}). Estimate again",
+        "{} is not a whole capture: its manifest is damaged ({error}). Estimate or capture again",
         path.display()
     )]
     DamagedManifest { path: PathBuf, error: serde_json::Error },

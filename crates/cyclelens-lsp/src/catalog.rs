@@ -189,7 +189,8 @@ impl Catalog {
 
     /// Shows nothing for `entry`'s kernel, until the kernel has a newer profile.
     pub(crate) fn hide(&mut self, entry: &Entry) {
-        let mut all = Vec::from_iter(self.entries().filter(|it| is_of_one_program(it, entry)));
+        let mut all =
+            Vec::from_iter(self.entries().filter(|it| it.is_same_kernel_of_program(entry)));
         all.dedup_by_key(|other| KernelKey::of(other));
         all.iter().for_each(|other| self.set_choice(other, None));
     }
@@ -226,7 +227,7 @@ impl Catalog {
     /// The captures and shapes of `entry`'s kernel that have figures.
     pub(crate) fn alternatives(&self, entry: &Entry) -> Vec<Entry> {
         self.entries()
-            .filter(|other| is_alternative(other, entry) && is_related(entry, other))
+            .filter(|other| is_alternative(other, entry) && entry.is_comparable_with(other))
             .collect()
     }
 
@@ -250,7 +251,7 @@ impl Catalog {
         let is_replaced = |&(at, entry): &(usize, &Entry)| {
             let replaces = |other: &Entry| {
                 other.has_figures()
-                    && is_of_one_program(other, entry)
+                    && other.is_same_kernel_of_program(entry)
                     && other.program() != entry.program()
             };
             shown[..at].iter().any(replaces)
@@ -277,7 +278,7 @@ impl Catalog {
             closest(
                 entry,
                 Entry::all_of(self.baselines.get(&entry.loaded.root)?)
-                    .filter(|it| is_related(entry, it)),
+                    .filter(|it| entry.is_comparable_with(it)),
             )
         };
         let baseline = self.pinned(entry).or_else(configured).or_else(|| self.previous(entry));
@@ -405,16 +406,6 @@ impl Bookmark {
 /// Whether `other` has figures for `entry`'s kernel.
 fn is_alternative(other: &Entry, entry: &Entry) -> bool {
     other.has_figures() && other.is_same_kernel(entry)
-}
-
-/// Whether both are of one kernel, as one program runs it.
-pub(crate) fn is_of_one_program(entry: &Entry, other: &Entry) -> bool {
-    entry.is_same_kernel(other) && entry.may_share_program_with(other)
-}
-
-/// A kernel is the same one whichever program launches it, and a trace's overview is not.
-fn is_related(entry: &Entry, other: &Entry) -> bool {
-    !entry.is_overview() || entry.may_share_program_with(other)
 }
 
 /// Of the candidates that have figures for `entry`'s kernel, the one that `diff` would pair it with.

@@ -217,6 +217,16 @@ impl Entry {
         }
     }
 
+    /// Whether both are of one kernel, as one program runs it.
+    pub(crate) fn is_same_kernel_of_program(&self, other: &Entry) -> bool {
+        self.is_same_kernel(other) && self.may_share_program_with(other)
+    }
+
+    /// A kernel is the same one whichever program launches it, and a trace's overview is not.
+    pub(crate) fn is_comparable_with(&self, other: &Entry) -> bool {
+        !self.is_overview() || self.may_share_program_with(other)
+    }
+
     pub(crate) fn has_lines_in(&self, path: &str) -> bool {
         self.files().contains(path)
     }

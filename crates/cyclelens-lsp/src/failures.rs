@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cyclelens_ide::OutOfDate;
 
-use crate::catalog::{Catalog, is_of_one_program};
+use crate::catalog::Catalog;
 use crate::entry::{Entry, Failed, Loaded};
 
 #[derive(Clone, Copy)]
@@ -24,8 +24,9 @@ pub(crate) fn since(
     let is_undone = |other: &Entry| {
         other.kernel().failed_to_compile() && !counts(Attempt::Capture(&other.loaded))
     };
-    let newest =
-        catalog.entries().find(|other| is_of_one_program(other, entry) && !is_undone(other))?;
+    let newest = catalog
+        .entries()
+        .find(|other| other.is_same_kernel_of_program(entry) && !is_undone(other))?;
     if has_failed_to_compile(entry, &newest) {
         return Some(OutOfDate::CompileFailed);
     }
