@@ -45,15 +45,17 @@ def paired(report, rows):
 def test_groups_and_categories_are_xprofs(workspace, data, trace):
     report = workspace.report(data / trace)
     rows = ask_xprof(workspace, data / trace, "hlo_stats")
+    if trace == MI300:
+        # That table leaves out the runtime's own copies, which belong to no op.
+        kernels = ask_xprof(workspace, data / trace, "kernel_stats")
+        (copy,) = (it for it in kernels if "copyBuffer" in it["kernel_name"])
+        named = {"hlo_op_name": copy["kernel_name"], "category": "memcpy"}
+        rows.append(copy | named | {"total_self_time": copy["total_duration_us"]})
     for ours, theirs in ("time_us", "total_self_time"), ("launches", "occurrences"):
         groups, categories = Counter(), Counter()
         for row in rows:
             groups[unnumbered(row["hlo_op_name"])] += row[theirs]
             categories[row["category"]] += row[theirs]
-        # That table leaves out the runtime's own copies, which belong to no op.
-        copies = in_all(report, "categories", ours)["memcpy"]
-        if trace == MI300:
-            groups["__amd_rocclr_copyBuffer.kd"] = categories["memcpy"] = copies
         assert in_all(report, "groups", ours) == approx(groups, rel=1e-6)
         assert in_all(report, "categories", ours) == approx(categories, rel=1e-6)
     for groups in "groups", "families", "categories", "scopes":
