@@ -74,6 +74,23 @@ STEERED = (KERNELS / "small/steered.py").read_text().partition("pl.pallas_call("
 PROGRAMS = (CAPTURE.with_name("programs-v6e") / "sources/0-programs.py").read_text()
 
 # It needs no PyTorch, which takes seconds to import.
+# It keeps the device waiting for its input, far longer than any machine takes to compute.
+STARVED = """\
+import time
+import jax, numpy as np
+
+@jax.jit
+def step(x):
+    return x @ x  # matmul
+
+def batch():  # input
+    time.sleep(0.2)
+    return np.ones((256, 256), "f4")
+
+for number in range(4):
+    with jax.profiler.StepTraceAnnotation("train", step_num=number):
+        step(batch()).block_until_ready()
+"""
 SMALL_TRITON = """\
 import triton
 import triton.language as tl

@@ -15,6 +15,7 @@ from support import (
     MENDED,
     PROGRAMS,
     REPO,
+    STARVED,
     TOOLS,
     line_of,
     wait_for,
@@ -280,6 +281,19 @@ def test_listings_follow_and_a_source_is_located(workspace, screen):
     screen.see("Hottest lines")
     screen.type(":Cyclelens locate renamed.py\r")
     screen.see(r"# first use .* \d+% █")
+
+
+def test_a_capture_says_where_the_time_goes(workspace, screen):
+    workspace.write("train.py", STARVED)
+    screen.type(":edit train.py\r")
+    screen.see("# matmul")
+    screen.type(":Cyclelens capture\r")
+    screen.see(r"cyclelens: \d+% of .* is idle, and `.*` has \d+% of the ops' time")
+    screen.see(r"# matmul +[\d.]+ [µm]s")
+    screen.type(":Cyclelens summary\r")
+    screen.see(r"Steps: 4, median")
+    screen.see(r"\[idle\] at train\.py:")
+    screen.see(r"By kernel")
 
 
 def test_a_trace_of_a_real_tpu_shows_on_its_lines(workspace, screen, data):

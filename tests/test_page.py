@@ -97,3 +97,14 @@ def test_a_gpu_page_has_its_stalls(show, data):
     expect(page.locator("h3", has_text="of the cost").first).to_contain_text(
         "its text was not found"
     )
+
+
+def test_a_traces_page_opens_with_where_the_time_goes(show, data):
+    page = show(data / "gpu/mi300-jax-attention.xplane.pb")
+    expect(page.locator(".timeline")).to_contain_text("(88%)")
+    expect(page.locator("h3", has_text="Next step")).to_be_in_viewport()
+    expect(page.locator("h3:has-text('Next step') + p")).to_contain_text("idle")
+    page.locator(".groups a", has_text=".py:31").first.click()
+    expect(page.locator(":target")).to_contain_text("in transformer_block")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

@@ -1,4 +1,6 @@
-"""`cyclelens report` on other people's dumps."""
+"""`cyclelens report` on other people's dumps and traces."""
+
+import re
 
 
 def test_someone_elses_schedule_loads(workspace, data):
@@ -24,3 +26,17 @@ def test_final_bundles_alone_give_a_stated_lower_bound(workspace, data):
     assert kernel["unattributed_cycles"] == kernel["cycles"]
     assert "at least" in workspace.run("report", dump).stdout
     assert workspace.report(dump, "--target", "v6e").kernel()["time_us"] < 75.75
+
+
+def test_the_report_on_vllm_is_short_and_says_what_to_fix_first(workspace, data):
+    done = workspace.run("report", data / "tpu/vllm-qwen3.trace.json.gz")
+    assert len((done.stdout + done.stderr).splitlines()) < 40
+    rows = re.findall(
+        r"^ +(\d+)% +[\d.]+ ms +(\d+) +[\d.]+ µs +(\S+)", done.stdout, re.M
+    )
+    assert rows[:2] == [
+        ("38", "256", "quantized_matmul_kernel_*"),
+        ("32", "64", "RPA-bq_32-bkvp_32-p_128-"),
+    ]
+    assert re.search(r"^next: .*linear\.py:57\n +`quantized_matmul", done.stdout, re.M)
+    assert "module.py" not in done.stdout

@@ -13,6 +13,7 @@ from support import (
     MENDED,
     PROGRAMS,
     SMALL,
+    STARVED,
     is_alive,
     line_of,
     lingering_pids,
@@ -132,6 +133,21 @@ def test_a_profile_is_opened_and_a_run_is_cancelled(seam, workspace):
             ".notification-list-item", has_text="Estimating slow.py"
         ).get_by_text("Cancel").click()
         wait_for(lambda: not any(map(is_alive, pids)), 30)
+
+
+def test_a_capture_says_where_the_time_goes(workspace):
+    workspace.write("train.py", STARVED)
+    with editor(workspace) as code:
+        code.open("train.py")
+        expect(code.status).to_contain_text("Estimate for v6e")
+        code.command("cyclelens: Capture a Profile")
+        expect(code.toasts).to_contain_text("is idle", timeout=120_000)
+        expect(code.line("# matmul")).to_contain_text(re.compile(r"\s[µm]s"))
+        code.look("captured")
+        code.command("cyclelens: Show Where the Time Goes")
+        expect(code.line("Steps:")).to_contain_text(re.compile(r"4,\smedian"))
+        expect(code.line("[idle]")).to_contain_text("train.py")
+        code.look("summary")
 
 
 def test_a_trace_of_a_real_tpu_shows_on_its_lines(workspace, data):
