@@ -1,23 +1,25 @@
 //! The parts of a profile's summary that only a trace has.
 
 use cyclelens_model::format::{percent, time};
-use cyclelens_model::words::{GroupTable, labelled};
+use cyclelens_model::words::{self, GroupTable, labelled};
 use cyclelens_model::{Place, Report, timeline};
 
 const MOST_ROWS: usize = 15;
 
-/// Says in one short sentence where the time goes. Neovim waits for a key after a longer one.
+/// Says briefly where the time goes. Neovim waits for a key after a message of over one line.
 pub(crate) fn headline(report: &Report) -> Option<String> {
+    let total = words::total(report.overview.as_ref()?)?;
     let table = GroupTable::of_kernels(report, 1)?;
     let first = table.rows.first()?;
-    let all = format!("`{}` has {} of the ops' time", first.name, first.share);
-    Some(match &report.timeline {
-        Some(timeline) => {
-            let idle = percent(timeline.share_of(timeline.idle));
-            format!("{idle} of {} is idle, and {all}.", time(timeline.span))
-        }
-        None => all + ".",
-    })
+    let idle = report.timeline.as_ref().map(|timeline| {
+        format!(
+            " {} of {} is idle.",
+            percent(timeline.share_of(timeline.idle)),
+            time(timeline.span)
+        )
+    });
+    let work = format!("The work takes {total}, {} in `{}`.", first.share, first.name);
+    Some(work + &idle.unwrap_or_default())
 }
 
 /// Writes when the device worked.
@@ -43,6 +45,7 @@ pub(crate) fn groups(report: &Report, name: &dyn Fn(&Place) -> String) -> Vec<St
         lines.extend([String::new(), format!("  By {}, with the launches:", table.kind)]);
         for row in &table.rows {
             let place = row.place.map(|place| format!("  {}{}", name(place), row.other_places));
+            let place = place.or(row.scope.map(|scope| format!("  in {scope}")));
             let figures = format!("{:>9} {:>5} {:>7}", row.time, row.share, row.launches);
             lines.push(format!("  {figures}  {}{}", row.name, place.unwrap_or_default()));
             lines.extend((!row.rate.is_empty()).then(|| format!("{:27}{}", "", row.rate)));

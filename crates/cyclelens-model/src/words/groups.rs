@@ -32,6 +32,8 @@ pub struct GroupRow<'a> {
     pub place: Option<&'a Place>,
     /// It follows the place, as in ` and 2 other lines`.
     pub other_places: String,
+    /// A kernel that is on no line has the scope that its ops share, if they do.
+    pub scope: Option<&'a str>,
     /// Its FLOP/s or its bandwidth, with the share of the peak that this is.
     pub rate: String,
 }
@@ -99,6 +101,7 @@ impl<'a> GroupRow<'a> {
                 0 | 1 => String::new(),
                 count => format!(" and {}", counted(count - 1, "other line", "other lines")),
             },
+            scope: group.scope.as_deref().filter(|it| group.places.is_empty() && *it != group.name),
             rate: cell(&group.efficiency).unwrap_or_default(),
         }
     }

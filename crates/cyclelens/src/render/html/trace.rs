@@ -75,6 +75,7 @@ impl Row {
     fn new(row: GroupRow, report: &Report, paths: &Paths) -> Row {
         let lacks_text = |place: &&Place| !paths.texts.contains_key(&place.file);
         let function = row.place.filter(lacks_text).and_then(|place| report.function_at(place));
+        let function = function.or(row.scope);
         let verdict = row.group.efficiency.verdict.as_ref();
         Row {
             bar: format!("{:.0}", row.fraction * 100.0),

@@ -20,10 +20,11 @@ impl Writer<'_> {
             }
             return;
         };
-        self.finding(if first.severity == Severity::Error { "" } else { &next }, first);
         if self.is_overview(kernel) && !self.is_full {
-            return self.later_fixes(others);
+            self.finding(&next, &Finding { related: Vec::new(), ..(*first).clone() });
+            return self.later_fixes(kernel, others);
         }
+        self.finding(if first.severity == Severity::Error { "" } else { &next }, first);
         for finding in others {
             if self.is_full || finding.severity == Severity::Error {
                 self.finding("", finding);
@@ -34,10 +35,13 @@ impl Writer<'_> {
     }
 
     /// Gives each of a trace's next few findings one line, with the start of its message.
-    fn later_fixes(&mut self, findings: &[&Finding]) {
+    fn later_fixes(&mut self, overview: &KernelReport, findings: &[&Finding]) {
         for finding in findings.iter().take(MOST_LATER_FIXES) {
             let problem = finding.message.split_inclusive(". ").next().unwrap_or_default();
-            self.line(&format!("also: {} {}", level(finding), printable(problem.trim_end())));
+            let place =
+                finding.place.as_ref().map(|it| format!(" {}", self.short_place(overview, it)));
+            let heading = level(finding) + &place.unwrap_or_default();
+            self.line(&format!("also: {heading}: {}", printable(problem.trim_end())));
         }
     }
 

@@ -80,8 +80,9 @@ impl Writer<'_> {
             "share", "in all", "launches", "each", table.kind
         ));
         for row in &table.rows {
-            let place = row.place.filter(|_| has_places);
-            let place = place.map(|it| self.named_place(it) + &row.other_places);
+            let place = row.place.map(|it| self.named_place(it) + &row.other_places);
+            let scope = row.scope.map(|scope| format!("in {}", printable(scope)));
+            let place = place.or(scope).filter(|_| has_places);
             let notes = place.into_iter().chain([row.rate.clone()]).filter(|it| !it.is_empty());
             let notes = Vec::from_iter(notes).join(" · ");
             let notes = if notes.is_empty() { notes } else { format!("  {DIM}{notes}{DIM:#}") };
