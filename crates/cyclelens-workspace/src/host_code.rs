@@ -51,7 +51,9 @@ pub(crate) fn finish(report: &mut Report, matched: &Matched, root: &Path) {
         }
     });
     let Some(overview) = &mut report.overview else { return };
-    let is_ours = |code| matches!(code, Code::Idle | Code::Recompile | Code::SlowDevice);
+    let is_ours = |code| {
+        matches!(code, Code::Idle | Code::Recompile | Code::SlowDevice | Code::ExposedCollective)
+    };
     overview.findings.retain(|finding| !is_ours(finding.code));
     let is_jax = overview.identity.front_end == FrontEnd::Xla;
     overview.findings.splice(0..0, findings(timeline, is_jax));

@@ -19,6 +19,8 @@ pub enum Cause {
     Sync,
     /// Launching work on the device.
     Dispatch,
+    /// One launch that takes far longer than launching does, so it must be waiting.
+    Blocked,
     #[default]
     #[serde(other)]
     Other,
@@ -62,6 +64,7 @@ impl HostActivity {
         let (name, cause) = (named.name.clone(), named.cause);
         let (function, place) = match users {
             Some(at) => (Some(stack[at].name.clone()), stack[at].place.clone()),
+            None if cause == Cause::Compile => (None, None),
             None => {
                 let callers = stack.iter().take_while(|call| !std::ptr::eq(*call, named));
                 (callers.filter(|call| call.place.is_some()).last().map(|it| it.name.clone()), None)

@@ -34,7 +34,7 @@ pub enum Work {
 /// Takes a device's ops in the order of their starts, or nearly so.
 #[derive(Default)]
 pub struct DeviceLog {
-    /// Each has what to add to its times to get the host's.
+    /// In the order of their starts. Each has what to add to its times to get the host's.
     waiting: Vec<(Interval, Work, i64)>,
     /// Everything before this has been counted.
     now: Option<i64>,
@@ -109,7 +109,8 @@ impl DeviceLog {
     /// `to_host` is what to add to the device's times to get the host's.
     #[inline]
     pub fn add(&mut self, during: Interval, work: Work, to_host: i64) {
-        self.waiting.push((during, work, to_host));
+        let before = self.waiting.iter().rposition(|(other, ..)| other.start <= during.start);
+        self.waiting.insert(before.map_or(0, |at| at + 1), (during, work, to_host));
         if self.waiting.len() >= 4 * WINDOW {
             self.sweep(WINDOW);
         }
@@ -134,7 +135,6 @@ impl DeviceLog {
     /// Counts all that wait but the `kept` latest.
     fn sweep(&mut self, kept: usize) {
         let mut waiting = std::mem::take(&mut self.waiting);
-        waiting.sort_by_key(|(during, ..)| during.start);
         for (during, work, to_host) in waiting.drain(..waiting.len() - kept) {
             self.advance(during.start);
             let reached = &mut self.reached[work as usize];

@@ -1,10 +1,11 @@
 //! What a timeline tells. Every figure is for one device, or the mean of those that worked.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::{Bytes, Microseconds};
 
-use super::activity::{Call, HostActivity};
+use super::activity::{Call, Cause, HostActivity};
 use super::device::{DeviceUse, Idle, LISTED_GAPS};
 use super::interval::microseconds;
 use super::steps::StepTimes;
@@ -146,6 +147,19 @@ impl Timeline {
         Some(Microseconds(self.compiles.as_ref()?.iter().fold(0.0, |sum, it| sum + it.time.0)))
     }
 
+    /// Lists the recompiles of each function from each line with their time, the most time first.
+    pub(super) fn recompiles_by_line(&self) -> Vec<(Microseconds, Vec<&Compile>)> {
+        let mut alike: BTreeMap<_, Vec<&Compile>> = BTreeMap::new();
+        for compile in self.recompiles() {
+            alike.entry((&compile.name, &compile.place)).or_default().push(compile);
+        }
+        let mut alike = Vec::from_iter(alike.into_values().map(|compiles| {
+            (Microseconds(compiles.iter().map(|compile| compile.with_tracing().0).sum()), compiles)
+        }));
+        alike.sort_by(|a, b| b.0.0.total_cmp(&a.0.0));
+        alike
+    }
+
     pub fn recompiles(&self) -> impl Iterator<Item = &Compile> {
         self.compiles.iter().flatten().filter(|compile| compile.is_recompile)
     }
@@ -170,17 +184,25 @@ impl Timeline {
     /// user's, and where it is. Then `rename` is given each place that is named.
     pub fn locate(&mut self, identify: impl FnMut(&mut Call), rename: impl Fn(&mut Place)) {
         self.calls_mut().for_each(identify);
+        let mut callers: BTreeMap<&str, BTreeSet<&Option<Place>>> = BTreeMap::new();
+        for compile in self.compiles.iter_mut().flatten() {
+            let caller = std::mem::take(&mut compile.stack).into_iter().rfind(|call| call.is_users);
+            compile.place = compile.place.take().or(caller.and_then(|call| call.place));
+            compile.place.iter_mut().for_each(&rename);
+            callers.entry(&compile.name).or_default().insert(&compile.place);
+        }
         let gaps = self.gaps.iter_mut().flat_map(|gap| &mut gap.host);
         for host in gaps.chain(self.causes.iter_mut().map(|cause| &mut cause.host)) {
             if let Some(found) = HostActivity::of(std::mem::take(&mut host.stack)) {
                 *host = HostActivity { stack: Vec::new(), ..found };
             }
             host.place.iter_mut().for_each(&rename);
-        }
-        for compile in self.compiles.iter_mut().flatten() {
-            let caller = std::mem::take(&mut compile.stack).into_iter().rfind(|call| call.is_users);
-            compile.place = compile.place.take().or(caller.and_then(|call| call.place));
-            compile.place.iter_mut().for_each(&rename);
+            // A compile may know the very line of its call, where a stack has only the function's.
+            if let Some(places) = callers.get(&*host.name).filter(|_| host.cause == Cause::Compile)
+                && let [Some(place)] = Vec::from_iter(places.iter().copied())[..]
+            {
+                host.place = Some(place.clone());
+            }
         }
         self.causes = added_up(std::mem::take(&mut self.causes));
     }

@@ -1,15 +1,13 @@
-//! Findings on a timeline: idle time, recompiles and a slow device.
+//! Findings on a timeline: idle time, recompiles, a slow device and exposed collectives.
 //!
 //! What each puts at stake is a share of the span.
-
-use std::collections::BTreeMap;
 
 use cyclelens_machine::Microseconds;
 
 use super::activity::Cause;
 use super::figures::{Compile, DeviceFigures, IdleCause, Timeline};
-use super::words::{activity, quoted};
-use crate::format::{counted, file_name, percent, time};
+use super::words::{activity, quoted, when};
+use crate::format::{file_name, percent, time};
 use crate::{Code, Finding, Place, Related, Severity};
 
 /// Idle time is reported from this share of the span.
@@ -20,12 +18,15 @@ const MAIN_CAUSE: f64 = 0.25;
 const COSTLY: f64 = 0.05;
 /// A device is slow if it computes for this much longer than the median of the others.
 const SLOWER: f64 = 0.1;
+/// Collectives are reported if they are exposed for this share of the span.
+const MUCH_EXPOSED: f64 = 0.1;
 const LISTED: usize = 3;
 
 /// `is_jax` chooses between the cures for JAX and those for PyTorch.
 pub fn findings(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
     let idle = idle(timeline, is_jax).into_iter();
-    idle.chain(recompiles(timeline, is_jax)).chain(slow_device(timeline)).collect()
+    let found = idle.chain(recompiles(timeline, is_jax)).chain(slow_device(timeline));
+    found.chain(exposed_collectives(timeline, is_jax)).collect()
 }
 
 fn idle(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
@@ -53,7 +54,10 @@ fn idle(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
     let main = main.filter(|_| !is_in_programs);
     message += &match main {
         Some(cause) => format!(". For {}, the host is {}. ", time(cause.time), doing(cause)),
-        None => ". ".to_owned(),
+        None => match timeline.gaps.first().filter(|gap| gap.time.0 >= MAIN_CAUSE * idle) {
+            Some(gap) if gap.host.is_none() => format!(", {} of it in one gap. ", time(gap.time)),
+            _ => ". ".to_owned(),
+        },
     };
     message += match kind {
         _ if is_in_programs => {
@@ -107,6 +111,10 @@ fn cure_for_idle(cause: Option<Cause>, is_jax: bool) -> &'static str {
             "Launching takes longer than the kernels do: use CUDA graphs or `torch.compile`, or \
              give each launch more work."
         }
+        (Some(Cause::Blocked), _) => {
+            "A launch takes that long only if it waits, as for its arguments' copies or for free \
+             memory. Copy the arguments ahead of time, and free what is no longer needed."
+        }
         (Some(Cause::Other | Cause::Compile), true) => {
             "Move that work under `jax.jit`, or do it in the background while the device runs."
         }
@@ -126,25 +134,10 @@ fn cure_for_idle(cause: Option<Cause>, is_jax: bool) -> &'static str {
 
 /// The recompiles of one function from one line share a finding.
 fn recompiles(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
-    let mut alike: BTreeMap<_, Vec<&Compile>> = BTreeMap::new();
-    for compile in timeline.recompiles() {
-        alike.entry((&compile.name, &compile.place)).or_default().push(compile);
-    }
-    let mut alike = Vec::from_iter(alike.into_values().map(|compiles| {
-        (Microseconds(compiles.iter().map(|compile| compile.with_tracing().0).sum()), compiles)
-    }));
-    alike.sort_by(|a, b| b.0.0.total_cmp(&a.0.0));
     let finding = |(taken, compiles): (Microseconds, Vec<&Compile>)| {
         let first = compiles[0];
         let name = if first.name.is_empty() { "A function".into() } else { quoted(&first.name) };
-        let when = match (compiles.len() as u64, first.step) {
-            (1, None) => String::new(),
-            (1, Some(step)) => format!(" in step {step}"),
-            (count, None) => format!(" {}", counted(count, "time", "times")),
-            (count, Some(step)) => {
-                format!(" {} from step {step} on", counted(count, "time", "times"))
-            }
-        };
+        let when = when(&compiles);
         let cure = match is_jax {
             true => {
                 "Keep its arguments' shapes, types and static values the same, as by padding the \
@@ -170,7 +163,7 @@ fn recompiles(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
             ..Finding::default()
         }
     };
-    alike.into_iter().take(LISTED).map(finding).collect()
+    timeline.recompiles_by_line().into_iter().take(LISTED).map(finding).collect()
 }
 
 /// The others wait for a slow device in their collectives, so all are busy for equally long.
@@ -204,6 +197,31 @@ fn slow_device(timeline: &Timeline) -> Option<Finding> {
     );
     Some(Finding {
         code: Code::SlowDevice,
+        severity: Severity::Warning,
+        message,
+        at_stake: Some(share),
+        ..Finding::default()
+    })
+}
+
+/// A wait for a slow device is that device's finding, so only what all of them lose counts here.
+fn exposed_collectives(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
+    let exposed = timeline.devices.iter().map(|device| device.exposed);
+    let least = exposed.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let share = Some(timeline.share_of(least)).filter(|&share| share >= MUCH_EXPOSED)?;
+    let cure = match is_jax {
+        true => "or split them so that independent work can run meanwhile",
+        false => "or start them with `async_op=True` and wait for them later",
+    };
+    let message = format!(
+        "For {}{} ({} of the span), the device only waits for collectives. Shard so that less data \
+         moves, give each device more work between them, {cure}.",
+        if timeline.devices.len() > 1 { "at least " } else { "" },
+        time(least),
+        percent(share),
+    );
+    Some(Finding {
+        code: Code::ExposedCollective,
         severity: Severity::Warning,
         message,
         at_stake: Some(share),

@@ -18,6 +18,8 @@ use super::steps::Step;
 const KEPT: usize = 1 << 16;
 /// Python's own limit on recursion is about this.
 const DEEPEST: usize = 1024;
+/// A launch takes from microseconds to a few milliseconds. This is 50 ms.
+const LONGEST_LAUNCH: i64 = 50_000_000_000;
 
 /// Takes a host's events in any order. Events of one thread nest.
 #[derive(Default)]
@@ -25,8 +27,8 @@ pub struct HostLog {
     events: Vec<Event>,
     /// An event must be longer than this to be kept.
     too_short: i64,
-    /// For each thread that launches work, the time from its first launch to its last.
-    dispatchers: BTreeMap<usize, Interval>,
+    /// For each thread that launches work, the time of its last launch.
+    dispatchers: BTreeMap<usize, i64>,
     /// For each thread that is only sampled, the time between its samples.
     periods: BTreeMap<usize, i64>,
     compiles: Vec<CompileEvent>,
@@ -48,7 +50,7 @@ pub struct CompileEvent {
 pub struct Host {
     threads: BTreeMap<usize, Vec<Nested>>,
     calls: FxHashMap<u64, Call>,
-    dispatchers: BTreeMap<usize, Interval>,
+    dispatchers: BTreeMap<usize, i64>,
     periods: BTreeMap<usize, i64>,
     /// In order, and none inside another.
     compiles: Vec<CompileEvent>,
@@ -92,8 +94,8 @@ impl HostLog {
 
     /// Says that a thread launched work on a device. Only such a thread can keep a device waiting.
     pub fn add_dispatch(&mut self, thread: usize, time: i64) {
-        let known = self.dispatchers.entry(thread).or_insert(Interval { start: time, end: time });
-        *known = Interval { start: known.start.min(time), end: known.end.max(time) };
+        let last = self.dispatchers.entry(thread).or_insert(time);
+        *last = time.max(*last);
     }
 
     /// Says that a thread's events come from samples, so that their ends are this uncertain.
@@ -152,14 +154,26 @@ impl Host {
     /// picoseconds from the host's, and a cause is named only if it holds for any such offset.
     pub fn explain(&self, device: &mut DeviceUse, doubt: i64) {
         let mut known: BTreeMap<Vec<Call>, usize> = BTreeMap::new();
-        for gap in device.gaps.iter_mut().filter(|gap| !gap.is_in_program) {
-            let Some((stack, time)) = self.busy_with(gap.on_host, doubt) else { continue };
+        let mut count = |(stack, time): (Vec<Call>, i64)| {
             let at = *known.entry(stack.clone()).or_insert(device.activities.len());
             if at == device.activities.len() {
                 device.activities.extend(HostActivity::of(stack).map(|activity| (activity, 0)));
             }
             device.activities[at].1 += i128::from(time);
-            gap.activity = Some(at);
+            at
+        };
+        for gap in device.gaps.iter_mut().filter(|gap| !gap.is_in_program) {
+            let Some((compiles, stack, time)) = self.compiling(gap.on_host, doubt) else {
+                gap.activity = self.busy_with(gap.on_host, doubt).map(&mut count);
+                continue;
+            };
+            gap.activity = Some(count((stack, time)));
+            // What the host does between all its steps is still there beside a compile.
+            let before = Interval { end: compiles.start, ..gap.on_host };
+            let after = Interval { start: compiles.end, ..gap.on_host };
+            for rest in [before, after].into_iter().filter(|rest| rest.length() > 0) {
+                self.busy_with(rest, doubt).map(&mut count);
+            }
         }
         device.trim();
     }
@@ -196,30 +210,36 @@ impl Host {
         self.compiles.iter().map(|compile| compile.during.end)
     }
 
+    /// Whether a thread may be the one that a device waits for in a gap.
+    fn may_feed(&self, thread: usize, gap: Interval, doubt: i64) -> bool {
+        self.dispatchers.is_empty()
+            || self.dispatchers.get(&thread).is_some_and(|last| last + doubt >= gap.start)
+    }
+
+    /// If compiles took most of a gap, returns from when to when they did, the calls that led to
+    /// the longest, and the time that they took of the gap.
+    fn compiling(&self, gap: Interval, doubt: i64) -> Option<(Interval, Vec<Call>, i64)> {
+        let overlap = |compile: &CompileEvent| compile.with_tracing().overlap(gap);
+        let begun = self.compiles.iter().take_while(|it| it.with_tracing().start < gap.end);
+        let compiles = begun.filter(|it| overlap(it) > 0 && self.may_feed(it.thread, gap, doubt));
+        let start = compiles.clone().next()?.with_tracing().start;
+        let (mut time, mut end) = (0, start);
+        for during in compiles.clone().map(CompileEvent::with_tracing) {
+            time += Interval { start: during.start.max(end), ..during }.overlap(gap);
+            end = end.max(during.end);
+        }
+        let longest = compiles.max_by_key(|compile| overlap(compile))?;
+        let mut stack = self.around(longest.thread, longest.during);
+        stack.push(Call { name: longest.name.clone(), cause: Cause::Compile, ..Call::default() });
+        (time - doubt > gap.length() / 2).then_some((Interval { start, end }, stack, time))
+    }
+
     /// Returns the calls that took most of a gap, the outermost first, and the time that they took.
     fn busy_with(&self, gap: Interval, doubt: i64) -> Option<(Vec<Call>, i64)> {
         let is_most = |time: i64| time - doubt > gap.length() / 2;
-        let may_feed = |thread: &usize| {
-            self.dispatchers.is_empty()
-                || self.dispatchers.get(thread).is_some_and(|it| it.end + doubt >= gap.start)
-        };
-        let overlap = |compile: &CompileEvent| compile.with_tracing().overlap(gap);
-        let compiles = self.compiles.iter().take_while(|it| it.with_tracing().start < gap.end);
-        let compiles = compiles.filter(|it| may_feed(&it.thread) && overlap(it) > 0);
-        let compiling = compiles.clone().map(overlap).fold(0, i64::saturating_add);
-        if let Some(longest) = compiles.max_by_key(|compile| overlap(compile))
-            && is_most(compiling)
-        {
-            let mut stack = self.around(longest.thread, longest.during);
-            stack.push(Call {
-                name: longest.name.clone(),
-                cause: Cause::Compile,
-                ..Call::default()
-            });
-            return Some((stack, compiling.min(gap.length())));
-        }
         // Of several threads, one whose call goes on after the gap is not what the device waited for.
-        let threads = || self.threads.iter().filter(|(thread, _)| may_feed(thread));
+        let threads =
+            || self.threads.iter().filter(|(thread, _)| self.may_feed(**thread, gap, doubt));
         let real = threads().filter(|(thread, _)| !self.periods.contains_key(thread));
         let is_only_feeder = !self.dispatchers.is_empty() && real.count() == 1;
         let found = threads().filter_map(|(thread, events)| {
@@ -227,8 +247,13 @@ impl Host {
             let (at, time) = innermost(events, gap, |time| is_most(time - period))?;
             let overrun = events[at].during.end - gap.end - doubt;
             let may_overrun = is_only_feeder && period == 0;
+            let mut stack = self.stack(events, Some(at));
+            if events[at].during.overlap(gap) > LONGEST_LAUNCH {
+                let launches = stack.iter_mut().filter(|call| call.cause == Cause::Dispatch);
+                launches.for_each(|call| call.cause = Cause::Blocked);
+            }
             (may_overrun || overrun <= gap.length())
-                .then(|| (self.stack(events, Some(at)), time, events[at].during.length()))
+                .then(|| (stack, time, events[at].during.length()))
         });
         let lacks_users = |stack: &[Call]| !stack.iter().any(|call| call.is_users);
         let best = found.min_by_key(|(stack, _, length)| (lacks_users(stack), *length));

@@ -19,13 +19,16 @@ type WritePlace<'a> = &'a dyn Fn(&Place) -> String;
 pub fn short(timeline: &Timeline, place: WritePlace) -> Vec<Row> {
     let gap = timeline.gaps.first().filter(|gap| timeline.share_of(gap.time) >= NOTABLE_GAP);
     let compiles = compiles(timeline).filter(|_| timeline.compiles.iter().flatten().count() > 0);
-    let again = timeline.recompiles().max_by(|a, b| a.time.0.total_cmp(&b.time.0));
+    let again = timeline.recompiles_by_line().into_iter().next().map(|(_, compiles)| {
+        let at = compiles[0].place.as_ref().map(|at| format!(" at {}", place(at)));
+        format!("{}{}{}", quoted(&compiles[0].name), when(&compiles), at.unwrap_or_default())
+    });
     let rows = [
         ("span", Some(span(timeline))),
         ("longest gap", gap.map(|gap| time(gap.time) + &during(gap, place))),
         ("steps", steps(timeline)),
         ("compiles", compiles),
-        ("recompile", again.map(|compile| one_compile(compile, place))),
+        ("recompiled", again),
         ("collectives", collectives(timeline)),
         ("peak memory", memory(timeline)),
     ];
@@ -68,6 +71,22 @@ pub fn activity(host: &HostActivity, place: WritePlace) -> String {
     text.extend(caller.map(|function| format!(", from {}", quoted(function))));
     text.extend(host.place.as_ref().map(|at| format!(" at {}", place(at))));
     text
+}
+
+/// Returns such words as " in steps 1 and 6" or " 40 times", each with a space before it.
+pub(super) fn when(compiles: &[&Compile]) -> String {
+    let steps: Option<Vec<i64>> = compiles.iter().map(|compile| compile.step).collect();
+    let mut steps = steps.unwrap_or_default();
+    steps.dedup();
+    match (compiles.len(), &steps[..]) {
+        (1, []) => String::new(),
+        (1, [step]) => format!(" in step {step}"),
+        (2, [first, last]) => format!(" in steps {first} and {last}"),
+        (3, [first, second, last]) => format!(" in steps {first}, {second} and {last}"),
+        (count, []) => format!(" {count} times"),
+        (count, [step]) => format!(" {count} times in step {step}"),
+        (count, [first, .., last]) => format!(" {count} times in steps {first} to {last}"),
+    }
 }
 
 pub(super) fn quoted(name: &str) -> String {

@@ -14,9 +14,8 @@ use super::host_names::letters;
 use super::totals::Op;
 use super::usage::Usage;
 
-/// The functions that JAX compiles for each new shape while a program sets up its arrays. A trace
-/// that embeds its programs tells those of JAX from the user's, and then this list is not needed.
-const SETTING_UP: [&str; 20] = [
+/// JAX's own functions, which it compiles for each new shape while a program sets up its arrays.
+const SETTING_UP: [&str; 21] = [
     "_identity_fn",
     "_multi_slice",
     "_normal",
@@ -34,6 +33,7 @@ const SETTING_UP: [&str; 20] = [
     "multiply",
     "reshape",
     "squeeze",
+    "stage",
     "subtract",
     "transpose",
     "true_divide",
@@ -72,8 +72,8 @@ impl Callers {
         for (program, votes) in votes {
             let is_users = votes.keys().any(|(is_users, ..)| *is_users);
             users.extend(is_users.then(|| program.0.clone()));
-            // One of JAX's own functions has the same stack in every op.
-            let is_clear = is_users || votes.len() == 1;
+            // Without the function's own frame, a line may just as well be inside it.
+            let is_clear = is_users || SETTING_UP.iter().any(|name| letters(name) == program.0);
             let votes = votes.into_iter().filter(|((is, _, line), _)| *is == is_users && *line > 0);
             if let Some(((_, file, line), _)) =
                 votes.max_by_key(|(_, count)| *count).filter(|_| is_clear)
@@ -87,14 +87,16 @@ impl Callers {
     /// Returns the compiles of a device's host.
     pub(super) fn compiles(&self, device: &Usage, steps: &Steps) -> Option<Vec<Compile>> {
         let first_step = device.host.first_step.map(|step| step.during.end);
-        let mut seen: BTreeSet<(String, Option<Place>)> = BTreeSet::new();
+        let mut seen: BTreeMap<(String, Option<Place>), u64> = BTreeMap::new();
         let mut has_begun = false;
         let compiles = device.host.compiles.clone()?.into_iter().map(|(mut compile, end)| {
-            let is_sampled = compile.place.is_some();
-            if !is_sampled {
+            if compile.place.is_none() {
                 compile.place = self.caller(&compile, end, device);
             }
-            let is_from_same_line = !seen.insert((compile.name.clone(), compile.place.clone()));
+            let times = seen.entry((compile.name.clone(), compile.place.clone())).or_default();
+            *times += 1;
+            // Where the line is not known, two may be different functions that share a name.
+            let is_from_same_line = *times > 1 + u64::from(compile.place.is_none());
             let is_jaxs = self.is_jaxs(&compile.name, steps);
             compile.is_recompile &= match first_step {
                 // The first step compiles all that a step needs, which may share names.

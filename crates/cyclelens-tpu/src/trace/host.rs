@@ -186,7 +186,7 @@ impl<'a> Threads<'a> {
         for mut compile in compiles {
             let start = compile.during.start;
             // A call that runs no program may only have been traced, as part of another function.
-            let step = steps.iter().find(|step| start < step.during.end);
+            let step = steps.get(steps.partition_point(|step| step.during.end <= start));
             let began = step.map(|step| step.during.start).filter(|&began| began <= start);
             compile.has_run_before =
                 self.first_calls.get(&*compile.name).is_some_and(|&(called, run)| {
