@@ -13,7 +13,7 @@ const CODES: [&str; 4] = ["idle", "recompile", "slow-device", "exposed-collectiv
 
 #[test]
 fn streams_that_overlap_count_once_however_long_they_are() {
-    let stream = |from| (0..3000).map(move |at| kernel("fusion", from + 100 * at, 40));
+    let stream = |from: u64| (0..3000_u64).map(move |at| kernel("fusion", from + 100 * at, 40));
     let gpu =
         Plane::new("/device:GPU:0").line("Stream #1", stream(0)).line("Stream #2", stream(30));
     let summary = &report_of([gpu])["summary"];
