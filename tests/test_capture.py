@@ -79,6 +79,7 @@ def test_a_code_action_captures_from_a_server(workspace, server, connect):
     assert "█████" in hints[HOT]
     assert "measured on CPU" in client.hover(path, HOT)
     client.wait_until_idle(path)
+    assert "is idle, and `" in client.take_message()
 
     (workspace.root / "rest").touch()
     client.command("cyclelens.capture", uri=path.as_uri(), connect="127.0.0.1:9013")
@@ -86,6 +87,8 @@ def test_a_code_action_captures_from_a_server(workspace, server, connect):
     client.act(path, HOT, f"Capture from {ADDRESS}")
     wait_for(lambda: client.messages or len(workspace.captures()) == 2)
     hints = client.hints(path)
+    # That capture may still have had a step in it, or none.
+    client.take_message()
     client.act(path, HOT, f"Capture from {ADDRESS}")
     assert "the capture is empty" in client.take_message()
     client.wait_until_idle(path)

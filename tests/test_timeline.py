@@ -92,6 +92,13 @@ def test_idle_time_and_memory_are_xprofs(workspace, data, trace, devices):
     }
 
 
+def test_the_mi300s_long_gap_is_on_a_thread_of_the_runtime(workspace, data):
+    gap = workspace.report(data / MI300)["summary"]["gaps"][0]
+    assert gap["time_us"] == approx(20_693, abs=1)
+    host = gap["host"]["name"], gap["host"]["cause"]
+    assert host == ("BufferSequencingEvent::Execute", "other-thread")
+
+
 @pytest.mark.parametrize(
     ("trace", "program"), [(PALLAS, "jit_matmul_optimized"), (FOUR, "jit_f")]
 )

@@ -21,6 +21,8 @@ pub enum Cause {
     Dispatch,
     /// One launch that takes far longer than launching does, so it must be waiting.
     Blocked,
+    /// Work on a thread that launches nothing, such as one of the runtime's.
+    OtherThread,
     #[default]
     #[serde(other)]
     Other,

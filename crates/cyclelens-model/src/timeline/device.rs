@@ -9,7 +9,7 @@ use super::interval::Interval;
 /// An op may be listed this many places late.
 const WINDOW: usize = 512;
 /// This many of the longest gaps are kept, to be explained.
-const GAPS: usize = 1024;
+const GAPS: usize = 8192;
 /// This many of them are listed.
 pub(super) const LISTED_GAPS: usize = 10;
 /// This many of the host's activities in them are kept, beside those of the listed gaps.

@@ -4,8 +4,8 @@
 
 use cyclelens_machine::Microseconds;
 
-use super::activity::Cause;
-use super::figures::{Compile, DeviceFigures, IdleCause, Timeline};
+use super::activity::{Cause, HostActivity};
+use super::figures::{Compile, DeviceFigures, Timeline};
 use super::words::{activity, quoted, when};
 use crate::format::{file_name, percent, time};
 use crate::{Code, Finding, Place, Related, Severity};
@@ -53,9 +53,12 @@ fn idle(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
     let is_in_programs = timeline.idle_in_programs.0 > idle / 2.0;
     let main = main.filter(|_| !is_in_programs);
     message += &match main {
-        Some(cause) => format!(". For {}, the host is {}. ", time(cause.time), doing(cause)),
-        None => match timeline.gaps.first().filter(|gap| gap.time.0 >= MAIN_CAUSE * idle) {
-            Some(gap) if gap.host.is_none() => format!(", {} of it in one gap. ", time(gap.time)),
+        Some(cause) => format!(". For {}, the host is {}. ", time(cause.time), doing(&cause.host)),
+        None => match timeline.gaps.first() {
+            Some(gap) if gap.host.is_none() && gap.time.0 >= MAIN_CAUSE * idle => {
+                format!(", {} of it in one gap. ", time(gap.time))
+            }
+            Some(gap) if kind.is_none() => format!(", in gaps of up to {}. ", time(gap.time)),
             _ => ". ".to_owned(),
         },
     };
@@ -67,7 +70,9 @@ fn idle(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
         _ => cure_for_idle(kind, is_jax),
     };
     let others = causes.iter().filter(|&&cause| Some(cause) != main).filter_map(|cause| {
-        let message = format!("The device is idle for {} {}", time(cause.time), doing(cause));
+        let unplaced = HostActivity { place: None, ..cause.host.clone() };
+        let message =
+            format!("idle for {} while the host is {}", time(cause.time), doing(&unplaced));
         Some(Related { place: cause.host.place.clone()?, message })
     });
     Some(Finding {
@@ -81,8 +86,8 @@ fn idle(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
     })
 }
 
-fn doing(cause: &IdleCause) -> String {
-    activity(&cause.host, &|place: &Place| format!("{}:{}", file_name(&place.file), place.line))
+fn doing(host: &HostActivity) -> String {
+    activity(host, &|place: &Place| format!("{}:{}", file_name(&place.file), place.line))
 }
 
 fn cure_for_idle(cause: Option<Cause>, is_jax: bool) -> &'static str {
@@ -111,6 +116,10 @@ fn cure_for_idle(cause: Option<Cause>, is_jax: bool) -> &'static str {
             "Launching takes longer than the kernels do: use CUDA graphs or `torch.compile`, or \
              give each launch more work."
         }
+        (Some(Cause::OtherThread), _) => {
+            "Launch the next step before waiting for this one, so that the device has work \
+             meanwhile. If it happens only at the start, record after a warm-up."
+        }
         (Some(Cause::Blocked), _) => {
             "A launch takes that long only if it waits, as for its arguments' copies or for free \
              memory. Copy the arguments ahead of time, and free what is no longer needed."
@@ -122,11 +131,11 @@ fn cure_for_idle(cause: Option<Cause>, is_jax: bool) -> &'static str {
             "Move that work onto the device, or do it in the background while the device runs."
         }
         (None, true) => {
-            "The trace shows no one cause. Keep work queued: put the whole step under one \
+            "No main cause was found. Keep work queued: put the whole step under one \
              `jax.jit`, prefetch its input, and wait for results less often."
         }
         (None, false) => {
-            "The trace shows no one cause. Keep work queued: use CUDA graphs or `torch.compile`, \
+            "No main cause was found. Keep work queued: use CUDA graphs or `torch.compile`, \
              prefetch the input, and wait for results less often."
         }
     }

@@ -162,7 +162,8 @@ impl Host {
             device.activities[at].1 += i128::from(time);
             at
         };
-        for gap in device.gaps.iter_mut().filter(|gap| !gap.is_in_program) {
+        let gaps = device.gaps.iter_mut().take_while(|gap| gap.length / 2 >= doubt);
+        for gap in gaps.filter(|gap| !gap.is_in_program) {
             let Some((compiles, stack, time)) = self.compiling(gap.on_host, doubt) else {
                 gap.activity = self.busy_with(gap.on_host, doubt).map(&mut count);
                 continue;
@@ -257,7 +258,27 @@ impl Host {
         });
         let lacks_users = |stack: &[Call]| !stack.iter().any(|call| call.is_users);
         let best = found.min_by_key(|(stack, _, length)| (lacks_users(stack), *length));
-        best.map(|(stack, time, _)| (stack, time))
+        best.map(|(stack, time, _)| (stack, time)).or_else(|| self.elsewhere(gap, doubt))
+    }
+
+    /// Other threads do all sorts of things meanwhile. So an event of theirs counts only if it
+    /// begins and ends with the gap, and is not Python's or a wait.
+    fn elsewhere(&self, gap: Interval, doubt: i64) -> Option<(Vec<Call>, i64)> {
+        let slack = gap.length() / 20 - doubt;
+        let others = self.threads.iter().filter(|(thread, _)| !self.may_feed(**thread, gap, doubt));
+        others.filter(|_| slack > 0).find_map(|(_, events)| {
+            let first = events.partition_point(|event| event.during.start < gap.start - slack);
+            let mut near =
+                events[first..].iter().take_while(|it| it.during.start <= gap.start + slack);
+            let found = near.find(|event| (event.during.end - gap.end).abs() <= slack)?;
+            let call = &self.calls[&found.key];
+            (call.place.is_none() && call.cause == Cause::Other).then(|| {
+                (
+                    vec![Call { cause: Cause::OtherThread, ..call.clone() }],
+                    found.during.overlap(gap),
+                )
+            })
+        })
     }
 
     /// Returns the calls that hold all of an interval, the outermost first.

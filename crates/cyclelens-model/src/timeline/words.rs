@@ -65,6 +65,7 @@ pub fn activity(host: &HostActivity, place: WritePlace) -> String {
     let mut text = match host.cause {
         Cause::Compile if host.name.is_empty() => "compiling".to_owned(),
         Cause::Compile => format!("compiling {}", quoted(&host.name)),
+        Cause::OtherThread => format!("in {}, on another thread", quoted(&host.name)),
         _ => format!("in {}", quoted(&host.name)),
     };
     let caller = host.function.as_ref().filter(|it| **it != host.name && *it != "<module>");
@@ -83,6 +84,7 @@ pub(super) fn when(compiles: &[&Compile]) -> String {
         (1, [step]) => format!(" in step {step}"),
         (2, [first, last]) => format!(" in steps {first} and {last}"),
         (3, [first, second, last]) => format!(" in steps {first}, {second} and {last}"),
+        (2, []) => " twice".to_owned(),
         (count, []) => format!(" {count} times"),
         (count, [step]) => format!(" {count} times in step {step}"),
         (count, [first, .., last]) => format!(" {count} times in steps {first} to {last}"),
@@ -105,7 +107,10 @@ fn span(timeline: &Timeline) -> String {
 }
 
 fn during(gap: &Gap, place: WritePlace) -> String {
-    gap.host.as_ref().map_or(String::new(), |host| format!(", the host {}", activity(host, place)))
+    match &gap.host {
+        Some(host) => format!(", the host {}", activity(host, place)),
+        None => ", whose cause the trace does not show".to_owned(),
+    }
 }
 
 fn steps(timeline: &Timeline) -> Option<String> {

@@ -6,8 +6,8 @@ use std::path::Path;
 use cyclelens_model::timeline::{Interval, Work};
 use rustc_hash::FxHashMap;
 
-use super::plane::{Cursor, Event, Plane, Stat};
-use super::steps::{PROGRAMS_LINE, program_of};
+use super::plane::{Cursor, Event, Plane, Stat, program_of};
+use super::steps::PROGRAMS_LINE;
 use super::usage::{ASYNC_LINE, Program, Recorder, Task};
 
 pub(super) struct Beside<'a> {

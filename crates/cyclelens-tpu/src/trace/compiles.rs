@@ -39,6 +39,9 @@ const SETTING_UP: [&str; 21] = [
     "true_divide",
 ];
 
+/// How many ops name each caller: whether they have the user's function, then a file and a line.
+type Votes<'a> = BTreeMap<(bool, &'a str, u32), u64>;
+
 /// The first call of each program.
 pub(super) struct Callers {
     /// By the letters of the program's name, and its id.
@@ -51,7 +54,7 @@ impl Callers {
     /// Takes the ops with their whole stacks.
     pub(super) fn of<'a>(ops: impl Iterator<Item = &'a Op>) -> Callers {
         // An inner function that was traced before keeps its old callers, so most ops decide.
-        let mut votes: BTreeMap<(String, u64), BTreeMap<(bool, &str, u32), u64>> = BTreeMap::new();
+        let mut votes: BTreeMap<(String, u64), Votes> = BTreeMap::new();
         for op in ops.filter(|op| op.stack.iter().any(|frame| !frame.function.is_empty())) {
             let function = function_of(&op.module);
             let is_jitted = |frame: &Frame| {

@@ -65,6 +65,12 @@ pub(super) enum Stat<'a> {
     Reference(i64),
 }
 
+/// Splits `jit_step(12)` into the program's name and its id.
+pub(super) fn program_of(name: &str) -> Option<(&str, u64)> {
+    let (name, id) = name.strip_suffix(')')?.rsplit_once('(')?;
+    Some((name, id.parse().or_else(|_| id.parse().map(i64::cast_unsigned)).ok()?))
+}
+
 impl Plane {
     /// A plane's name comes before its lines, so that costs little.
     pub(super) fn name_at(reader: &mut Reader, mut rest: Range<u64>) -> io::Result<String> {

@@ -9,9 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cost::{Counted, Counter};
 use super::frames::{self, Frame};
-use super::plane::{Plane, Stat};
+use super::plane::{Plane, Stat, program_of};
 use super::skeleton::Skeleton;
-use super::steps::program_of;
 use super::wire::Reader;
 use crate::Damage;
 use crate::proto::{hlo, xspace};

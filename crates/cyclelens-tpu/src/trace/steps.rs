@@ -35,12 +35,6 @@ pub(super) fn count(steps: &[Step]) -> Option<u64> {
     Some(steps.len() as u64).filter(|&count| count > 0)
 }
 
-/// Splits `jit_step(12)` into the program's name and its id.
-pub(super) fn program_of(name: &str) -> Option<(&str, u64)> {
-    let (name, id) = name.strip_suffix(')')?.rsplit_once('(')?;
-    Some((name, id.parse().or_else(|_| id.parse().map(i64::cast_unsigned)).ok()?))
-}
-
 /// A function that was compiled several times is one program here.
 pub(super) fn of(totals: &Totals, family: Family, mean: &Mean, eager: &BTreeSet<String>) -> Steps {
     let mut times: BTreeMap<&str, i128> = BTreeMap::new();

@@ -107,7 +107,7 @@ impl Task {
     /// `category` is the op's `hlo_category`.
     pub(super) fn of_op(name: &str, category: Option<&str>) -> Task {
         let category = category.unwrap_or_default();
-        let names = [&*unnumbered(name), category];
+        let names = [unnumbered(name), category];
         // XLA can name a fusion or a copy after the collective that it prepares.
         let only_prepares = ["loop fusion", "data formatting"].contains(&category);
         if names.iter().any(|name| ["while", "call", "conditional"].contains(name)) {

@@ -76,6 +76,15 @@ fn no_cause_is_claimed_that_the_trace_does_not_show() {
     assert_eq!(cause(on_gpu(), event("load", 1100, 400)), Value::Null);
     assert_eq!(cause(on_gpu(), event("serve_forever", 0, 90_000)), Value::Null);
 
+    let beside = |other: Event| {
+        let launch = [event("PjitFunction(step)", 1995, 3)];
+        let host = Plane::new("/host:CPU").line("main", launch).line("pool", [other]);
+        report_of([on_gpu(), host])["summary"]["gaps"][0]["host"]["cause"].clone()
+    };
+    assert_eq!(beside(event("Transfer", 1005, 985)), "other-thread");
+    assert_eq!(beside(event("Transfer", 1005, 600)), Value::Null);
+    assert_eq!(beside(event("$time sleep", 1005, 985)), Value::Null);
+
     let on_tpu = |gap: u64| {
         let op = |at: u64| {
             event("%a = f()", at, 10)
@@ -116,8 +125,8 @@ fn a_recompile_stands_on_the_call_that_caused_it_and_counts_once() {
         step(4, 0, 100),
         event("PjitFunction(step)", 1, 5),
         step(5, 100, 1000),
-        event("PjitFunction(step)", 100, 900),
-        event("PjitFunction(step)", 101, 898),
+        event("PjitFunction(step)", 100, 805),
+        event("PjitFunction(step)", 101, 803),
         event("backend_compile_and_load", 300, 600),
         event("PJRT_Client_Compile", 310, 580),
     ];
@@ -125,7 +134,7 @@ fn a_recompile_stands_on_the_call_that_caused_it_and_counts_once() {
         .line("main", host)
         .line("runtime", [event("GpuCompiler::Compile", 320, 500)]);
     let earlier = event("a", 5, 95).with("hlo_module", Stat::Text("jit_step".to_owned()));
-    let report = report_of([program, gpu(0, [earlier, kernel("a", 1000, 100)]), host]);
+    let report = report_of([program, gpu(0, [earlier, kernel("a", 910, 100)]), host]);
     let expected = json!({ "name": "step", "time_us": 600.0, "tracing_us": 200.0, "file": "/proj/model.py", "line": 9, "step": 5, "recompile": true });
     assert_eq!(
         report["summary"]["compiles"],
@@ -217,17 +226,17 @@ fn the_slow_device_is_the_one_that_the_others_wait_for_on_any_host() {
             let ops = [event("fusion", 0, time), event("all-reduce", time, end - time)];
             tpu(index % 2).line("XLA Ops", ops).finish()
         };
-        workspace.write("run/a.xplane.pb", [device(0), device(1)].concat());
-        workspace.write("run/b.xplane.pb", [device(2), device(3)].concat());
+        workspace.write("run/host0.xplane.pb", [device(0), device(1)].concat());
+        workspace.write("run/host1.xplane.pb", [device(2), device(3)].concat());
         workspace.report(&[&["run"], flags].concat())
     };
     let uneven = report([600, 600, 980, 600], &[]);
     assert_eq!(uneven["summary"]["collectives"]["exposed_us"], 305.0);
     let finding = only(findings(&uneven));
     assert_eq!((finding["code"].text(), finding["at_stake"].number()), ("slow-device", 0.38));
-    assert_has(finding["message"].text(), "`b/TPU:0` computes for 980 µs, against 600 µs");
+    assert_has(finding["message"].text(), "`host1/TPU:0` computes for 980 µs, against 600 µs");
     assert!(findings(&report([960, 970, 980, 950], &[])).is_empty());
-    let alone = report([600, 600, 980, 600], &["--device", "b/TPU:0"]);
+    let alone = report([600, 600, 980, 600], &["--device", "host1/TPU:0"]);
     assert_eq!(alone["summary"]["collectives"]["exposed_us"], 20.0);
 }
 

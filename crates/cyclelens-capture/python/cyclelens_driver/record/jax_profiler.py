@@ -7,10 +7,11 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import jax
 
+from cyclelens_driver.host import patch
 from cyclelens_driver.host.patch import Original, T
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import equations, frames, jax_internals
@@ -49,26 +50,35 @@ def install(
     if request.is_remote:
         hosts.refuse_several(reporter)
 
-    # The profiler starts no earlier than the first compile. Starting it sets up the
+    # The profiler starts at the first compile or marked step. Starting it sets up the
     # devices, and the program must be able to configure them before that.
     @jax_internals.compile_or_get_cached.around
     def _(
         original: Original[T],
         backend: object,
         computation: ir.Module,
-        devices: object,
-        compile_options: CompileOptions,
         *args: object,
         **kwargs: object,
     ) -> T:
-        tpu_options.report_options(computation, compile_options, reporter)
+        # JAX 0.12.2 has dropped an argument that came before the options.
+        given = (*args, *kwargs.values())
+        options = next(it for it in given if hasattr(it, "env_option_overrides"))
+        tpu_options.report_options(
+            computation, cast("CompileOptions", options), reporter
+        )
         # A cached kernel has neither the flags nor the repaired lines.
         jax.config.update("jax_enable_compilation_cache", False)
         recorder.note_compile()
         with recorder.compiling(computation):
-            return original(
-                backend, computation, devices, compile_options, *args, **kwargs
-            )
+            return original(backend, computation, *args, **kwargs)
+
+    # A step that is marked before the profiler starts would be missing from the trace.
+    @patch.around(jax.profiler.StepTraceAnnotation, "__init__")
+    def _(original: Original[None], *args: object, **kwargs: object) -> None:
+        # A worker may only load data, and must then leave the devices alone.
+        if reporter.is_main:
+            recorder.note_step()
+        original(*args, **kwargs)
 
     # Every way to profile goes through this, and holds the lock if it is for the user.
     @jax_internals.profiler_session.around
@@ -94,9 +104,14 @@ class _Recorder:
         window.listeners.append(self._follow_window)
 
     def note_compile(self) -> None:
-        self._has_compiled = True
+        self._has_begun = True
         self._window.note_work()
         self._follow_window()
+
+    def note_step(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self._follow_window()
 
     def compiling(
         self, computation: ir.Module
@@ -130,11 +145,11 @@ class _Recorder:
         self._session: jax_internals.ProfilerSession | None = None
         # It runs beside our own session. The program's has the options that it asks for.
         self._sampler: Sampler | None = None
-        self._has_compiled = self._is_starting = self._has_finished = False
+        self._has_begun = self._is_starting = self._has_finished = False
 
     def _follow_window(self) -> None:
         window = self._window
-        is_due = self._has_compiled and window.is_open and not window.own_windows
+        is_due = self._has_begun and window.is_open and not window.own_windows
         if is_due and not self._is_starting and not self._has_finished:
             # The wait compiles a program, which would bring us here again.
             self._is_starting = True
