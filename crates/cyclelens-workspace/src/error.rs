@@ -122,9 +122,11 @@ pub enum NotInProfile {
 impl LoadError {
     pub(crate) fn is_empty_trace(&self) -> bool {
         use TraceError::{Empty, NoDevice, NoOps};
+        let LoadError::Bad { problem, .. } = self else { return false };
         matches!(
-            self,
-            LoadError::Bad { problem: FileProblem::Trace(Empty | NoDevice | NoOps(_)), .. }
+            problem,
+            FileProblem::Trace(Empty | NoDevice | NoOps(_))
+                | FileProblem::Gpu(cyclelens_gpu::Error::KinetoSawNoKernel)
         )
     }
 

@@ -41,6 +41,34 @@ pub(crate) fn refold(report: &mut Report) {
     }
 }
 
+/// Finds the user's line for each library's line that `old` ops stand on. Their stacks may have been
+/// cut before the user's frame, which the `new` ops of the same scopes then tell.
+///
+/// `moved` says where a line of the old ops is now. A line that they have already is no one's caller.
+pub(crate) fn lost_callers<'a>(
+    old: &[&'a KernelReport],
+    new: &[&'a KernelReport],
+    moved: &dyn Fn(&Place) -> Option<Place>,
+) -> BTreeMap<&'a Place, &'a Place> {
+    let scope_and_place = |op: &&'a KernelReport| {
+        let traced = op.runs.traced.as_ref().filter(|it| !it.scope.is_empty())?;
+        Some((&traced.scope, op.launch.first()?))
+    };
+    let cut = old.iter().filter_map(scope_and_place).filter(|it| is_library(telling_path(it.1)));
+    let mut callers = BTreeMap::<&Place, BTreeSet<&Place>>::new();
+    for (scope, place) in BTreeSet::from_iter(cut) {
+        let alike = new.iter().filter_map(scope_and_place).filter(|it| it.0 == scope);
+        callers.entry(place).or_default().extend(alike.map(|(_, caller)| caller));
+    }
+    let places = BTreeSet::from_iter(old.iter().flat_map(|op| &op.launch));
+    let mut taken = BTreeSet::from_iter(places.into_iter().filter_map(moved));
+    let only = |(place, callers): (&'a Place, BTreeSet<&'a Place>)| {
+        let caller = *callers.first().filter(|_| callers.len() == 1)?;
+        taken.insert(caller.clone()).then_some((place, caller))
+    };
+    callers.into_iter().filter_map(only).collect()
+}
+
 /// A baseline names the project's own files from its root, and there `jax/model.py` is the user's.
 fn telling_path(place: &Place) -> &str {
     let is_telling = is_installed(&place.file) || Path::new(&place.file).has_root();

@@ -9,6 +9,7 @@ use cyclelens_model::{
 use cyclelens_source::{DiffStep, diff};
 
 use crate::Profile;
+use crate::refolding::lost_callers;
 
 /// The scopes and kinds of the ops that each line of a file leads to.
 type Calls<'a> = BTreeMap<u32, BTreeSet<(&'a str, &'a str)>>;
@@ -38,11 +39,12 @@ impl Profile {
                 by_ops.insert(file, (now, lines));
             }
         }
+        let callers = lost_callers(&old.ops, &new.ops, &by_text);
         let moved = |place: &Place| match by_ops.get(place.file.as_str()) {
             Some((file, lines)) if old_calls[place.file.as_str()].contains_key(&place.line) => {
                 Some(Place { file: (*file).to_owned(), line: *lines.get(&place.line)? })
             }
-            _ => by_text(place),
+            _ => by_text(place).or_else(|| callers.get(place).map(|&caller| caller.clone())),
         };
         TraceChange::of([&old, &new], without_steps, &moved)
     }

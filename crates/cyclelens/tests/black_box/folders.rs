@@ -173,7 +173,11 @@ fn pytorchs_trace_is_found_under_any_name() {
     let kernel = json!({ "ph": "X", "cat": "kernel", "name": "k", "ts": 0, "dur": 50 });
     let trace = json!({ "deviceProperties": [], "traceEvents": [kernel] }).to_string();
     workspace.write("logs/iteration_10/rank-0.json.gz", gzip(trace.as_bytes()));
-    assert_eq!(workspace.report(&["logs"])["kernels"].only()["time_us"], 50.0);
+    date(&workspace.path("logs/iteration_10/rank-0.json.gz"), 0);
+    workspace.write("logs/iteration_20/rank-0.json", trace.replace("\"kernel\"", "\"cpu_op\""));
+    let report = workspace.report(&["logs"]);
+    assert_eq!(report["kernels"].only()["time_us"], 50.0);
+    assert_has(report["warnings"][0].text(), "This is iteration_10/rank-0.json.gz instead");
 }
 
 #[test]

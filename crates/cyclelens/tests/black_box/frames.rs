@@ -121,3 +121,15 @@ fn a_baseline_that_has_libraries_frames_is_compared_on_the_users_lines() {
     assert_has(&diff, "+20.0 µs    50.0 µs → 70.0 µs    /proj/model.py:2");
     assert_lacks(&diff, "module.py");
 }
+
+#[test]
+fn a_stack_that_was_cut_before_the_users_frame_meets_the_whole_one() {
+    let workspace = Workspace::new();
+    for (name, stack) in [("cut", &[ATEN][..]), ("whole", &[ATEN, "/proj/model.py:2"])] {
+        let trace = op(Trace::tpu(), "fusion", 9.0, "jit(f)/dot_general", stack);
+        workspace.write(&format!("{name}.trace.json"), trace.finish());
+    }
+    let diff = workspace.run(&["diff", "cut.trace.json", "whole.trace.json"]).stdout;
+    assert_has(&diff, "±0%");
+    assert_lacks(&diff, "removed");
+}
