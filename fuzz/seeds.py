@@ -53,6 +53,58 @@ def trace_of(module: bytes) -> bytes:
     return bytes(device) + encode((1, encode(*fields)))
 
 
+def pytorch_trace() -> dict[str, object]:
+    """It is assembled, with one event of each kind that is read."""
+    events: list[dict[str, object]] = []
+
+    def add(category: str, name: str, at: int, length: int, **args: object) -> None:
+        events.append(
+            {"cat": category, "name": name, "ts": at, "dur": length, "args": args}
+        )
+
+    for category, name, length in [
+        ("user_annotation", "ProfilerStep#1", 900),
+        ("python_function", "k.py(3): f", 800),
+        ("python_function", "nn.Module: Linear_0", 700),
+        ("cpu_op", "entire_frame_compile", 9),
+        ("user_annotation", "entire_frame_compile_data: compile_id=0/1", 2),
+    ]:
+        add(category, name, 1, length)
+    add("cpu_op", "Torch-Compiled Region: 0/1", 11, 5)
+    lists = ["", "", "", "[1, 1]", "[1, 1]", "[1, 1]", "1", "False", "False", ""]
+    lists += ["[True, True, False]"]
+    ops = {
+        "aten::addmm": [[8], [4, 2], [2, 8]],
+        "aten::add_": [[4, 1], [4, 8]],
+        "aten::miopen_convolution": [[1, 2, 9, 9], [4, 2, 3, 3]],
+        "aten::convolution_backward": [[1, 4, 7, 7], [1, 2, 9, 9], [4, 2, 3, 3]],
+        "aten::_flash_attention_forward": [[1, 8, 2, 16]] * 3,
+    }
+    kernels = [
+        "void at::native::elementwise_kernel<4, at::Mul<float> >(int)",
+        "_ZN7ck_tile6kentryILi2ENS_4FmhaEEEvv",
+        "Cijk_Alik_MT16x16_SN",
+        "ncclDevKernel_AllReduce(int)",
+        "triton_poi_fused_add_0",
+    ]
+    for number, ((op, sizes), kernel) in enumerate(zip(ops.items(), kernels, strict=True), 1):
+        ids = {"External id": number, "correlation": number}
+        shapes = {"Input Dims": sizes, "Input type": ["c10::Half"] * len(sizes)}
+        inputs = {"Concrete Inputs": lists, "kernel_num_gb": 0.1, **shapes}
+        launch = {"grid": [9, 1, 1], "block": [64, 1, 1], "device": number % 2}
+        launch |= {"registers per thread": 40, "shared memory": 128}
+        add("cpu_op", op, 100 * number, 50, **ids, **inputs)
+        add("cuda_driver", "cuLaunchKernel", 100 * number + 1, 5, **ids)
+        add("kernel", kernel, 100 * number + 9, 20, **ids, **launch)
+    add("gpu_memcpy", "Memcpy DtoD", 700, 9, bytes=64)
+    memory = {"Device Type": 1, "Device Id": 0, "Total Allocated": 9}
+    add("cpu_instant_event", "[memory]", 5, 0, **memory)
+    for end, at in (("s", 100), ("f", 400)):
+        events.append({"cat": "fwdbwd", "ph": end, "id": 1, "ts": at})
+    card = {"name": "NVIDIA H100 80GB HBM3", "numSms": 132}
+    return {"deviceProperties": [card], "traceEvents": events}
+
+
 def graphs() -> Iterator[list[bytes]]:
     """Each predicted kernel's graph, its operands and its chip."""
     for path in sorted((REPO / "fixtures/predicted").glob("*/manifest.json")):
@@ -126,20 +178,7 @@ def make(workspace: Workspace) -> list[tuple[str, list[bytes]]]:
         target = "gfx942" if program == RAGGED else "sm_80"
         workspace.estimate_triton("masked.py", target=target)
         seeds += [("g", newest(*code, "launch.json", "ttir.txt", "ttgir.txt"))]
-    args: dict[str, object] = {
-        "External id": 1,
-        "correlation": 2,
-        "grid": [9, 1, 1],
-        "block": [64, 1, 1],
-    }
-    args |= {"registers per thread": 40, "shared memory": 128}
-    kineto = [
-        {"cat": category, "name": "k.py(3): f", "ts": 1, "dur": 5, "args": args}
-        for category in ("python_function", "cpu_op", "cuda_driver", "kernel")
-    ]
-    devices = [{"name": "NVIDIA H100", "numSms": 132}]
-    trace = {"deviceProperties": devices, "traceEvents": kineto}
-    seeds += [("p", [json.dumps(trace).encode()])]
+    seeds += [("p", [json.dumps(pytorch_trace()).encode()])]
     event = {
         "ph": "X",
         "pid": 1,

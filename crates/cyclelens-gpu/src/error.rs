@@ -21,6 +21,8 @@ pub enum Error {
          `ProfilerActivity.CUDA`, and that the program runs on a GPU while it records"
     )]
     KinetoSawNoKernel,
+    #[error("has no kernels of a device `{wanted}`. It has: {}", known.join(", "))]
+    NoSuchDevice { wanted: String, known: Vec<String> },
     #[error("has no table, but only what `ncu` said: {0}")]
     NoTable(String),
     #[error(

@@ -35,6 +35,7 @@ mod warp_groups;
 
 pub use compiled::{Compile, compiled};
 pub use error::{Damage, Error};
+pub use kineto::{PyTorchRun, Rank};
 pub use profile::Profile;
 pub use ptx::ptx_listing;
 pub use read::{Format, read};

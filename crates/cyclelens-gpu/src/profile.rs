@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use cyclelens_machine::Vendor;
-use cyclelens_model::{Basis, FrontEnd, Hardware, Identity, Kernel, Origin, Steps};
+use cyclelens_model::{Basis, FrontEnd, Hardware, Identity, Kernel, Origin, Steps, Timeline};
 
 #[derive(Debug, Default)]
 pub struct Profile {
     pub kernels: Vec<Kernel>,
     /// All of its kernels together, on the lines that launch them.
     pub overview: Option<Kernel>,
-    /// A trace has this.
+    /// Only a trace has this and the next two.
     pub steps: Option<Steps>,
+    pub timeline: Option<Timeline>,
+    pub devices: Vec<String>,
     pub warnings: Vec<String>,
     /// The source files that are stored in it, by path.
     pub sources: BTreeMap<String, Vec<u8>>,

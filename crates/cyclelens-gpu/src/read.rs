@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Error, Profile, amd_trace, kineto, ncu, ncu_csv, proton, table};
+use crate::{Error, Profile, PyTorchRun, amd_trace, ncu, ncu_csv, proton, table};
 
 /// Among Chrome traces, only those of PyTorch's profiler have these.
 const KINETO_KEYS: [&str; 3] = ["\"deviceProperties\"", "\"External id\"", "\"python_function\""];
@@ -60,7 +60,11 @@ pub fn read(
             proton::read(std::fs::File::open(path)?, format == Format::Hatchet, is_repaired)
         }
         Format::NcuReport => ncu::read(std::fs::File::open(path)?, is_repaired),
-        Format::Kineto => kineto::read(std::fs::File::open(path)?),
+        Format::Kineto => {
+            let mut run = PyTorchRun::new(None);
+            run.add(path, None)?;
+            run.finish()
+        }
         Format::NcuCsv => ncu_csv::read(&whole()?),
         Format::AmdCode | Format::AmdCsv => {
             amd_trace::read(&whole()?, format == Format::AmdCode, folder)

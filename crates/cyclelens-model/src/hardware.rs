@@ -1,8 +1,9 @@
 //! The kind of chip that runs a kernel, with the details that only that kind has.
 
 use cyclelens_machine::{Bytes, Cycles, Vendor};
+use serde::{Deserialize, Serialize};
 
-use crate::{Fit, Roofline, Throughput, Unit};
+use crate::{Fit, Roofline, Unit};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Hardware {
@@ -36,6 +37,20 @@ pub struct GpuDetails {
     pub throughput: Option<Throughput>,
     /// The candidates of one run of an autotuner share a number.
     pub tuning: Option<u32>,
+}
+
+/// What a GPU counted in a kernel. Each is a share of that part's peak, over the whole time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Throughput {
+    pub dram: Option<f64>,
+    pub l2: Option<f64>,
+    /// Shared memory is a part of this cache.
+    pub l1: Option<f64>,
+    /// That of the busiest part of the multiprocessors, which may be one of the next two.
+    pub sm: Option<f64>,
+    pub tensor: Option<f64>,
+    pub fp64: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

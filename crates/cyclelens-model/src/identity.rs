@@ -8,6 +8,9 @@ use crate::{
 /// In a baseline, this stands for the folder of a file that is no part of the repository.
 pub const OUTSIDE: &str = "<outside>";
 
+/// The name of the overview of a trace of PyTorch's profiler. No other overview has it.
+pub const ALL_KERNELS: &str = "all kernels";
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     /// Its file and its qualified name, as in `attention.py::flash`.

@@ -75,8 +75,8 @@ pub use findings::Thresholds;
 pub use fit::{Fit, Obstacle, Waves};
 pub use grouping::add_breakdown;
 pub use guessed_at::GuessedAt;
-pub use hardware::{GpuDetails, Hardware, TpuDetails, Vmem};
-pub use identity::{FrontEnd, Identity, OUTSIDE, Origin};
+pub use hardware::{GpuDetails, Hardware, Throughput, TpuDetails, Vmem};
+pub use identity::{ALL_KERNELS, FrontEnd, Identity, OUTSIDE, Origin};
 pub use instruction::{
     Compiled, Instruction, Loop, MatmulForm, OnGpu, OnTpu, Particulars, Stall, Traffic,
 };
@@ -101,7 +101,6 @@ pub use side_by_side::{rivals, set_side_by_side};
 pub use sources::{FileId, Place, Sources, Span, StackId, is_triton_library};
 pub use stall::StallReason;
 pub use summary::summarize;
-pub use throughput::Throughput;
 pub use timeline::Timeline;
 pub use trace_change::{
     Compared, OpChange, Pace, TraceChange, Traced, WithoutSteps, condensed, kind_of,

@@ -1,24 +1,8 @@
-//! How near each part of a GPU came to its peak in a kernel, as the hardware counted it.
-
-use serde::{Deserialize, Serialize};
+//! Judges a GPU kernel by how near each part of the chip came to its peak.
 
 use crate::bound::SATURATED;
 use crate::format::percent;
-use crate::{Bound, Shares, StallReason, Verdict};
-
-/// Each is a share of that part's peak, over the kernel's whole time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Throughput {
-    pub dram: Option<f64>,
-    pub l2: Option<f64>,
-    /// Shared memory is a part of this cache.
-    pub l1: Option<f64>,
-    /// That of the busiest part of the multiprocessors, which may be one of the next two.
-    pub sm: Option<f64>,
-    pub tensor: Option<f64>,
-    pub fp64: Option<f64>,
-}
+use crate::{Bound, Shares, StallReason, Throughput, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Resource {

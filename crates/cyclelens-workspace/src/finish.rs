@@ -42,6 +42,7 @@ pub(crate) fn finish(
             structure::drop_stray_frames(kernel, &matched.texts);
         }
         structure::identify(kernel, &matched.texts, root);
+        crate::pytorch::mark_triton_kernel(kernel);
     }
     let strays =
         data.kernels.iter().filter_map(|kernel| structure::stray_lines(kernel, &matched.texts));

@@ -96,6 +96,8 @@ fn borrow(measured: &mut Kernel, estimates: &[Kernel]) -> Option<()> {
     if !is_counted {
         let work = &mut measured.work;
         (work.flops, work.hbm, work.hbm_both_ways) = (estimate.work.flops, estimate.work.hbm, None);
+        work.is_without_matmuls =
+            roofline.compute.0 == 0.0 && roofline.certainty == Certainty::Modelled;
         // The reader states the peak of HBM only where it knows the very card.
         if work.peaks.hbm_bytes.is_some() && roofline.compute.0 > 0.0 {
             let peak = work.flops.map(|flops| flops / roofline.compute.0 * 1e6);

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cyclelens_model::timeline::{Call, findings};
-use cyclelens_model::{Code, FrontEnd, Place, Report};
+use cyclelens_model::{ALL_KERNELS, Code, Place, Report};
 use cyclelens_source::Text;
 use cyclelens_text::{file_name, is_installed};
 
@@ -55,7 +55,7 @@ pub(crate) fn finish(report: &mut Report, matched: &Matched, root: &Path) {
         matches!(code, Code::Idle | Code::Recompile | Code::SlowDevice | Code::ExposedCollective)
     };
     overview.findings.retain(|finding| !is_ours(finding.code));
-    let is_jax = overview.identity.front_end == FrontEnd::Xla;
+    let is_jax = overview.identity.name != ALL_KERNELS;
     overview.findings.splice(0..0, findings(timeline, is_jax));
 }
 

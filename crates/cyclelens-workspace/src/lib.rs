@@ -30,6 +30,7 @@ mod names;
 mod profile;
 mod programs;
 mod python_files;
+mod pytorch;
 mod recognize;
 mod refolding;
 mod root;

@@ -17,7 +17,7 @@ use crate::programs::Placed;
 use crate::recognize::{Input, Kind};
 use crate::{
     CycleCounts, FileProblem, KeptSources, LoadError, Profile, Settings, canonical, dumps,
-    from_capture, from_report, programs, traces,
+    from_capture, from_report, programs, pytorch, traces,
 };
 
 /// Loads a path or a capture's name, or without one the workspace's newest capture that has figures.
@@ -282,17 +282,7 @@ fn of_files(
                 .ok_or_else(|| LoadError::Unrecognized(files[0].clone()))?;
             dumps::read(&[dump], settings)
         }
-        Kind::Gpu(Format::Kineto) if files.len() > 1 => {
-            // Each is of another rank, or of another window of steps. Their names end in their time.
-            let last = &files[files.len() - 1..];
-            let mut data = of_files(last, root, settings, known)?;
-            let name = last[0].file_name().unwrap_or_default().to_string_lossy();
-            data.report.warnings.push(format!(
-                "The folder has {} traces, and this is {name}. To see another, name its file.",
-                files.len()
-            ));
-            Ok(data)
-        }
+        Kind::Gpu(Format::Kineto) => pytorch::read(first, files, settings.device.as_deref()),
         Kind::Gpu(_) => of_gpu_profiles(first, &files[1..], root, known.is_repaired),
     }
 }
@@ -324,12 +314,11 @@ fn of_gpu_profiles(
     };
     let path = first.original.clone();
     let (mut warnings, mut stored_sources, mut kernels) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut overview, mut steps, mut quoted_lines) = (None, None, BTreeMap::new());
+    let mut quoted_lines = BTreeMap::new();
     for input in [Ok(first)].into_iter().chain(others.iter().map(|path| Input::open(path))) {
         match input.and_then(read) {
             Ok(profile) => {
                 warnings.extend(profile.warnings);
-                (overview, steps) = (profile.overview, profile.steps);
                 quoted_lines.extend(profile.quoted_lines);
                 stored_sources
                     .extend(profile.sources.into_iter().map(|(path, text)| (path, Some(text))));
@@ -342,6 +331,5 @@ fn of_gpu_profiles(
     data.report.warnings.append(&mut warnings);
     data.stored_sources.extend(stored_sources);
     let profilers_copies = data.stored_sources.keys().cloned().collect();
-    data.report.steps = steps;
-    Ok(Data { overview, profilers_copies, quoted_lines, ..data })
+    Ok(Data { profilers_copies, quoted_lines, ..data })
 }

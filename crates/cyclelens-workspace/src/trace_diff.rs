@@ -46,7 +46,7 @@ impl Profile {
             }
             _ => by_text(place).or_else(|| callers.get(place).map(|&caller| caller.clone())),
         };
-        TraceChange::of([&old, &new], without_steps, &moved)
+        crate::pytorch::compare([&old, &new], |sides| TraceChange::of(sides, without_steps, &moved))
     }
 
     /// Compares one of this trace's kernels, or its overview, with whatever it was in `before`.

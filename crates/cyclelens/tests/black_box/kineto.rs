@@ -1,15 +1,16 @@
 //! Traces of PyTorch's profiler. All of these are assembled, and their times are made up.
 
+mod assembled;
+mod calls;
+mod ranks;
+mod time;
+
 use serde_json::{Value, json};
 
+use self::assembled::{H100, event};
 use crate::support::{Json, Workspace, assert_has, assert_near, gzip, line_of, read};
 
 const SCRIPT: &str = "triton_tuned.py";
-const H100: &str = "NVIDIA H100 80GB HBM3";
-
-fn event(category: &str, name: &str, start: u64, length: u64, args: Value) -> Value {
-    json!({ "ph": "X", "cat": category, "name": name, "pid": 1, "tid": 1, "ts": start, "dur": length, "args": args })
-}
 
 /// The host's call at `start`, and the kernel that it launches.
 fn launch(name: &str, start: u64, length: u64, grid: [u64; 3]) -> [Value; 2] {
