@@ -87,7 +87,9 @@ def pytorch_trace() -> dict[str, object]:
         "ncclDevKernel_AllReduce(int)",
         "triton_poi_fused_add_0",
     ]
-    for number, ((op, sizes), kernel) in enumerate(zip(ops.items(), kernels, strict=True), 1):
+    for number, ((op, sizes), kernel) in enumerate(
+        zip(ops.items(), kernels, strict=True), 1
+    ):
         ids = {"External id": number, "correlation": number}
         shapes = {"Input Dims": sizes, "Input type": ["c10::Half"] * len(sizes)}
         inputs = {"Concrete Inputs": lists, "kernel_num_gb": 0.1, **shapes}

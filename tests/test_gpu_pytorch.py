@@ -88,6 +88,8 @@ def test_the_hosts_side_is_read_as_pytorch_writes_it(workspace: Workspace) -> No
     assert dense["launch"][0]["line"] == line_of(PROGRAM, "def forward")
 
     assert summary["compiles"]["count"] == 1
-    (finding,) = (it for it in report["overview"]["findings"] if it["code"] == "recompile")
+    (finding,) = (
+        it for it in report["overview"]["findings"] if it["code"] == "recompile"
+    )
     assert "`double` is compiled again in step 2" in finding["message"]
     assert finding["line"] == line_of(PROGRAM, "def train")

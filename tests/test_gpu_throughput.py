@@ -65,6 +65,8 @@ def test_a_kernel_at_drams_peak_is_told_to_move_less(workspace: Workspace) -> No
     assert finding["severity"] == "information"
     assert "Move fewer bytes" in finding["message"]
     assert "hide" not in finding["message"]
+    text = workspace.run("report", sample("addConstDouble")).stdout
+    assert "35.1 GFLOP/s, 534 GB/s" in text
 
 
 def test_what_is_at_stake_covers_what_nvidias_fix_gains(workspace: Workspace) -> None:

@@ -13,6 +13,7 @@ pub fn on_gpu(kernel: &KernelReport) -> Vec<(&'static str, String)> {
     let made_of =
         kernel.generated_from.iter().map(|it| format!("{}:{}", file_name(&it.file), it.line));
     let all = [
+        ("reaches", achieved(kernel)),
         ("of peak", throughput(kernel)),
         ("floor", floor(kernel)),
         ("occupancy", occupancy(kernel)),
@@ -20,6 +21,17 @@ pub fn on_gpu(kernel: &KernelReport) -> Vec<(&'static str, String)> {
         ("fuses", list(made_of)),
     ];
     all.into_iter().filter_map(|(label, text)| Some((label, text?))).collect()
+}
+
+/// `5.1 TFLOP/s, 534 GB/s from and to DRAM`, as the hardware counted them.
+fn achieved(kernel: &KernelReport) -> Option<String> {
+    kernel.hardware.on_gpu()?.throughput?;
+    let seconds = kernel.time.filter(|time| time.0 > 0.0)?.0 / 1e6;
+    let done = kernel.work.flops.filter(|&count| count > 0.0).map(|it| flops(it / seconds) + "/s");
+    let moved = kernel.work.hbm.map(|hbm| {
+        format!("{} GB/s from and to DRAM", significant(hbm.total().0 as f64 / seconds / 1e9))
+    });
+    list(done.into_iter().chain(moved))
 }
 
 /// `DRAM 91%, L2 41%, L1 34%, SM 31%`. A pipe that is hardly used is left out.
@@ -116,7 +128,8 @@ pub(super) fn work(kernel: &KernelReport) -> Option<String> {
     let roofline = gpu.roofline.filter(|_| gpu.throughput.is_none());
     let mark = roofline.map_or("", |roofline| roofline.certainty.mark());
     let rate = |amount: f64, per_microsecond: f64, unit: &str| {
-        kernel.time.filter(|time| time.0 > 0.0).map_or(String::new(), |time| {
+        let time = kernel.time.filter(|time| time.0 > 0.0 && gpu.throughput.is_none());
+        time.map_or(String::new(), |time| {
             format!(" ({mark}{} {unit})", significant(amount / time.0 / per_microsecond))
         })
     };
