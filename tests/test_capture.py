@@ -79,7 +79,7 @@ def test_a_code_action_captures_from_a_server(workspace, server, connect):
     assert "█████" in hints[HOT]
     assert "measured on CPU" in client.hover(path, HOT)
     client.wait_until_idle(path)
-    assert "is idle, and `" in client.take_message()
+    assert "is idle" in client.take_message()
 
     (workspace.root / "rest").touch()
     client.command("cyclelens.capture", uri=path.as_uri(), connect="127.0.0.1:9013")

@@ -27,6 +27,7 @@ from cyclelens_driver.pallas.frames import is_user_file
 
 # Python lets a thread keep its lock for this long, so a shorter period would gain nothing.
 _PERIOD_NS = 5_000_000
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 # The user's line, and what that line has called.
 Sample = tuple[str, ...]
 
@@ -90,6 +91,10 @@ def _sample(frame: FrameType | None) -> Sample:
     called: CodeType | None = None
     while frame is not None:
         code = frame.f_code
+        # A comprehension is part of the line that it is on.
+        if code.co_name in _COMPREHENSIONS:
+            frame = frame.f_back
+            continue
         if _is_users(code.co_filename):
             path = portable(code.co_filename)
             line = f"${path if '/' in path else './' + path}:{frame.f_lineno} {code.co_name}"
