@@ -52,9 +52,10 @@ impl Found {
     }
 }
 
-/// Whether this is a compile or a part of one, such as the tuning of a kernel.
+/// Whether this is other work of the compiler's, such as the tuning of a kernel. A compile itself
+/// goes by its function's name, and not by that of its event.
 pub(super) fn is_compiling(name: &Name) -> bool {
-    kind(name).is_some() || name.text().ends_with("(dynamo_timed)")
+    kind(name).is_none() && name.text().ends_with("(dynamo_timed)")
 }
 
 fn kind(name: &Name) -> Option<Kind> {

@@ -178,6 +178,12 @@ impl Run {
     }
 }
 
+/// A tool that has rewritten the trace may have made `7.0` or `"7"` of an id.
+fn integer(value: &Value) -> Option<i64> {
+    let float = || value.as_f64().filter(|it| it.fract() == 0.0).map(|it| it as i64);
+    value.as_i64().or_else(float).or_else(|| value.as_str()?.parse().ok())
+}
+
 /// The file has whole nanoseconds at best.
 fn picoseconds(microseconds: f64) -> i64 {
     (microseconds * 1e3).round() as i64 * 1000
@@ -215,9 +221,9 @@ impl Events {
     }
 
     fn add_allocation(&mut self, args: &Arguments) -> Option<()> {
-        args.memory_type.as_i64().filter(|it| GPU_TYPES.contains(it))?;
+        integer(&args.memory_type).filter(|it| GPU_TYPES.contains(it))?;
         let allocated = Bytes(args.allocated.as_u64()?);
-        let peak = self.peak_memory.entry(args.memory_device.as_i64()?).or_default();
+        let peak = self.peak_memory.entry(integer(&args.memory_device)?).or_default();
         *peak = allocated.max(*peak);
         Some(())
     }
@@ -250,11 +256,11 @@ impl Events {
                 shared_memory,
             }),
             detail: self.details.number(Detail { work, kernel_file: None }),
-            device: args.device.as_i64().or(pid.as_i64()).unwrap_or(0),
+            device: integer(&args.device).or(pid.as_i64()).unwrap_or(0),
             start: self.time(ts),
             microseconds,
-            external_id: args.external_id.as_i64(),
-            correlation: args.correlation.as_i64(),
+            external_id: integer(&args.external_id),
+            correlation: integer(&args.correlation),
         };
         self.runs.push(run);
     }
@@ -281,10 +287,10 @@ impl Events {
                 let kernel_file = args.kernel_file.as_str().filter(|it| !it.is_empty());
                 let detail = Detail { work, kernel_file: kernel_file.map(str::to_owned) };
                 self.ops.push(Op { start, name, detail: self.details.number(detail) });
-                self.op_indices.extend(args.external_id.as_i64().map(|id| (id, op)));
+                self.op_indices.extend(integer(&args.external_id).map(|id| (id, op)));
             }
             Name::Runtime(_) => {
-                self.launches.extend(args.correlation.as_i64().map(|id| (id, start)))
+                self.launches.extend(integer(&args.correlation).map(|id| (id, start)))
             }
             _ => {}
         }

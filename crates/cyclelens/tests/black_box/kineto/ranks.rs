@@ -18,6 +18,9 @@ fn figures_are_the_mean_of_the_devices_that_worked() {
     assert_eq!(report["summary"]["idle_us"], 50.0);
     assert_eq!(report["kernels"].with("name", "once")["launches"], 0.5);
     assert_has(report["overview"]["method"].text(), "GPU:2 (7");
+    workspace
+        .write("text.json", trace.whole.to_string().replace("\"device\":1", "\"device\":\"1\""));
+    assert_eq!(workspace.report(&["text.json"])["devices"], report["devices"]);
     for (device, time) in [("gpu:1", 300.0), ("GPU:2", 7.0)] {
         assert_eq!(workspace.report(&["t.json", "--device", device])["overview"]["time_us"], time);
     }

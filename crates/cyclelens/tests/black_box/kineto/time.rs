@@ -86,6 +86,8 @@ fn only_dynamos_numbers_make_a_compile_a_recompile() {
     let finding = report["overview"]["findings"].with("code", "recompile");
     assert_has(finding["message"].text(), "`forward` is compiled again, which takes 1");
     assert_eq!(finding["line"], 7);
+    let host = &report["summary"]["gaps"][0]["host"];
+    assert_eq!((host["cause"].text(), host["name"].text()), ("compile", "forward"));
 }
 
 #[test]
