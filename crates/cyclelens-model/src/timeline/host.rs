@@ -247,7 +247,8 @@ impl Host {
             let period = self.periods.get(thread).copied().unwrap_or(0);
             let (at, time) = innermost(events, gap, |time| is_most(time - period))?;
             let overrun = events[at].during.end - gap.end - doubt;
-            let may_overrun = is_only_feeder && period == 0;
+            // Samples miss a short step, so one event of theirs can span many gaps.
+            let may_overrun = is_only_feeder || period > 0;
             let mut stack = self.stack(events, Some(at));
             if events[at].during.overlap(gap) > LONGEST_LAUNCH {
                 let launches = stack.iter_mut().filter(|call| call.cause == Cause::Dispatch);

@@ -101,6 +101,18 @@ fn no_cause_is_claimed_that_the_trace_does_not_show() {
 }
 
 #[test]
+fn a_captures_sample_explains_each_gap_that_is_longer_than_two_periods() {
+    let sample = event("$./train.py:9 batch", 400_000, 0)
+        .with("began_ns_ago", Stat::Number(400_000_000))
+        .with("ended_ns_ago", Stat::Number(5_000_000))
+        .with("sampled_every_ns", Stat::Number(5_000_000));
+    let kernels = [0, 8_000, 100_000, 200_000, 300_000].map(|at| kernel("a", at, 10));
+    let report = report_of([gpu(0, kernels), Plane::new("/host:CPU").line("sampler", [sample])]);
+    let lines = report["summary"]["gaps"].items().iter().map(|gap| &gap["host"]["line"]);
+    assert_eq!(json!(Vec::from_iter(lines)), json!([9, 9, 9, null]));
+}
+
+#[test]
 fn each_cause_of_idle_time_has_its_own_cure() {
     for (name, gap, cure) in [
         ("PjitFunction(step)", 100, "one `jax.jit`"),
