@@ -3,6 +3,7 @@
 
 use cyclelens_machine::Microseconds;
 
+use super::sums::category;
 use crate::rates::limit;
 use crate::{Bound, Detail, Hardware, KernelReport, OpKind};
 
@@ -60,6 +61,12 @@ pub(super) fn on(op: &KernelReport, kind: OpKind) -> &'static str {
         OpKind::Xla if !is_on_gpu && op.work.peaks.hbm_bytes.is_none() => {
             "For a verdict, open the run's `.xplane.pb`, which has the chip's peaks."
         }
+        OpKind::Library | OpKind::Eager if category(op) == Some("attention") => {
+            "Try another attention backend, or a newer version of this one."
+        }
+        OpKind::Library | OpKind::Eager if category(op) == Some("convolution") => {
+            "Try larger batches, the `channels_last` layout, or narrower types."
+        }
         OpKind::Library | OpKind::Eager | OpKind::Xla if has_matmuls => {
             "Try narrower operands, or fewer and larger matmuls."
         }
@@ -83,7 +90,6 @@ pub(super) fn on(op: &KernelReport, kind: OpKind) -> &'static str {
 
 /// A TPU runs a matmul as a convolution.
 fn is_named_matmul(op: &KernelReport) -> bool {
-    let category = op.runs.traced.as_ref().and_then(|traced| traced.category.as_deref());
     op.work.peaks.matrix_flops.is_some()
-        || category.is_some_and(|name| name.starts_with("convolution") || name == "matmul")
+        || category(op).is_some_and(|name| name.starts_with("convolution") || name == "matmul")
 }

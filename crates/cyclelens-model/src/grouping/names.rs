@@ -11,6 +11,15 @@ const NO_SIZE_AFTER: [&str; 14] =
 /// A scope that is one of these words and a number is one of a model's layers.
 const LAYERS: [&str; 4] = ["block", "blocks", "layer", "layers"];
 
+/// PyTorch puts these around a model's own modules.
+const WRAPPERS: [&str; 5] = [
+    "CheckpointWrapper",
+    "DistributedDataParallel",
+    "FullyShardedDataParallel",
+    "OptimizedModule",
+    "backward",
+];
+
 /// No model nests deeper.
 const LONGEST_REPEAT: usize = 32;
 
@@ -47,7 +56,9 @@ pub(super) fn scope_paths<'a>(
     ops: BTreeSet<(&'a str, &'a str)>,
 ) -> BTreeMap<(&'a str, &'a str), ScopePath> {
     let named = |scope| {
-        let named = parts(around_op(scope)).into_iter().filter(|part| !part.is_function);
+        let named = parts(around_op(scope)).into_iter().filter(|part| {
+            !part.is_function && !WRAPPERS.contains(&part.name.trim_end_matches(".forward"))
+        });
         without_repeats(named.map(|part| part.name))
     };
     let paths = Vec::from_iter(ops.iter().map(|&(scope, _)| named(scope)));
@@ -117,6 +128,15 @@ mod tests {
         ] {
             assert_eq!(without_sizes(name), expected);
         }
+    }
+
+    #[test]
+    fn pytorchs_wrappers_and_its_backward_pass_make_no_scopes_of_their_own() {
+        let forward = "DistributedDataParallel/DistributedDataParallel.forward/Net/Linear/aten::mm";
+        let backward = format!("backward/{forward}");
+        let ops = [forward, &backward, "Net/ReLU/aten::relu"].map(|scope| (scope, ""));
+        let paths = scope_paths(ops.into());
+        assert_eq!(ops.map(|op| paths[&op].exact.as_str()), ["Linear", "Linear", "ReLU"]);
     }
 
     #[test]

@@ -63,7 +63,7 @@ fn kernel_name(op: &KernelReport) -> &str {
     unnumbered(op.identity.short_name())
 }
 
-fn category(op: &KernelReport) -> Option<&str> {
+pub(super) fn category(op: &KernelReport) -> Option<&str> {
     op.runs.traced.as_ref()?.category.as_deref()
 }
 
