@@ -4,7 +4,7 @@ use cyclelens_machine::{Cycles, Microseconds};
 use serde::Serialize;
 
 use crate::format::{exact, percent, time};
-use crate::{Certainty, Code, Finding, KernelReport, Severity, words};
+use crate::{Certainty, Code, Finding, KernelReport, Scope, Severity, words};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -73,11 +73,17 @@ impl Budget {
 
     pub fn applies_to(&self, kernel: &KernelReport) -> bool {
         let identity = &kernel.identity;
-        self.kernel.as_ref().is_none_or(|name| identity.is_called(name))
+        (self.kernel.as_ref().is_none_or(|name| identity.is_called(name))
+            || self.part_of(kernel).is_some())
             && self.target.as_ref().is_none_or(|target| {
                 identity.target.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(target))
             })
             && self.variant.as_ref().is_none_or(|part| identity.variant.to_string().contains(part))
+    }
+
+    /// A budget that names one GPU kernel of a call is for that kernel alone.
+    fn part_of<'a>(&self, call: &'a KernelReport) -> Option<&'a Scope> {
+        call.runs.gpu_kernel(self.kernel.as_ref()?).filter(|_| call.hardware.is_gpu())
     }
 
     /// Returns a finding, on `kernel`'s `def`, for each limit that it does not keep. `all` are the
@@ -88,9 +94,12 @@ impl Budget {
             if share < 0.005 { percent(share) } else { format!("{:.1}%", share * 100.0) }
         };
         let (mark, rough) = (words::mark(kernel), words::ratio_mark(kernel));
+        let part = self.part_of(kernel);
+        let name = part.map_or(&kernel.identity.name, |part| &part.name);
+        let taken = part.map_or(kernel.time, |part| Some(part.time? * part.runs?.recip()));
         let timed = [
             Limit::AtMost.judge("cycle count", mark, kernel.cycles(), self.max_cycles, cycles),
-            Limit::AtMost.judge("time", mark, kernel.time, self.max_time, time),
+            Limit::AtMost.judge("time", mark, taken, self.max_time, time),
             Limit::AtLeast.judge("MXU use", rough, kernel.utilization.mxu, self.min_mxu, share),
         ];
         let spills = Limit::AtMost.judge("spill count", "", kernel.spills, self.max_spills, exact);
@@ -104,7 +113,7 @@ impl Budget {
         let doubt = kernel.unaccepted(accepting);
         let doubt = doubt.filter(|_| limits_time && timed.iter().all(Option::is_none));
         let broken = timed.into_iter().chain([spills]).flatten();
-        let broken = broken.map(|rest| format!("`{}`'s {rest}", kernel.identity.name));
+        let broken = broken.map(|rest| format!("`{name}`'s {rest}"));
         broken.chain(doubt).map(|message| kernel.budget_finding(message)).collect()
     }
 }

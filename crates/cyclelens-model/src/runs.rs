@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cyclelens_machine::{Cycles, Microseconds};
 
-use crate::{OpKind, Unit};
+use crate::{OpKind, Unit, short_name};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Runs {
@@ -101,6 +101,12 @@ pub struct Utilization {
 }
 
 impl Runs {
+    /// Returns the GPU kernel of this name, long or short, among those that a traced op launches.
+    pub fn gpu_kernel(&self, name: &str) -> Option<&Scope> {
+        let is_it = |kernel: &&Scope| kernel.name == name || short_name(&kernel.name) == name;
+        self.scopes.iter().filter(|_| self.traced.is_some()).find(is_it)
+    }
+
     /// Returns the launches on the mean device.
     pub fn mean_launches(&self) -> Option<f64> {
         self.traced.as_ref().map(|op| op.launches).or(self.launches.map(|count| count as f64))

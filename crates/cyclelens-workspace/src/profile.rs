@@ -78,11 +78,8 @@ impl Profile {
         let families =
             self.report.breakdown.iter().flat_map(|it| it.families.iter().chain(&it.beside));
         let members = families.filter(|family| family.is_called(name)).flat_map(|it| &it.ops);
-        let launches_it = |op: &&KernelReport| {
-            op.hardware.is_gpu()
-                && op.runs.traced.is_some()
-                && op.runs.scopes.iter().any(|kernel| kernel.name == name)
-        };
+        let launches_it =
+            |op: &&KernelReport| op.hardware.is_gpu() && op.runs.gpu_kernel(name).is_some();
         let ops =
             members.filter_map(|&at| kernels.get(at)).chain(kernels.iter().filter(launches_it));
         let ids = BTreeSet::from_iter(ops.map(|op| op.identity.id.clone()));

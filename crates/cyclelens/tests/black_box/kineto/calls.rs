@@ -149,3 +149,17 @@ fn a_baseline_that_lists_each_kernel_of_a_call_still_judges_it() {
         workspace.try_run(&["check", "now.json", "--baseline", "saved.json", "--format", "json"]);
     assert_has(checked.json()["failures"].only()["message"].text(), "splitKreduce_kernel");
 }
+
+#[test]
+fn a_budget_is_for_the_kernel_or_the_operator_that_it_names() {
+    let workspace = Workspace::new();
+    layers("c10::Half").write(&workspace, "t.json");
+    for (name, time) in [(REDUCE, 50), ("my_gemm", 340), ("aten::mm", 400)] {
+        let budget = |time| format!("[[budgets]]\nkernel = '{name}'\nmaxTime = '{time}us'\n");
+        workspace.write("cyclelens.toml", budget(time + 1));
+        workspace.run(&["check", "t.json"]);
+        workspace.write("cyclelens.toml", budget(time - 1));
+        let checked = workspace.try_run(&["check", "t.json", "--format", "json"]);
+        assert_has(checked.json()["failures"].only()["message"].text(), &format!("is {time}"));
+    }
+}
