@@ -160,6 +160,6 @@ fn a_budget_is_for_the_kernel_or_the_operator_that_it_names() {
         workspace.run(&["check", "t.json"]);
         workspace.write("cyclelens.toml", budget(time - 1));
         let checked = workspace.try_run(&["check", "t.json", "--format", "json"]);
-        assert_has(checked.json()["failures"].only()["message"].text(), &format!("is {time}"));
+        assert_has(checked.json()["failures"].only()["message"].text(), format!("is {time}"));
     }
 }
