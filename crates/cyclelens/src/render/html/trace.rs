@@ -1,7 +1,7 @@
 //! The part of the page that says where a trace's time goes.
 
 use cyclelens_model::words::{GroupRow, GroupTable};
-use cyclelens_model::{Place, Report, timeline};
+use cyclelens_model::{Place, Report, breakdown, timeline};
 
 use super::text::{Link, Message, Paths};
 
@@ -88,7 +88,7 @@ impl Row {
             launches: row.launches,
             each: row.each,
             name: row.name,
-            rate: row.rate,
+            rate: breakdown::words::rates(&row.group.efficiency).unwrap_or_default(),
         }
     }
 }
