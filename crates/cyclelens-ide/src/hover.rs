@@ -131,9 +131,9 @@ fn whole_kernel(kernel: &KernelReport) -> Vec<String> {
             .or(scope.cycles.map(|cycles| counted(cycles.0 as u64, "cycle", "cycles")));
         let counters = scope.counters.as_ref().and_then(words::counters);
         let counters = counters.map_or(String::new(), |text| format!(" ({})", escape(&text)));
-        facts.extend(
-            length.map(|length| format!("Scope {}: {length}{counters}", code(&scope.name))),
-        );
+        facts.extend(length.map(|length| {
+            format!("Scope {}: {length}{counters}", code(words::scope_name(kernel, scope)))
+        }));
     }
     facts
 }

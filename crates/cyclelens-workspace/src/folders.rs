@@ -10,7 +10,7 @@
 //! ```
 //!
 //! The figures of one run's files are added up or averaged. So files are taken together only where
-//! their folder or their names say that they are of one run.
+//! their folder, their names or their times say that they are of one run.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use cyclelens_capture::Capture;
 use cyclelens_gpu::Format;
-use cyclelens_tpu::Dump;
+use cyclelens_tpu::{Dump, Trace};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -242,10 +242,11 @@ impl Recorded {
 /// Splits one folder's files of one family into runs.
 fn split(folder: &Path, family: Family, files: Vec<Found>) -> Vec<Vec<Found>> {
     let names_a_host = |file: &Found| HOST_WORDS.iter().any(|it| file.stem.contains(it));
+    let xspaces = files.iter().filter(|file| !file.is_export).map(|file| file.path.as_path());
     let is_one_run = match family {
         // PyTorch's files say which rank and which window they are of, and their reader knows that.
         Family::PyTorch | Family::Amd => true,
-        Family::XProf if is_tensorboard_run(folder) => true,
+        Family::XProf if is_tensorboard_run(folder) || Trace::are_simultaneous(xspaces) => true,
         _ => files.iter().all(names_a_host),
     };
     let mut runs = BTreeMap::<Option<String>, Vec<Found>>::new();

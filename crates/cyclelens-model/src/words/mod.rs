@@ -29,7 +29,7 @@ pub use self::work::{operands, work};
 use crate::format::{self, counted, exact, list, percent};
 use crate::{
     Amount, Basis, Certainty, Cost, Counters, Detail, KernelReport, LoopKind, LoopReport, Quantity,
-    StallReason, Unit,
+    Scope, StallReason, Unit, short_name,
 };
 
 /// `estimated for v6e · 2 launches · 3 min ago`. `age` is in seconds.
@@ -165,6 +165,12 @@ pub fn spread(kernel: &KernelReport) -> Option<String> {
     let [least, most] =
         [least, most].map(|on| format!("{} ({})", format::time(on.time), on.device));
     Some(format!("mean of {} devices: {least} to {most}", devices.len()))
+}
+
+/// Returns a scope's name. Those of a traced call on a GPU are its kernels, with C++'s long names.
+pub fn scope_name<'a>(kernel: &KernelReport, scope: &'a Scope) -> &'a str {
+    let is_kernel = kernel.hardware.is_gpu() && kernel.runs.traced.is_some();
+    if is_kernel { short_name(&scope.name) } else { &scope.name }
 }
 
 /// `MXU 33% (17% useful), VALU 41%`, without the units that do nothing.

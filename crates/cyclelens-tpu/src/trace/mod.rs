@@ -26,6 +26,7 @@ mod nesting;
 mod plane;
 mod programs;
 mod read;
+mod recorded;
 mod samples;
 mod skeleton;
 mod stated;

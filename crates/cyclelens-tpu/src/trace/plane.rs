@@ -14,6 +14,8 @@ use crate::proto::xspace::{self, stat};
 
 /// Kinds of this plane hold whole programs, which are read only if they ran.
 pub(super) const METADATA: &str = "/host:metadata";
+/// This plane says when and how the trace was recorded.
+pub(super) const TASK: &str = "Task Environment";
 
 /// Times count up to this, which is 13 days.
 const LATEST: i64 = 1 << 60;

@@ -8,7 +8,7 @@ use cyclelens_model::Timeline;
 use super::kernels::{self, Kernels};
 use super::timeline::Parts;
 use super::totals::{self, Totals};
-use super::{TraceError, chrome, xspace};
+use super::{TraceError, chrome, recorded, xspace};
 
 /// One host's trace, or several hosts' together.
 #[derive(Default)]
@@ -21,6 +21,14 @@ impl Trace {
         let start = &head[..head.len().min(64)];
         head.first() == Some(&0x0a)
             && names.iter().any(|name| memchr::memmem::find(start, name).is_some())
+    }
+
+    /// Whether all these XSpaces say that they were being recorded at one moment, as a run's hosts are.
+    pub fn are_simultaneous<'a>(paths: impl IntoIterator<Item = &'a Path>) -> bool {
+        let times = paths.into_iter().map(|path| recorded::during(path).ok().flatten());
+        let common =
+            times.reduce(|a, b| a.zip(b).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)));
+        common.flatten().is_some_and(|common| !common.is_empty())
     }
 
     /// `host` goes before the names of its devices. With `device`, only that one's ops count.

@@ -14,7 +14,7 @@ use super::host::HostEvents;
 use super::inside::{Inside, Mark};
 use super::launches::{Marked, SYNC_LINE};
 use super::nesting::{Run, Runs, Summer};
-use super::plane::{METADATA, Plane, Stat};
+use super::plane::{METADATA, Plane, Stat, TASK};
 use super::programs::Programs;
 use super::samples::{Register, Samples};
 use super::skeleton::Skeleton;
@@ -77,7 +77,7 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
         Some((_, place)) => Plane::read(&mut reader, place.clone()),
         None => Ok(Plane::default()),
     };
-    let (metadata, task) = (named(METADATA)?, named("Task Environment")?);
+    let (metadata, task) = (named(METADATA)?, named(TASK)?);
     let threads = named("/host:CPU")?;
     let events = HostEvents::of_plane(&threads, path)?;
     totals.steps_on_hosts = steps::count(&events.steps);

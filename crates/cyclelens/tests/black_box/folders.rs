@@ -8,6 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::{Value, json};
 
 use crate::support::chrome::Trace;
+use crate::support::xspace::{Event, Plane, Stat, US};
 use crate::support::{Json, Workspace, assert_has, fixture, gzip};
 
 const BUNDLES: &str = r#"= control target key start
@@ -87,6 +88,23 @@ fn runs_are_found_at_any_depth_and_the_newest_is_shown() {
     let report = workspace.report(&["out"]);
     assert_eq!(report["overview"]["time_us"], 7.0);
     assert_has(note(&report), "name its folder: run_10, z.");
+}
+
+#[test]
+fn traces_that_were_recorded_at_the_same_time_are_of_one_runs_hosts() {
+    let workspace = workspace();
+    for (folder, later_start, expected) in [("together", 50, 20.0), ("in_turn", 150, 30.0)] {
+        for (name, start, time) in [("a", 1, 10), ("b", later_start, 30)] {
+            let ops = [Event::new("fusion", 0, time * US)];
+            let device = Plane::device("/device:TPU:0", "TPU v6 Lite").line("XLA Ops", ops);
+            let task = Plane::new("Task Environment")
+                .with("profile_start_time", Stat::Number(start))
+                .with("profile_stop_time", Stat::Number(start + 100));
+            let planes = [device.finish(), task.finish()].concat();
+            date(&workspace.write(&format!("{folder}/{name}.xplane.pb"), planes), start);
+        }
+        assert_eq!(workspace.report(&[folder])["overview"]["time_us"], expected);
+    }
 }
 
 #[test]

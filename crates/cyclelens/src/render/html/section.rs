@@ -169,21 +169,23 @@ fn tables(report: &KernelReport, paths: &Paths) -> Vec<Table> {
             op.stack.first().map_or(String::new(), |place| paths.name(place))
         ),
     });
+    let scopes = report.runs.scopes.iter().filter_map(|scope| scope_row(report, scope));
     let tables = [
         Table { title: "Ops", rows: ops.collect() },
-        Table { title: "Scopes", rows: report.runs.scopes.iter().filter_map(scope_row).collect() },
+        Table { title: "Scopes", rows: scopes.collect() },
         Table { title: "Counters", rows: counters.collect() },
     ];
     tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
 }
 
 /// A scope whose length is unknown gets no row.
-fn scope_row(scope: &Scope) -> Option<TableRow> {
+fn scope_row(report: &KernelReport, scope: &Scope) -> Option<TableRow> {
     let cycles = scope.cycles.map(|cycles| format::count(cycles.0) + " cy");
     let figure = scope.time.map(format::time).or(cycles)?;
+    let name = words::scope_name(report, scope);
     let name = match scope.counters.as_ref().and_then(words::counters) {
-        Some(counted) => format!("{}: {counted}", scope.name),
-        None => scope.name.clone(),
+        Some(counted) => format!("{name}: {counted}"),
+        None => name.to_owned(),
     };
     Some(TableRow { figure, name })
 }

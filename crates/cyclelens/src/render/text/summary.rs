@@ -38,7 +38,11 @@ impl Writer<'_> {
         }
         let scope = |scope: &Scope| {
             let cycles = scope.cycles.map(|cycles| format::count(cycles.0) + " cycles");
-            Some(format!("{} {}", scope.name, scope.time.map(format::time).or(cycles)?))
+            Some(format!(
+                "{} {}",
+                words::scope_name(kernel, scope),
+                scope.time.map(format::time).or(cycles)?
+            ))
         };
         let scopes = Vec::from_iter(kernel.runs.scopes.iter().filter_map(scope).take(MOST_SCOPES));
         let on_no_line = kernel.unattributed.filter(|rest| !rest.is_zero()).map(|rest| {
