@@ -83,7 +83,7 @@ import jax, numpy as np
 def step(x):
     return x @ x  # matmul
 
-def batch():  # input
+def batch():
     time.sleep(0.2)
     return np.ones((256, 256), "f4")
 

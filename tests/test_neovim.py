@@ -288,7 +288,7 @@ def test_a_capture_says_where_the_time_goes(workspace, screen):
     screen.type(":edit train.py\r")
     screen.see("# matmul")
     screen.type(":Cyclelens capture\r")
-    screen.see(r"cyclelens: The work takes .*\. \d+% of .* is idle")
+    screen.see(r"cyclelens: >?\d+% of .* is idle\. The work takes")
     screen.see(r"# matmul +[\d.]+ [µm]s")
     screen.type(":Cyclelens summary\r")
     screen.see(r"Steps: 4, median")

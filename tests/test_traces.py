@@ -227,7 +227,7 @@ def test_two_scripts_captures_stay_apart_in_the_editor(workspace, connect):
     def capture(script):
         client.command("cyclelens.capture", uri=script.as_uri())
         client.wait_until_idle(script)
-        assert "of the ops" in client.take_message()
+        assert "The work takes" in client.take_message()
         status = client.command("cyclelens.status", uri=script.as_uri())
         return [choice["baseline"] for choice in status["kernels"][0]["choices"]]
 

@@ -54,5 +54,7 @@ fn findings<'a>(shown: &Shown<'a>) -> impl Iterator<Item = (&'a KernelReport, &'
     let of =
         |kernel: &'a KernelReport| kernel.findings.iter().map(move |finding| (kernel, finding));
     let of_others = shown.configurations.iter().copied().flat_map(of);
-    of(shown.kernel).chain(of_others.filter(|(_, finding)| finding.code == Code::CannotLaunch))
+    // That one only repeats a kernel's finding, which is on its line already.
+    let own = of(shown.kernel).filter(|(_, finding)| finding.code != Code::HotKernel);
+    own.chain(of_others.filter(|(_, finding)| finding.code == Code::CannotLaunch))
 }

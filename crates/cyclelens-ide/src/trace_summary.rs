@@ -1,6 +1,7 @@
 //! The parts of a profile's summary that only a trace has.
 
-use cyclelens_model::format::{percent, time};
+use cyclelens_model::format::time;
+use cyclelens_model::timeline::words::{idle_share, quoted};
 use cyclelens_model::words::{self, GroupTable, labelled};
 use cyclelens_model::{Place, Report, timeline};
 
@@ -11,15 +12,12 @@ pub(crate) fn headline(report: &Report) -> Option<String> {
     let total = words::total(report.overview.as_ref()?)?;
     let table = GroupTable::of_kernels(report, 1)?;
     let first = table.rows.first()?;
-    let idle = report.timeline.as_ref().map(|timeline| {
-        format!(
-            " {} of {} is idle.",
-            percent(timeline.share_of(timeline.idle)),
-            time(timeline.span)
-        )
-    });
-    let work = format!("The work takes {total}, {} in `{}`.", first.share, first.name);
-    Some(work + &idle.unwrap_or_default())
+    let idle = report
+        .timeline
+        .as_ref()
+        .map(|timeline| format!("{} of {} is idle. ", idle_share(timeline), time(timeline.span)));
+    let (idle, name) = (idle.unwrap_or_default(), quoted(&first.name));
+    Some(format!("{idle}The work takes {total}, {} in {name}.", first.share))
 }
 
 /// Writes when the device worked.

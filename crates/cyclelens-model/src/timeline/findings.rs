@@ -6,7 +6,7 @@ use cyclelens_machine::Microseconds;
 
 use super::activity::{Cause, HostActivity};
 use super::figures::{Compile, DeviceFigures, Timeline};
-use super::words::{activity, quoted, when};
+use super::words::{activity, idle_share, quoted, when};
 use crate::format::{file_name, percent, time};
 use crate::{Code, Finding, Place, Related, Severity};
 
@@ -38,8 +38,7 @@ fn idle(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
     if idle <= 0.0 || idle < MUCH_IDLE * (timeline.span.0 - compiling) {
         return None;
     }
-    let mut message =
-        format!("The device is idle for {} of the span", percent(timeline.share_of(timeline.idle)));
+    let mut message = format!("The device is idle for {} of the span", idle_share(timeline));
     if timeline.share_of(Microseconds(compiling)) >= COSTLY {
         let rest = percent(timeline.share_of(Microseconds(idle)));
         message += &format!(", and for {rest} outside compiles");

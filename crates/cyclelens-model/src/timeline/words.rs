@@ -91,14 +91,21 @@ pub(super) fn when(compiles: &[&Compile]) -> String {
     }
 }
 
-pub(super) fn quoted(name: &str) -> String {
+/// Writes the idle time as a share of the span. A device that worked at all is not idle for 100%.
+pub fn idle_share(timeline: &Timeline) -> String {
+    let share = percent(timeline.share_of(timeline.idle));
+    if share == "100%" && timeline.idle.0 < timeline.span.0 { ">99%".to_owned() } else { share }
+}
+
+/// Puts a name from the trace between backticks, and cuts a long one.
+pub fn quoted(name: &str) -> String {
     let mut letters = name.chars().filter(|&letter| letter != '`' && !letter.is_control());
     let kept = String::from_iter(letters.by_ref().take(LONGEST_NAME));
     format!("`{kept}{}`", if letters.next().is_some() { "…" } else { "" })
 }
 
 fn span(timeline: &Timeline) -> String {
-    let idle = format!("{} ({})", time(timeline.idle), percent(timeline.share_of(timeline.idle)));
+    let idle = format!("{} ({})", time(timeline.idle), idle_share(timeline));
     let devices = match timeline.devices.len() {
         0 | 1 => String::new(),
         count => format!(", on the mean of {count} devices"),

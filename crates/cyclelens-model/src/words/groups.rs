@@ -6,8 +6,8 @@ use crate::breakdown::words::cell;
 use crate::format::{counted, list, percent, significant, time};
 use crate::{Breakdown, Group, Place, Report};
 
-/// A longer name is cut to this many characters.
-const LONGEST_NAME: usize = 60;
+/// A longer name is cut to this many characters. `--kernel` needs it whole, so few should be.
+const LONGEST_NAME: usize = 160;
 
 pub struct GroupTable<'a> {
     /// What its rows are, as it follows "by".

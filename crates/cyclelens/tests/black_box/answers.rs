@@ -149,7 +149,7 @@ fn the_editor_has_the_answer_in_a_sentence_on_the_lines_and_in_a_summary() {
     let reply = client.command("open", json!({ "profile": uri(&workspace.path("t.trace.json")) }));
     assert_eq!(
         reply["summary"],
-        "The work takes 4.00 ms, 50% in `matmul_*`. 60% of 10.0 ms is idle."
+        "60% of 10.0 ms is idle. The work takes 4.00 ms, 50% in `matmul_*`."
     );
     client.wait_until(|client| !client.shown.is_empty());
     client.shown.clear();
