@@ -19,6 +19,7 @@ mod frames;
 mod frozen;
 mod hostile;
 mod identity;
+mod idle;
 mod kineto;
 mod lending;
 mod locating;
