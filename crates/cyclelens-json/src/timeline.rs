@@ -12,6 +12,8 @@ pub(crate) struct Timeline {
     #[serde(default)]
     idle_in_programs_us: Microseconds,
     #[serde(default)]
+    only_copying_us: Microseconds,
+    #[serde(default)]
     gaps: Vec<Gap>,
     #[serde(default)]
     idle_causes: Vec<IdleCause>,
@@ -113,6 +115,7 @@ impl Timeline {
             span_us: timeline.span,
             idle_us: timeline.idle,
             idle_in_programs_us: timeline.idle_in_programs,
+            only_copying_us: timeline.only_copying,
             gaps: timeline.gaps.iter().map(gap).collect(),
             idle_causes: timeline.causes.iter().map(cause).collect(),
             steps: timeline.steps.clone().map(|steps| Steps {
@@ -152,6 +155,7 @@ impl Timeline {
             span: self.span_us,
             idle: self.idle_us,
             idle_in_programs: self.idle_in_programs_us,
+            only_copying: self.only_copying_us,
             gaps: self.gaps.into_iter().map(gap).collect(),
             causes: self.idle_causes.into_iter().map(cause).collect(),
             steps: self.steps.map(|steps| model::StepTimes {

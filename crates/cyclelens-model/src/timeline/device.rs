@@ -56,6 +56,7 @@ pub struct DeviceUse {
     pub(super) idle: i128,
     pub(super) idle_in_programs: i128,
     pub(super) computing: i128,
+    pub(super) only_copying: i128,
     pub(super) in_collectives: i128,
     pub(super) exposed: i128,
     /// The longest first.
@@ -188,6 +189,8 @@ impl DeviceLog {
         let beyond = |time: i64, other: i64| i128::from((time - other).max(0));
         // A loop computes wherever none of its ops is listed.
         self.sums.computing += i128::from(compute) + beyond(container, compute.max(collective));
+        let others = compute.max(container).max(collective).max(in_flight);
+        self.sums.only_copying += beyond(covered(Work::Copy), others);
         self.sums.in_collectives += i128::from(collective.max(in_flight));
         self.sums.exposed +=
             beyond(collective, compute) + beyond(in_flight, compute.max(collective).max(container));

@@ -19,6 +19,8 @@ pub struct Timeline {
     pub idle: Microseconds,
     /// The part of the idle time that lies inside the runs of a TPU's programs.
     pub idle_in_programs: Microseconds,
+    /// The time in which a GPU's copies ran with no computing and no collective beside them.
+    pub only_copying: Microseconds,
     /// The longest stretches of idle time on the device that was idle longest, the longest first.
     pub gaps: Vec<Gap>,
     /// What the host did in the idle time, as far as the trace tells. The most time is first.
@@ -130,6 +132,7 @@ impl Timeline {
             span: mean(|it| it.span),
             idle: mean(|it| it.idle),
             idle_in_programs: mean(|it| it.idle_in_programs),
+            only_copying: mean(|it| it.only_copying),
             gaps: idlest.gaps.iter().take(LISTED_GAPS).map(gap).collect(),
             causes: added_up(causes.collect()),
             collectives: (collectives.time.0 > 0.0).then_some(collectives),

@@ -57,6 +57,7 @@ proptest! {
             whole(collectives.exposed),
             count(|[computes, _, holds, waits, flies]| !computes && (waits || (flies && !holds)))
         );
+        prop_assert_eq!(whole(timeline.only_copying), count(|it| it == [false, true, false, false, false]));
         prop_assert_eq!(
             whole(timeline.devices[0].computing),
             count(|[computes, _, holds, waits, _]| computes || (holds && !waits))
