@@ -69,6 +69,7 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
     let takes = format!("`{}` takes {}{share}", family.name, time(family.time));
     let own = main.findings_by_urgency().into_iter().find(|it| it.code != Code::Budget);
     let own = own.filter(|_| main.origin.detail == Detail::Lines);
+    let unknown = Microseconds(ops().filter(|op| !is_judged(op)).map(KernelReport::weight).sum());
     let (code, problem) = match (&efficiency.verdict, words::cell(efficiency)) {
         // Such a kernel has findings of its own, which say more than its rates do.
         (_, rates) if main.origin.detail == Detail::Lines => {
@@ -82,6 +83,16 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
             let problem =
                 format!("{takes} at {share} of its limit, so up to {saved} can be saved.");
             (Code::BelowRoofline, problem)
+        }
+        (None, _) if unknown.0 == 0.0 => {
+            (Code::BelowRoofline, format!("{takes}, of which up to {} can be saved.", time(at_stake)))
+        }
+        (None, _) if ops().any(is_judged) => {
+            let part = format!("the efficiency of {} of that is not known", time(unknown));
+            (Code::UnknownEfficiency, format!("{takes}, and {part}."))
+        }
+        (None, Some(rates)) if efficiency.of_peak.highest().is_some_and(|it| it.1 > 0.0) => {
+            (Code::UnknownEfficiency, format!("{takes} at {rates}, and its other work is not known."))
         }
         (None, Some(rates)) => {
             (Code::UnknownEfficiency, format!("{takes} at {rates}, and its limit is not known."))
@@ -104,10 +115,17 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
 }
 
 /// The timeline tells how much of a collective is exposed, which is all that could be saved of it.
-/// An op that seems to run above a peak is fast for its size, by however much.
+/// An op that seems to run above a peak is fast for its size, by however much, and one that is near
+/// a peak has little to gain.
 fn at_stake(op: &KernelReport) -> f64 {
     if is_collective(op) || is_above_peak(op) {
         return 0.0;
     }
-    op.weight() * (1.0 - limit(op).map_or(0.0, |limit| limit.share))
+    let share = limit(op).map_or(0.0, |limit| limit.share);
+    if share < SATURATED { op.weight() * (1.0 - share) } else { 0.0 }
+}
+
+/// Whether enough of an op's work is known to say how good it is.
+fn is_judged(op: &KernelReport) -> bool {
+    is_above_peak(op) || limit(op).is_some_and(|limit| limit.is_certain)
 }

@@ -23,9 +23,10 @@ const WRAPPERS: [&str; 5] = [
 /// No model nests deeper.
 const LONGEST_REPEAT: usize = 32;
 
-/// Returns `matmul_*` for `matmul_512_1024`. The numbers of `conv2d` and `gemm_bf16` stay.
+/// Returns `matmul_*` for `matmul_512_1024`. The numbers of `conv2d` and `gemm_bf16` stay. So does a
+/// name's only number, as in `stage_2` or `sha256`, unless it stands apart and could be a block's size.
 pub(super) fn without_sizes(name: &str) -> String {
-    let (mut pattern, mut rest) = (String::new(), name);
+    let (mut pattern, mut rest, mut sizes) = (String::new(), name, Vec::new());
     while let Some(start) = rest.find(|c: char| c.is_ascii_digit()) {
         let (before, from) = rest.split_at(start);
         let (number, after) =
@@ -33,6 +34,8 @@ pub(super) fn without_sizes(name: &str) -> String {
         let word = before.rsplit(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
         let is_size = word.is_empty() && !after.starts_with(['d', 'D'])
             || number.len() > 1 && !NO_SIZE_AFTER.contains(&word.to_ascii_lowercase().as_str());
+        let is_block = word.is_empty() && number.parse().is_ok_and(|it: u64| it.is_multiple_of(8));
+        sizes.extend(is_size.then_some(is_block));
         let follows_size = pattern.ends_with('*') && ["_", "-", "x"].contains(&before);
         if !follows_size {
             pattern += before;
@@ -40,7 +43,7 @@ pub(super) fn without_sizes(name: &str) -> String {
         }
         rest = after;
     }
-    pattern + rest
+    if sizes == [false] { name.to_owned() } else { pattern + rest }
 }
 
 /// Where an op is in its program, as a person would say it. It is empty if nothing tells.
@@ -122,6 +125,9 @@ mod tests {
             ("RPA-bq_32-bkvp_8-p_128-", "RPA-bq_*-bkvp_*-p_*-"),
             ("gemm_bf16_128x64x8_tn", "gemm_bf16_*_tn"),
             ("flash_bq128_bk64", "flash_bq*_bk*"),
+            ("matmul_512", "matmul_*"),
+            ("stage_2", "stage_2"),
+            ("sha256", "sha256"),
             ("conv2d_f32", "conv2d_f32"),
             ("pool_3d", "pool_3d"),
             ("attention_v2", "attention_v2"),

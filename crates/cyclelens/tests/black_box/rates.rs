@@ -90,6 +90,28 @@ fn fixes_go_by_the_time_that_could_be_saved_and_not_by_the_time_taken() {
 }
 
 #[test]
+fn of_a_kernel_that_is_partly_known_only_the_rest_is_at_stake() {
+    let unstated = Launch { name: "fusion.3", model_flops: 0, flops: 0, bytes: 0, ..MATMUL };
+    let report = report_of(&[MATMUL, unstated]);
+    let fix = report["summary"]["fixes"].only();
+    assert_near(fix["at_stake_us"].number(), 100.0, 1e-9);
+    assert_has(fix["message"].text(), "the efficiency of 100 µs of that is not known");
+}
+
+#[test]
+fn a_gpus_copies_have_only_the_time_at_stake_in_which_nothing_else_runs() {
+    for (kernel_time, expected) in [(1000, None), (400, Some(500.0))] {
+        let gpu = Plane::new("/device:GPU:0")
+            .line("Stream #1", [Event::new("gemm", 0, kernel_time * US)])
+            .line("Stream #2", [Event::new("MemcpyH2D", 0, 900 * US)]);
+        let report = read(gpu.finish());
+        let mut fixes = report["summary"]["fixes"].items().iter();
+        let wait = fixes.find(|fix| fix["code"] == "transfer-wait");
+        assert_eq!(wait.map(|fix| fix["at_stake_us"].number()), expected);
+    }
+}
+
+#[test]
 fn the_peak_is_that_of_the_operands_type() {
     let in_int8 = Launch { model_flops: 18 * GIGA, ..MATMUL };
     let report = report_of(&[in_int8]);
