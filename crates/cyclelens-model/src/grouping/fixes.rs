@@ -22,15 +22,18 @@ const SERIOUS: f64 = 0.1;
 const CODES: [Code; 4] =
     [Code::BelowRoofline, Code::UnknownEfficiency, Code::TransferWait, Code::HotKernel];
 
-/// `all` is the time of all the ops. It is the trace's own if `is_whole`.
+/// `all` is the time of all the ops. It is the trace's own if `is_whole`. A GPU copies beside its
+/// kernels, so its copies cost no more than the time in which it was `only_copying`.
 pub(super) fn of(
     families: &[Group],
     kernels: &[KernelReport],
     all: Microseconds,
     is_whole: bool,
+    only_copying: Option<Microseconds>,
 ) -> Vec<Fix> {
     let large = families.iter().filter(|family| family.time.0 >= LEAST_FOR_FIRST * all.0);
-    let fixes = large.filter_map(|family| fix(family, kernels, is_whole.then_some(all)));
+    let fixes =
+        large.filter_map(|family| fix(family, kernels, is_whole.then_some(all), only_copying));
     let mut fixes = Vec::from_iter(fixes.filter(|fix| fix.at_stake.0 >= LEAST_FOR_FIRST * all.0));
     fixes.sort_by(|a, b| b.at_stake.0.total_cmp(&a.at_stake.0));
     fixes.truncate(fixes.partition_point(|fix| fix.at_stake.0 >= WORTHWHILE * all.0).max(1));
@@ -56,7 +59,12 @@ pub(super) fn add_findings(overview: &mut KernelReport, fixes: &[Fix], whole: Mi
     overview.findings = overview.findings_by_urgency().into_iter().cloned().collect();
 }
 
-fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> Option<Fix> {
+fn fix(
+    family: &Group,
+    kernels: &[KernelReport],
+    all: Option<Microseconds>,
+    only_copying: Option<Microseconds>,
+) -> Option<Fix> {
     let ops = || family.ops.iter().map(|&index| &kernels[index]);
     let main = ops().max_by(|a, b| at_stake(a).total_cmp(&at_stake(b)))?;
     let (efficiency, kind) = (&family.efficiency, main.runs.traced.as_ref()?.kind);
@@ -64,6 +72,8 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
     if at_stake.0 <= (1.0 - SATURATED) * family.time.0 {
         return None;
     }
+    let most = only_copying.filter(|_| kind == OpKind::Transfer && main.hardware.is_gpu());
+    let at_stake = most.filter(|most| *most < at_stake).unwrap_or(at_stake);
     let share = all
         .map_or(String::new(), |all| format!(" ({} of the ops)", percent(family.time.0 / all.0)));
     let takes = format!("`{}` takes {}{share}", family.name, time(family.time));
@@ -84,16 +94,18 @@ fn fix(family: &Group, kernels: &[KernelReport], all: Option<Microseconds>) -> O
                 format!("{takes} at {share} of its limit, so up to {saved} can be saved.");
             (Code::BelowRoofline, problem)
         }
-        (None, _) if unknown.0 == 0.0 => {
-            (Code::BelowRoofline, format!("{takes}, of which up to {} can be saved.", time(at_stake)))
-        }
+        (None, _) if unknown.0 == 0.0 => (
+            Code::BelowRoofline,
+            format!("{takes}, of which up to {} can be saved.", time(at_stake)),
+        ),
         (None, _) if ops().any(is_judged) => {
             let part = format!("the efficiency of {} of that is not known", time(unknown));
             (Code::UnknownEfficiency, format!("{takes}, and {part}."))
         }
-        (None, Some(rates)) if efficiency.of_peak.highest().is_some_and(|it| it.1 > 0.0) => {
-            (Code::UnknownEfficiency, format!("{takes} at {rates}, and its other work is not known."))
-        }
+        (None, Some(rates)) if efficiency.of_peak.highest().is_some_and(|it| it.1 > 0.0) => (
+            Code::UnknownEfficiency,
+            format!("{takes} at {rates}, and its other work is not known."),
+        ),
         (None, Some(rates)) => {
             (Code::UnknownEfficiency, format!("{takes} at {rates}, and its limit is not known."))
         }

@@ -14,7 +14,8 @@ use crate::{Breakdown, Efficiency, KernelReport, Place, Report};
 /// Gives a trace's report its breakdown, and the overview its lines' efficiency and the findings
 /// on what to fix. It may be called again, once kernels have been dropped or files renamed.
 pub fn add_breakdown(report: &mut Report) {
-    report.breakdown = breakdown(&report.kernels, report.overview.is_some());
+    let only_copying = report.timeline.as_ref().map(|timeline| timeline.only_copying);
+    report.breakdown = breakdown(&report.kernels, report.overview.is_some(), only_copying);
     let (Some(breakdown), Some(overview)) = (&report.breakdown, &mut report.overview) else {
         return;
     };
@@ -24,7 +25,11 @@ pub fn add_breakdown(report: &mut Report) {
 }
 
 /// `is_whole` says that no op of the trace has been dropped.
-fn breakdown(kernels: &[KernelReport], is_whole: bool) -> Option<Breakdown> {
+fn breakdown(
+    kernels: &[KernelReport],
+    is_whole: bool,
+    only_copying: Option<Microseconds>,
+) -> Option<Breakdown> {
     let traced = |is_beside: bool| {
         let is_wanted = |op: &KernelReport| {
             op.runs.traced.as_ref().is_some_and(|traced| traced.is_beside == is_beside)
@@ -44,7 +49,7 @@ fn breakdown(kernels: &[KernelReport], is_whole: bool) -> Option<Breakdown> {
         categories: sums::by_category(kernels, &ops),
         scopes: sums::by_scope(kernels, &ops),
         beside: sums::by_family(kernels, &beside),
-        fixes: fixes::of(&families, kernels, time, is_whole),
+        fixes: fixes::of(&families, kernels, time, is_whole, only_copying),
         families,
     })
 }
