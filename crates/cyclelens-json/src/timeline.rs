@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Timeline {
     span_us: Microseconds,
+    joint_span_us: Option<Microseconds>,
     idle_us: Microseconds,
     #[serde(default)]
     idle_in_programs_us: Microseconds,
@@ -31,6 +32,8 @@ struct Gap {
     start_us: Microseconds,
     time_us: Microseconds,
     host: Option<HostActivity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_us: Option<Microseconds>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,6 +109,7 @@ impl Timeline {
             start_us: gap.start,
             time_us: gap.time,
             host: gap.host.as_ref().map(HostActivity::of),
+            host_us: gap.host_time,
         };
         let cause = |cause: &model::IdleCause| IdleCause {
             time_us: cause.time,
@@ -113,6 +117,7 @@ impl Timeline {
         };
         Timeline {
             span_us: timeline.span,
+            joint_span_us: timeline.joint_span,
             idle_us: timeline.idle,
             idle_in_programs_us: timeline.idle_in_programs,
             only_copying_us: timeline.only_copying,
@@ -141,10 +146,11 @@ impl Timeline {
     }
 
     pub(crate) fn into_model(self) -> model::Timeline {
-        let gap = |Gap { start_us, time_us, host }| model::Gap {
+        let gap = |Gap { start_us, time_us, host, host_us }| model::Gap {
             start: start_us,
             time: time_us,
             host: host.map(HostActivity::into_model),
+            host_time: host_us,
         };
         let cause = |IdleCause { time_us, host }| model::IdleCause {
             host: host.into_model(),
@@ -153,6 +159,7 @@ impl Timeline {
         let Compiles { count, each, .. } = self.compiles;
         model::Timeline {
             span: self.span_us,
+            joint_span: self.joint_span_us,
             idle: self.idle_us,
             idle_in_programs: self.idle_in_programs_us,
             only_copying: self.only_copying_us,

@@ -13,7 +13,7 @@
 //! decides nothing: models and kernels are installed too. A frame is the user's unless its path is
 //! known to be Python's own, a framework's or a tool's.
 
-use crate::installed_name;
+use crate::{file_name, installed_name};
 
 /// These do work for the line that calls them, as a layer or an optimizer does.
 const FRAMEWORKS: [&str; 17] = [
@@ -148,6 +148,14 @@ enum Role {
 /// Whether a frame in this file is folded away, in favour of the nearest of the user's.
 pub fn is_library(path: &str) -> bool {
     role(path) != Role::User
+}
+
+/// Whether the functions in this file only pass a call on, so that their names tell a user nothing.
+/// XProf's Python tracer gives only a file's last name, which will do.
+pub fn only_passes_on(path: &str) -> bool {
+    let is_listed = |it: &&str| path.contains(it) || it.rsplit('/').next() == Some(path);
+    let is_pythons = ["<frozen runpy>", "contextlib.py", "runpy.py"].contains(&file_name(path));
+    is_pythons || WRAPPERS.iter().any(is_listed)
 }
 
 /// Leaves only the user's frames in `stack`.

@@ -52,7 +52,14 @@ pub(crate) fn finish(report: &mut Report, matched: &Matched, root: &Path) {
     });
     let Some(overview) = &mut report.overview else { return };
     let is_ours = |code| {
-        matches!(code, Code::Idle | Code::Recompile | Code::SlowDevice | Code::ExposedCollective)
+        matches!(
+            code,
+            Code::Idle
+                | Code::WarmUp
+                | Code::Recompile
+                | Code::SlowDevice
+                | Code::ExposedCollective
+        )
     };
     overview.findings.retain(|finding| !is_ours(finding.code));
     let is_jax = overview.identity.name != ALL_KERNELS;

@@ -145,10 +145,27 @@ impl Profile {
         let [old, new] = [before, self].map(|profile| Vec::from_iter(&profile.report.kernels));
         let mut doubts = Vec::from_iter(self.other_program_than(before));
         doubts.extend(self.other_versions_than(before));
+        doubts.extend(self.other_devices_than(before));
         if !(self.is_trace() && before.is_trace()) {
             doubts.extend(pairing_doubts(&old, &new).iter().map(ToString::to_string));
         }
         (!doubts.is_empty()).then(|| doubts.join(" "))
+    }
+
+    /// Returns a warning if two traces' figures are the means of different numbers of devices.
+    fn other_devices_than(&self, before: &Profile) -> Option<String> {
+        let count = |Profile { report, .. }: &Profile| {
+            let listed = report.overview.as_ref().map(|all| all.runs.devices.len());
+            let count = listed.or(report.timeline.as_ref().map(|it| it.devices.len()));
+            count.filter(|&count| count > 0)
+        };
+        let (then, now) = (count(before)?, count(self)?);
+        (then != now).then(|| {
+            format!(
+                "The number of devices that worked was {then}, and is now {now}. Every figure is \
+                 their mean, so spreading the same work over more devices shows as a gain."
+            )
+        })
     }
 
     /// Returns a warning if the figures may differ from those of `before` because the tools do.

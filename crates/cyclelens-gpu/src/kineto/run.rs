@@ -6,7 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use cyclelens_machine::Microseconds;
-use cyclelens_model::timeline::{Compile, DeviceUse, PeakMemory, StepTimes};
+use cyclelens_model::timeline::{Compile, DeviceUse, LeftOut, PeakMemory, StepTimes};
 use cyclelens_model::{Steps, Timeline, format};
 use serde::Deserialize;
 
@@ -32,23 +32,27 @@ pub struct PyTorchRun {
     /// The numbers of the steps that the first trace has marked.
     window: Option<Vec<Option<i64>>>,
     calls: BTreeMap<Key, OnDevices>,
-    /// The devices that ran a kernel, and those that only copied.
-    working: Share,
-    copying: Share,
+    devices: Vec<Device>,
+    hosts: Vec<OnHost>,
     /// The runs that have a length and no start.
     undated: u64,
     /// The runs that were launched before the profiler started.
     early: u64,
 }
 
-/// What some of the devices tell, each with its host.
-#[derive(Default)]
-struct Share {
-    sums: Vec<(String, Count)>,
-    uses: Vec<DeviceUse>,
-    steps: Vec<StepTimes>,
-    compiles: Vec<Vec<Compile>>,
-    peaks: Vec<PeakMemory>,
+struct Device {
+    sum: Count,
+    /// It ran a kernel, and not only copies.
+    computes: bool,
+    used: DeviceUse,
+    peak: Option<PeakMemory>,
+}
+
+/// What one process tells.
+struct OnHost {
+    devices: Vec<String>,
+    steps: Option<StepTimes>,
+    compiles: Option<Vec<Compile>>,
 }
 
 impl Rank {
@@ -120,24 +124,26 @@ impl PyTorchRun {
             }
         }
         let process = Process::of(&events, &calls.launched);
-        for (share, is_working) in [(&mut self.working, true), (&mut self.copying, false)] {
-            let devices = sums.keys().copied().filter(|it| working.contains(it) == is_working);
-            let devices = Vec::from_iter(devices);
-            for &device in &devices {
-                share.sums.push((name(device), sums[&device]));
-                share.uses.push(process.device(device, name(device)));
-                // ROCm numbers the device of an allocation in another way than that of a kernel.
-                let is_own = |id: i64| id == device || devices.len() == all.len();
-                let used =
-                    events.peak_memory.iter().filter(|it| is_own(*it.0)).map(|it| *it.1).max();
-                let capacity = Card::of(&cards, device).and_then(|card| card.memory);
-                share.peaks.extend(used.map(|used| PeakMemory { used, capacity }));
-            }
-            if !devices.is_empty() {
-                share.steps.extend(process.steps(&devices));
-                share.compiles.extend(process.compiles());
-            }
+        // Copies to a device that does nothing else make no step longer.
+        let main = sums.keys().copied().filter(|it| working.is_empty() || working.contains(it));
+        let main = Vec::from_iter(main);
+        for (&device, &sum) in &sums {
+            // ROCm numbers the device of an allocation in another way than that of a kernel.
+            let is_own = |id: i64| id == device || main.len() == all.len();
+            let used = events.peak_memory.iter().filter(|it| is_own(*it.0)).map(|it| *it.1).max();
+            let capacity = Card::of(&cards, device).and_then(|card| card.memory);
+            self.devices.push(Device {
+                sum,
+                computes: working.contains(&device),
+                used: process.device(device, name(device)),
+                peak: used.map(|used| PeakMemory { used, capacity }),
+            });
         }
+        self.hosts.push(OnHost {
+            devices: main.iter().map(|&device| name(device)).collect(),
+            steps: process.steps(&main),
+            compiles: process.compiles(),
+        });
         Ok(true)
     }
 
@@ -149,10 +155,13 @@ impl PyTorchRun {
     pub fn finish(mut self) -> Result<Profile, Error> {
         let order = |a: &String, b: &String| (a.len(), a).cmp(&(b.len(), b));
         self.known_devices.sort_by(order);
-        if self.working.sums.is_empty() {
-            self.working = std::mem::take(&mut self.copying);
-        }
-        let Share { mut sums, uses, steps, compiles, peaks } = self.working;
+        let mut left_out = LeftOut::default();
+        let times = self.devices.iter();
+        let times = times.map(|it| (&*it.used.name, Microseconds(it.sum.time), it.computes));
+        left_out.add(&Vec::from_iter(times));
+        self.devices.retain(|device| !left_out.has(&device.used.name));
+        self.hosts.retain(|host| host.devices.iter().any(|device| !left_out.has(device)));
+        let mut sums = Vec::from_iter(self.devices.iter().map(|it| (it.used.name.clone(), it.sum)));
         if sums.is_empty() {
             return Err(match self.wanted {
                 Some(wanted) => Error::NoSuchDevice { wanted, known: self.known_devices },
@@ -160,18 +169,10 @@ impl PyTorchRun {
             });
         }
         sums.sort_by(|a, b| order(&a.0, &b.0));
-        let copiers = &self.copying.sums;
         self.calls.retain(|_, devices| {
-            devices.retain(|(name, _)| copiers.iter().all(|(copier, _)| copier != name));
+            devices.retain(|(name, _)| !left_out.has(name));
             devices.sort_by(|a, b| order(&a.0, &b.0));
             !devices.is_empty()
-        });
-        let copiers = copiers
-            .iter()
-            .map(|(name, count)| format!("{name} ({})", format::time(Microseconds(count.time))));
-        let remark = (!self.copying.sums.is_empty()).then(|| {
- let copiers = Vec::from_iter(copiers).join(", ");
-            format!("A device that only copied is no part of the mean, and `--device` shows it: {copiers}.")
         });
         let early = (self.early > 0).then(|| {
             let count = format::counted(self.early, "kernel was", "kernels were");
@@ -179,20 +180,24 @@ impl PyTorchRun {
                 "{count} launched before the profiler started, with no known op, function or step."
             )
         });
-        let remarks = Vec::from_iter(early.into_iter().chain(remark));
+        let remarks = Vec::from_iter(early.into_iter().chain(left_out.remarks()));
         let of_calls = |(key, devices)| kernels::of_calls(key, devices, sums.len() as f64);
         let kernels = Vec::from_iter(self.calls.iter().map(of_calls));
         let overview =
             kernels::overview(&Vec::from_iter(self.calls.keys().zip(&kernels)), &sums, &remarks);
 
-        let steps = StepTimes::mean(steps);
+        let steps = StepTimes::mean(self.hosts.iter().filter_map(|it| it.steps.clone()).collect());
         let marked = steps.as_ref().map(|steps| steps.count);
         // Every rank compiles for itself, and all wait for the one that takes longest.
         let taken = |compiles: &Vec<Compile>| compiles.iter().map(|it| it.time.0).sum::<f64>();
+        let compiles = self.hosts.into_iter().filter_map(|host| host.compiles);
+        let peaks = self.devices.iter().filter_map(|device| device.peak);
+        let peak_memory = peaks.max_by_key(|peak| peak.used);
+        let uses = self.devices.into_iter().map(|device| device.used).collect();
         let timeline = Timeline::of(uses).map(|timeline| Timeline {
             steps,
-            compiles: compiles.into_iter().max_by(|a, b| taken(a).total_cmp(&taken(b))),
-            peak_memory: peaks.into_iter().max_by_key(|peak| peak.used),
+            compiles: compiles.max_by(|a, b| taken(a).total_cmp(&taken(b))),
+            peak_memory,
             ..timeline
         });
         let undated = (self.undated > 0).then(|| {

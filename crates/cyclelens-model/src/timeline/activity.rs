@@ -1,5 +1,6 @@
 //! What the host did while a device was idle.
 
+use cyclelens_text::frames::only_passes_on;
 use serde::{Deserialize, Serialize};
 
 use crate::Place;
@@ -62,14 +63,27 @@ impl HostActivity {
         // A launch copies the arguments that are not on the device yet.
         let copy = called.iter().find(|call| call.cause == Cause::Transfer);
         let known = whole.or(copy).or(called.iter().find(|call| call.cause != Cause::Other));
-        let named = known.or(users.and(called.first())).or(stack.last())?;
+        let says_something = |call: &&Call| {
+            call.is_users || !call.place.as_ref().is_some_and(|place| only_passes_on(&place.file))
+        };
+        let named = known
+            .or(users.and(called.iter().find(says_something)))
+            .or(stack.iter().rfind(says_something))
+            .or(stack.last())?;
         let (name, cause) = (named.name.clone(), named.cause);
         let (function, place) = match users {
             Some(at) => (Some(stack[at].name.clone()), stack[at].place.clone()),
             None if cause == Cause::Compile => (None, None),
             None => {
                 let callers = stack.iter().take_while(|call| !std::ptr::eq(*call, named));
-                (callers.filter(|call| call.place.is_some()).last().map(|it| it.name.clone()), None)
+                (
+                    callers
+                        .filter(says_something)
+                        .filter(|call| call.place.is_some())
+                        .last()
+                        .map(|it| it.name.clone()),
+                    None,
+                )
             }
         };
         Some(HostActivity { cause, name, function, place, stack })

@@ -53,6 +53,10 @@ pub struct DeviceUse {
     pub name: String,
     pub(super) ops: u64,
     pub(super) span: i128,
+    /// When its first op began, by the host's clock. It is unknown if the clock has started over.
+    pub(super) began: Option<i64>,
+    /// How far its clock may be from the host's.
+    pub(super) clock_doubt: i64,
     pub(super) idle: i128,
     pub(super) idle_in_programs: i128,
     pub(super) computing: i128,
@@ -72,8 +76,9 @@ pub(super) struct Idle {
     pub(super) from_first_op: Reverse<i128>,
     pub(super) on_host: Interval,
     pub(super) is_in_program: bool,
-    /// Its index among the device's activities.
+    /// The index of its longest activity among the device's, and the time that this took of it.
     pub(super) activity: Option<usize>,
+    pub(super) in_activity: i64,
 }
 
 impl DeviceUse {
@@ -150,6 +155,9 @@ impl DeviceLog {
     }
 
     fn count_op(&mut self, during: Interval, to_host: i64) {
+        if self.ops_so_far.is_none() {
+            self.sums.began = (self.sums.ops == 0).then_some(during.start + to_host);
+        }
         self.sums.ops += 1;
         let before = self.ops_so_far.unwrap_or(during);
         self.ops_so_far = Some(Interval { end: before.end.max(during.end), ..before });
@@ -173,6 +181,7 @@ impl DeviceLog {
             on_host: Interval { start: gap.start + to_host, end: gap.end + to_host },
             is_in_program: in_program > length / 2,
             activity: None,
+            in_activity: 0,
         }));
     }
 

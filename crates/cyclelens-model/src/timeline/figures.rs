@@ -11,10 +11,16 @@ use super::interval::microseconds;
 use super::steps::StepTimes;
 use crate::Place;
 
+/// Idle time is reported from this share of the span.
+pub(super) const MUCH_IDLE: f64 = 0.2;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timeline {
     /// From the first op's start to the last one's end.
     pub span: Microseconds,
+    /// The same for all of a host's devices together. It is given only where it is clearly longer,
+    /// because they work at different times.
+    pub joint_span: Option<Microseconds>,
     /// The part of the span in which no op ran.
     pub idle: Microseconds,
     /// The part of the idle time that lies inside the runs of a TPU's programs.
@@ -39,14 +45,16 @@ pub struct Gap {
     /// From the start of the span.
     pub start: Microseconds,
     pub time: Microseconds,
-    /// What the host did for most of it, where the trace tells.
+    /// What the host did longest in it, where the trace tells what it did for most of it.
     pub host: Option<HostActivity>,
+    /// How long it did that, if for no more than half of the gap.
+    pub host_time: Option<Microseconds>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct IdleCause {
     pub host: HostActivity,
-    /// The idle time in which the host did this, in the gaps that it took most of.
+    /// The idle time in which the host did this.
     pub time: Microseconds,
 }
 
@@ -114,6 +122,8 @@ impl Timeline {
             start: microseconds(gap.from_first_op.0),
             time: microseconds(gap.length),
             host: gap.activity.map(|at| idlest.activities[at].0.clone()),
+            host_time: (gap.activity.is_some() && gap.in_activity <= gap.length / 2)
+                .then(|| microseconds(gap.in_activity)),
         };
         let causes = devices.iter().flat_map(|device| &device.activities);
         let causes =
@@ -130,6 +140,7 @@ impl Timeline {
         };
         Some(Timeline {
             span: mean(|it| it.span),
+            joint_span: joint_span(&devices).map(share),
             idle: mean(|it| it.idle),
             idle_in_programs: mean(|it| it.idle_in_programs),
             only_copying: mean(|it| it.only_copying),
@@ -209,6 +220,26 @@ impl Timeline {
         }
         self.causes = added_up(std::mem::take(&mut self.causes));
     }
+}
+
+/// Adds up, for each device, the span of all its host's devices. Hosts' clocks are never compared.
+fn joint_span(devices: &[DeviceUse]) -> Option<i128> {
+    let mut hosts: BTreeMap<Option<&str>, Vec<&DeviceUse>> = BTreeMap::new();
+    for device in devices {
+        hosts.entry(device.name.rsplit_once('/').map(|it| it.0)).or_default().push(device);
+    }
+    let (mut joint, mut own, mut doubt) = (0, 0, 0);
+    for devices in hosts.values() {
+        let (mut start, mut end) = (i128::MAX, i128::MIN);
+        for device in devices {
+            let began = i128::from(device.began?);
+            (start, end) = (start.min(began), end.max(began + device.span));
+            own += device.span;
+            doubt += 2 * i128::from(device.clock_doubt);
+        }
+        joint += (end - start) * devices.len() as i128;
+    }
+    (joint - own > doubt && (joint - own) as f64 >= MUCH_IDLE * joint as f64).then_some(joint)
 }
 
 fn added_up(mut causes: Vec<IdleCause>) -> Vec<IdleCause> {

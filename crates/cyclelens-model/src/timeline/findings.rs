@@ -4,19 +4,15 @@
 
 use cyclelens_machine::Microseconds;
 
-use super::activity::{Cause, HostActivity};
 use super::figures::{Compile, DeviceFigures, Timeline};
-use super::words::{activity, idle_share, quoted, when};
-use crate::format::{file_name, percent, time};
-use crate::{Code, Finding, Place, Related, Severity};
+use super::idleness;
+use super::words::{quoted, when};
+use crate::format::{percent, time};
+use crate::{Code, Finding, Severity};
 
-/// Idle time is reported from this share of the span.
-const MUCH_IDLE: f64 = 0.2;
-/// A cause is named if it has this share of the idle time.
-const MAIN_CAUSE: f64 = 0.25;
 /// A recompile or a slow device is a warning from this share of the span.
 const COSTLY: f64 = 0.05;
-/// A device is slow if it computes for this much longer than the median of the others.
+/// The slow devices compute for this much longer than the others.
 const SLOWER: f64 = 0.1;
 /// Collectives are reported if they are exposed for this share of the span.
 const MUCH_EXPOSED: f64 = 0.1;
@@ -24,120 +20,9 @@ const LISTED: usize = 3;
 
 /// `is_jax` chooses between the cures for JAX and those for PyTorch.
 pub fn findings(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
-    let idle = idle(timeline, is_jax).into_iter();
+    let idle = idleness::findings(timeline, is_jax);
     let found = idle.chain(recompiles(timeline, is_jax)).chain(slow_device(timeline));
     found.chain(exposed_collectives(timeline, is_jax)).collect()
-}
-
-fn idle(timeline: &Timeline, is_jax: bool) -> Option<Finding> {
-    // Every program has to compile once, and a recompile has a finding of its own.
-    let (compiles, causes): (Vec<_>, Vec<_>) =
-        timeline.causes.iter().partition(|cause| cause.host.cause == Cause::Compile);
-    let compiling: f64 = compiles.iter().map(|cause| cause.time.0).sum();
-    let idle = timeline.idle.0 - compiling;
-    if idle <= 0.0 || idle < MUCH_IDLE * (timeline.span.0 - compiling) {
-        return None;
-    }
-    let mut message = format!("The device is idle for {} of the span", idle_share(timeline));
-    if timeline.share_of(Microseconds(compiling)) >= COSTLY {
-        let rest = percent(timeline.share_of(Microseconds(idle)));
-        message += &format!(", and for {rest} outside compiles");
-    }
-    let time_of = |kind| causes.iter().filter(|it| it.host.cause == kind).map(|it| it.time.0).sum();
-    let main = causes.iter().copied().find(|it| it.time.0 >= MAIN_CAUSE * idle);
-    let kind = main.map(|it| it.host.cause).or_else(|| {
-        let mut kinds = causes.iter().map(|it| it.host.cause);
-        kinds.find(|&kind| idle * MAIN_CAUSE <= time_of(kind))
-    });
-    let is_in_programs = timeline.idle_in_programs.0 > idle / 2.0;
-    let main = main.filter(|_| !is_in_programs);
-    message += &match main {
-        Some(cause) => format!(". For {}, the host is {}. ", time(cause.time), doing(&cause.host)),
-        None => match timeline.gaps.first() {
-            Some(gap) if gap.host.is_none() && gap.time.0 >= MAIN_CAUSE * idle => {
-                format!(", {} of it in one gap. ", time(gap.time))
-            }
-            Some(gap) if kind.is_none() => format!(", in gaps of up to {}. ", time(gap.time)),
-            _ => ". ".to_owned(),
-        },
-    };
-    message += match kind {
-        _ if is_in_programs => {
-            "Most of that lies between the ops of a running program. Look there for waits on other \
-             devices, and for callbacks to the host."
-        }
-        _ => cure_for_idle(kind, is_jax),
-    };
-    let others = causes.iter().filter(|&&cause| Some(cause) != main).filter_map(|cause| {
-        let unplaced = HostActivity { place: None, ..cause.host.clone() };
-        let message =
-            format!("idle for {} while the host is {}", time(cause.time), doing(&unplaced));
-        Some(Related { place: cause.host.place.clone()?, message })
-    });
-    Some(Finding {
-        code: Code::Idle,
-        severity: Severity::Warning,
-        place: main.and_then(|cause| cause.host.place.clone()),
-        message,
-        related: others.take(LISTED).collect(),
-        at_stake: Some(timeline.share_of(Microseconds(idle))),
-        ..Finding::default()
-    })
-}
-
-fn doing(host: &HostActivity) -> String {
-    activity(host, &|place: &Place| format!("{}:{}", file_name(&place.file), place.line))
-}
-
-fn cure_for_idle(cause: Option<Cause>, is_jax: bool) -> &'static str {
-    match (cause, is_jax) {
-        (Some(Cause::Input), false) => {
-            "Load batches ahead: give the `DataLoader` more `num_workers`, and `pin_memory=True`."
-        }
-        (Some(Cause::Input | Cause::Wait), _) => {
-            "Prefetch what it waits for in the background, so that the next step's input is ready \
-             when this step ends."
-        }
-        (Some(Cause::Transfer), true) => {
-            "Keep arrays on the device, or `jax.device_put` the next batch while this step runs."
-        }
-        (Some(Cause::Transfer), false) => {
-            "Keep tensors on the device, or copy from pinned memory with `non_blocking=True`."
-        }
-        (Some(Cause::Sync), _) => {
-            "Launch the next step before waiting for this one's result, or read results less often."
-        }
-        (Some(Cause::Dispatch), true) => {
-            "Launching takes longer than the ops do: put the whole step under one `jax.jit`, or \
-             give each launch more work."
-        }
-        (Some(Cause::Dispatch), false) => {
-            "Launching takes longer than the kernels do: use CUDA graphs or `torch.compile`, or \
-             give each launch more work."
-        }
-        (Some(Cause::OtherThread), _) => {
-            "Launch the next step before waiting for this one, so that the device has work \
-             meanwhile. If it happens only at the start, record after a warm-up."
-        }
-        (Some(Cause::Blocked), _) => {
-            "A launch takes that long only if it waits, as for its arguments' copies or for free \
-             memory. Copy the arguments ahead of time, and free what is no longer needed."
-        }
-        (Some(Cause::Other | Cause::Compile), true) => {
-            "Move that work under `jax.jit`, or do it in the background while the device runs."
-        }
-        (Some(Cause::Other | Cause::Compile), false) => {
-            "Move that work onto the device, or do it in the background while the device runs."
-        }
-        (None, true) => {
-            "No main cause was found. Keep work queued: put the whole step under one \
-             `jax.jit`, prefetch its input, and wait for results less often."
-        }
-        (None, false) => {
-            "No main cause was found. Keep work queued: use CUDA graphs or `torch.compile`, \
-             prefetch the input, and wait for results less often."
-        }
-    }
 }
 
 /// The recompiles of one function from one line share a finding.
@@ -178,7 +63,8 @@ fn recompiles(timeline: &Timeline, is_jax: bool) -> Vec<Finding> {
 fn slow_device(timeline: &Timeline) -> Option<Finding> {
     let devices = timeline.devices.iter();
     let slowest = devices.clone().max_by(|a, b| a.computing.0.total_cmp(&b.computing.0))?;
-    let others = Vec::from_iter(devices.filter(|device| !std::ptr::eq(*device, slowest)));
+    let (others, slow): (Vec<_>, Vec<_>) =
+        devices.clone().partition(|it| slowest.computing.0 > (1.0 + SLOWER) * it.computing.0);
     let median = |time: fn(&DeviceFigures) -> Microseconds| {
         let mut times = Vec::from_iter(others.iter().map(|device| time(device).0));
         times.sort_by(f64::total_cmp);
@@ -190,15 +76,29 @@ fn slow_device(timeline: &Timeline) -> Option<Finding> {
     let do_others_wait = waited.0 >= excess.0 / 2.0;
     // Where none waits, a device that runs other ops than the rest may just have another job.
     let runs_the_same = others.iter().all(|device| device.runs == slowest.runs);
-    let share = excess.0 / slowest.span.0.max(timeline.span.0);
-    if !(excess.0 > SLOWER * usual && share >= COSTLY && (do_others_wait || runs_the_same)) {
+    // A few slow devices may be faulty. Where most are slow, only equal shares can gain anything.
+    let mean = devices.map(|it| it.computing.0).sum::<f64>() / timeline.devices.len() as f64;
+    let gain = if slow.len() > others.len() { slowest.computing.0 - mean } else { excess.0 };
+    let share = gain / slowest.span.0.max(timeline.span.0);
+    if !(share >= COSTLY && (do_others_wait || runs_the_same)) {
         return None;
     }
-    let waits = format!(", which wait {} longer in collectives", time(waited));
+    let name = quoted(&slowest.name);
+    let (who, whose) = match slow.len() {
+        1 => (format!("{name} computes for"), "that device's"),
+        count => {
+            let all = timeline.devices.len();
+            (format!("{count} of {all} devices, such as {name}, compute for up to"), "their")
+        }
+    };
+    let (rest, wait) = match others[..] {
+        [only] if slow.len() > 1 => (quoted(&only.name), "waits"),
+        _ => ("the others".to_owned(), "wait"),
+    };
+    let waits = format!(", which {wait} {} longer in collectives", time(waited));
     let message = format!(
-        "{} computes for {}, against {} on the others{}. Give each device an equal share of the \
-         work. If the shares are equal, check that device's clock rate and temperature.",
-        quoted(&slowest.name),
+        "{who} {}, against {} on {rest}{}. Give each device an equal share of the work. If the \
+         shares are equal, check {whose} clock rate and temperature.",
         time(slowest.computing),
         time(Microseconds(usual)),
         if do_others_wait { &waits } else { "" },

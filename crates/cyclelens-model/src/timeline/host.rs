@@ -12,6 +12,7 @@ use super::activity::{Call, Cause, HostActivity};
 use super::device::DeviceUse;
 use super::figures::Compile;
 use super::interval::{Interval, microseconds};
+use super::nested::{Nested, divide, outward};
 use super::steps::Step;
 
 /// At least this many of the longest events are kept.
@@ -62,13 +63,8 @@ struct Event {
     key: u64,
 }
 
-/// A thread's events are in the order of their starts.
-struct Nested {
-    during: Interval,
-    key: u64,
-    /// The index of the event around it.
-    parent: Option<usize>,
-}
+/// Nested calls, the outermost first, and the time that they took of a gap.
+type Part = (Vec<Call>, i64);
 
 impl CompileEvent {
     fn with_tracing(&self) -> Interval {
@@ -150,32 +146,30 @@ impl HostLog {
 }
 
 impl Host {
-    /// Names what the host did for most of each gap. The device's clock may be up to `doubt`
+    /// Divides each gap among what the host did in it. The device's clock may be up to `doubt`
     /// picoseconds from the host's, and a cause is named only if it holds for any such offset.
     pub fn explain(&self, device: &mut DeviceUse, doubt: i64) {
         let mut known: BTreeMap<Vec<Call>, usize> = BTreeMap::new();
-        let mut count = |(stack, time): (Vec<Call>, i64)| {
-            let at = *known.entry(stack.clone()).or_insert(device.activities.len());
-            if at == device.activities.len() {
-                device.activities.extend(HostActivity::of(stack).map(|activity| (activity, 0)));
-            }
-            device.activities[at].1 += i128::from(time);
-            at
-        };
         let gaps = device.gaps.iter_mut().take_while(|gap| gap.length / 2 >= doubt);
         for gap in gaps.filter(|gap| !gap.is_in_program) {
-            let Some((compiles, stack, time)) = self.compiling(gap.on_host, doubt) else {
-                gap.activity = self.busy_with(gap.on_host, doubt).map(&mut count);
-                continue;
-            };
-            gap.activity = Some(count((stack, time)));
-            // What the host does between all its steps is still there beside a compile.
-            let before = Interval { end: compiles.start, ..gap.on_host };
-            let after = Interval { start: compiles.end, ..gap.on_host };
-            for rest in [before, after].into_iter().filter(|rest| rest.length() > 0) {
-                self.busy_with(rest, doubt).map(&mut count);
+            let mut times: BTreeMap<usize, i64> = BTreeMap::new();
+            for (stack, time) in self.parts(gap.on_host, doubt) {
+                let at = *known.entry(stack).or_insert_with_key(|stack| {
+                    device
+                        .activities
+                        .push((HostActivity::of(stack.clone()).unwrap_or_default(), 0));
+                    device.activities.len() - 1
+                });
+                device.activities[at].1 += i128::from(time);
+                *times.entry(at).or_default() += time;
+            }
+            let is_explained = times.values().sum::<i64>() - doubt > gap.length / 2;
+            let main = times.into_iter().min_by_key(|&(_, time)| Reverse(time));
+            if let Some((at, time)) = main.filter(|_| is_explained) {
+                (gap.activity, gap.in_activity) = (Some(at), time);
             }
         }
+        device.clock_doubt = doubt;
         device.trim();
     }
 
@@ -217,54 +211,73 @@ impl Host {
             || self.dispatchers.get(&thread).is_some_and(|last| last + doubt >= gap.start)
     }
 
-    /// If compiles took most of a gap, returns from when to when they did, the calls that led to
-    /// the longest, and the time that they took of the gap.
-    fn compiling(&self, gap: Interval, doubt: i64) -> Option<(Interval, Vec<Call>, i64)> {
-        let overlap = |compile: &CompileEvent| compile.with_tracing().overlap(gap);
-        let begun = self.compiles.iter().take_while(|it| it.with_tracing().start < gap.end);
-        let compiles = begun.filter(|it| overlap(it) > 0 && self.may_feed(it.thread, gap, doubt));
-        let start = compiles.clone().next()?.with_tracing().start;
-        let (mut time, mut end) = (0, start);
-        for during in compiles.clone().map(CompileEvent::with_tracing) {
-            time += Interval { start: during.start.max(end), ..during }.overlap(gap);
-            end = end.max(during.end);
+    /// Takes the compiles out of a gap, and divides what is left. No instant is in two parts.
+    fn parts(&self, gap: Interval, doubt: i64) -> Vec<Part> {
+        let (mut parts, mut left) = (Vec::new(), gap);
+        for compile in self.compiles.iter().take_while(|it| it.with_tracing().start < gap.end) {
+            let during = compile.with_tracing();
+            let time = during.overlap(left);
+            if time == 0 || !self.may_feed(compile.thread, gap, doubt) {
+                continue;
+            }
+            parts.extend(self.busy_with(Interval { end: during.start, ..left }, doubt));
+            left.start = during.end;
+            if time > doubt {
+                let mut stack = self.around(compile.thread, compile.during);
+                let name = compile.name.clone();
+                stack.push(Call { name, cause: Cause::Compile, ..Call::default() });
+                parts.push((stack, time));
+            }
         }
-        let longest = compiles.max_by_key(|compile| overlap(compile))?;
-        let mut stack = self.around(longest.thread, longest.during);
-        stack.push(Call { name: longest.name.clone(), cause: Cause::Compile, ..Call::default() });
-        (time - doubt > gap.length() / 2).then_some((Interval { start, end }, stack, time))
+        parts.extend(self.busy_with(left, doubt));
+        parts
     }
 
-    /// Returns the calls that took most of a gap, the outermost first, and the time that they took.
-    fn busy_with(&self, gap: Interval, doubt: i64) -> Option<(Vec<Call>, i64)> {
-        let is_most = |time: i64| time - doubt > gap.length() / 2;
-        // Of several threads, one whose call goes on after the gap is not what the device waited for.
+    /// Divides a gap among the calls of the one thread that explains it best.
+    fn busy_with(&self, gap: Interval, doubt: i64) -> Vec<Part> {
+        if gap.length() <= 0 {
+            return Vec::new();
+        }
         let threads =
             || self.threads.iter().filter(|(thread, _)| self.may_feed(**thread, gap, doubt));
         let real = threads().filter(|(thread, _)| !self.periods.contains_key(thread));
         let is_only_feeder = !self.dispatchers.is_empty() && real.count() == 1;
-        let found = threads().filter_map(|(thread, events)| {
+        let time_of = |parts: &[Part]| parts.iter().map(|(_, time)| time).sum::<i64>();
+        let (mut most, mut some) = (Vec::new(), Vec::new());
+        for (thread, events) in threads() {
             let period = self.periods.get(thread).copied().unwrap_or(0);
-            let (at, time) = innermost(events, gap, |time| is_most(time - period))?;
-            let overrun = events[at].during.end - gap.end - doubt;
-            // Samples miss a short step, so one event of theirs can span many gaps.
-            let may_overrun = is_only_feeder || period > 0;
-            let mut stack = self.stack(events, Some(at));
-            if events[at].during.overlap(gap) > LONGEST_LAUNCH {
-                let launches = stack.iter_mut().filter(|call| call.cause == Cause::Dispatch);
-                launches.for_each(|call| call.cause = Cause::Blocked);
+            let has_cause = |key| self.calls[&key].cause != Cause::Other;
+            let mut found = divide(events, gap, doubt + period, has_cause);
+            // Of several threads, one whose call goes on after the gap is not what the device waited
+            // for. But samples miss a short step, so one event of theirs can span many gaps.
+            let overruns = |at: usize| events[at].during.end - gap.end - doubt > gap.length();
+            found.retain(|&(at, _)| is_only_feeder || period > 0 || !overruns(at));
+            let Some(&(main, _)) = found.iter().max_by_key(|(_, time)| time) else { continue };
+            let part = |(at, time): (usize, i64)| {
+                let mut stack = self.stack(events, Some(at));
+                if events[at].during.overlap(gap) > LONGEST_LAUNCH {
+                    let launches = stack.iter_mut().filter(|call| call.cause == Cause::Dispatch);
+                    launches.for_each(|call| call.cause = Cause::Blocked);
+                }
+                (stack, time)
+            };
+            let parts = Vec::from_iter(found.into_iter().map(part));
+            if time_of(&parts) - doubt - period > gap.length() / 2 {
+                let has_users = parts.iter().flat_map(|(stack, _)| stack).any(|it| it.is_users);
+                most.push(((!has_users, events[main].during.length()), parts));
+            } else if is_only_feeder && period < gap.length() / 2 {
+                some.push(parts);
             }
-            (may_overrun || overrun <= gap.length())
-                .then(|| (stack, time, events[at].during.length()))
-        });
-        let lacks_users = |stack: &[Call]| !stack.iter().any(|call| call.is_users);
-        let best = found.min_by_key(|(stack, _, length)| (lacks_users(stack), *length));
-        best.map(|(stack, time, _)| (stack, time)).or_else(|| self.elsewhere(gap, doubt))
+        }
+        let best = most.into_iter().min_by_key(|(rank, _)| *rank).map(|(_, parts)| parts);
+        best.or_else(|| Some(vec![self.elsewhere(gap, doubt)?]))
+            .or_else(|| some.into_iter().max_by_key(|parts| time_of(parts)))
+            .unwrap_or_default()
     }
 
     /// Other threads do all sorts of things meanwhile. So an event of theirs counts only if it
     /// begins and ends with the gap, and is not Python's or a wait.
-    fn elsewhere(&self, gap: Interval, doubt: i64) -> Option<(Vec<Call>, i64)> {
+    fn elsewhere(&self, gap: Interval, doubt: i64) -> Option<Part> {
         let slack = gap.length() / 20 - doubt;
         let others = self.threads.iter().filter(|(thread, _)| !self.may_feed(**thread, gap, doubt));
         others.filter(|_| slack > 0).find_map(|(_, events)| {
@@ -296,40 +309,4 @@ impl Host {
         stack.reverse();
         stack
     }
-}
-
-fn outward(events: &[Nested], from: Option<usize>) -> impl Iterator<Item = usize> {
-    std::iter::successors(from, |&at| events[at].parent)
-}
-
-/// Goes down through the calls that take most of a gap, each with its repeats. Returns the longest
-/// event of the last such call, and the time that the call takes of the gap.
-fn innermost(
-    events: &[Nested],
-    gap: Interval,
-    is_most: impl Fn(i64) -> bool,
-) -> Option<(usize, i64)> {
-    let first = events.partition_point(|event| event.during.start <= gap.start);
-    let end = events.partition_point(|event| event.during.start < gap.end);
-    let mut begun = Vec::from_iter(outward(events, first.checked_sub(1)));
-    begun.reverse();
-    // A path is a call with the path of its caller. Each is listed after that.
-    let mut numbers: FxHashMap<(Option<usize>, u64), usize> = FxHashMap::default();
-    let mut path_of: FxHashMap<usize, usize> = FxHashMap::default();
-    let mut paths: Vec<(usize, i64)> = Vec::new();
-    for at in begun.into_iter().chain(first..end) {
-        let Nested { during, key, parent } = events[at];
-        let caller = parent.and_then(|parent| path_of.get(&parent).copied());
-        let path = *numbers.entry((caller, key)).or_insert(paths.len());
-        if path == paths.len() {
-            paths.push((at, 0));
-        }
-        path_of.insert(at, path);
-        let (longest, time) = &mut paths[path];
-        *time = gap.length().min(*time + during.overlap(gap));
-        if during.overlap(gap) > events[*longest].during.overlap(gap) {
-            *longest = at;
-        }
-    }
-    paths.into_iter().rfind(|&(_, time)| is_most(time))
 }

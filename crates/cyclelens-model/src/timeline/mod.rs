@@ -10,11 +10,14 @@ mod device;
 mod figures;
 mod findings;
 mod host;
+mod idleness;
 mod interval;
+mod nested;
 mod steps;
 #[cfg(test)]
 mod tests;
 pub mod words;
+mod worked;
 
 pub use activity::{Call, Cause, HostActivity};
 pub use collectives::is_collective;
@@ -24,3 +27,4 @@ pub use findings::findings;
 pub use host::{CompileEvent, Host, HostLog};
 pub use interval::Interval;
 pub use steps::{Durations, Step, StepTimes};
+pub use worked::LeftOut;

@@ -5,7 +5,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::timeline::{
-    Call, DeviceLog, DeviceUse, Durations, HostLog, Interval, Timeline, Work, findings,
+    Call, CompileEvent, DeviceLog, DeviceUse, Durations, HostLog, Interval, Timeline, Work,
+    findings,
 };
 
 const US: i64 = 1_000_000;
@@ -62,6 +63,34 @@ proptest! {
             whole(timeline.devices[0].computing),
             count(|[computes, _, holds, waits, _]| computes || (holds && !waits))
         );
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(26), ..ProptestConfig::default() })]
+
+    /// The events and the compiles of two threads overlap in any way.
+    #[test]
+    fn causes_never_add_up_to_more_than_the_idle_time(
+        events in prop::collection::vec((0..2_usize, 0..1000_i64, 1..600_i64, 0..6_u64), 1..40),
+    ) {
+        let mut log = HostLog::default();
+        log.add_dispatch(0, 1000 * US);
+        log.add_dispatch(1, 600 * US);
+        for (thread, start, length, key) in events {
+            let during = during(start, length);
+            match key {
+                0 => log.add_compile(CompileEvent { thread, during, ..CompileEvent::default() }),
+                _ => log.add(thread, during, key),
+            }
+        }
+        let host = log.finish(|key| Call { name: key.to_string(), ..Call::default() });
+        let ops = [0, 300, 990].map(|start| (during(start, 10), Work::Compute));
+        let mut device = DeviceUse::of("GPU:0".to_owned(), ops.to_vec());
+        host.explain(&mut device, 0);
+        let timeline = Timeline::of(vec![device]).unwrap();
+        let explained: usize = timeline.causes.iter().map(|cause| whole(cause.time)).sum();
+        prop_assert!(explained <= 970, "{:?}", timeline.causes);
     }
 }
 

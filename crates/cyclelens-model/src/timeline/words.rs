@@ -110,13 +110,15 @@ fn span(timeline: &Timeline) -> String {
         0 | 1 => String::new(),
         count => format!(", on the mean of {count} devices"),
     };
-    format!("{}, idle for {idle}{devices}", time(timeline.span))
+    let joint = timeline.joint_span.map(|it| format!(", which together span {}", time(it)));
+    format!("{}, idle for {idle}{devices}{}", time(timeline.span), joint.unwrap_or_default())
 }
 
 fn during(gap: &Gap, place: WritePlace) -> String {
-    match &gap.host {
-        Some(host) => format!(", the host {}", activity(host, place)),
-        None => ", whose cause the trace does not show".to_owned(),
+    match (&gap.host, gap.host_time) {
+        (Some(host), None) => format!(", the host {}", activity(host, place)),
+        (Some(host), Some(part)) => format!(", {} of it {}", time(part), activity(host, place)),
+        (None, _) => ", whose cause the trace does not show".to_owned(),
     }
 }
 

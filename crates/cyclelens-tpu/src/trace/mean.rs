@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Picoseconds;
-use cyclelens_model::format;
+use cyclelens_model::timeline::LeftOut;
 
 use super::totals::{Family, Totals};
 use super::usage::is_copy;
@@ -16,33 +16,33 @@ pub(super) struct Mean {
 }
 
 impl Mean {
-    /// Removes from `totals` the runs of each device that only copied while others of its kind worked.
+    /// Removes from `totals` the runs of each device that did not work while others of its kind did.
     pub(super) fn of(totals: &mut Totals) -> Mean {
-        let [mut ran, mut worked] = [const { BTreeMap::<Family, BTreeSet<usize>>::new() }; 2];
+        // Each device has the time of its ops, and whether any of them is not a copy.
+        let mut ran: BTreeMap<Family, BTreeMap<usize, (i128, bool)>> = BTreeMap::new();
         for ((family, _, name), op) in &totals.ops {
-            let devices = || op.runs.iter().map(|&(device, _)| device);
-            ran.entry(*family).or_default().extend(devices());
-            if !is_copy(name) {
-                worked.entry(*family).or_default().extend(devices());
+            let (devices, is_copy) = (ran.entry(*family).or_default(), is_copy(name));
+            for (device, runs) in &op.runs {
+                let (time, computes) = devices.entry(*device).or_default();
+                *time += runs.outer_time;
+                *computes |= !is_copy;
             }
         }
-        let devices: BTreeMap<_, _> = ran.into_iter().chain(worked).collect();
-        let mut copied: BTreeMap<&str, i128> = BTreeMap::new();
-        for ((family, ..), op) in &mut totals.ops {
-            for (device, runs) in op.runs.extract_if(.., |(it, _)| !devices[family].contains(it)) {
-                *copied.entry(&totals.devices[device].name).or_default() += runs.outer_time;
-            }
+        let name = |device: usize| totals.devices[device].name.as_str();
+        let (mut left_out, mut devices) = (LeftOut::default(), BTreeMap::new());
+        for (family, ran) in ran {
+            left_out.add(&Vec::from_iter(ran.iter().map(|(&device, &(time, computes))| {
+                (name(device), Picoseconds(time as f64).into(), computes)
+            })));
+            let worked = ran.into_keys().filter(|&device| !left_out.has(name(device)));
+            devices.insert(family, BTreeSet::from_iter(worked));
         }
-        totals.ops.retain(|_, op| !op.runs.is_empty());
-        let copiers = copied.into_iter().map(|(name, time)| {
-            format!("{name} ({})", format::time(Picoseconds(time as f64).into()))
+        totals.ops.retain(|(family, ..), op| {
+            op.runs.retain(|(device, _)| devices[family].contains(device));
+            !op.runs.is_empty()
         });
-        let copiers = Vec::from_iter(copiers);
-        let remark = format!(
-            "A device that only copied is no part of the mean, and `--device` shows it: {}.",
-            copiers.join(", ")
-        );
-        Mean { devices, remarks: Vec::from_iter((!copiers.is_empty()).then_some(remark)) }
+        totals.program_runs.retain(|&(.., device), _| !left_out.has(name(device)));
+        Mean { devices, remarks: left_out.remarks().collect() }
     }
 
     /// Returns the number that a sum over this kind of device is divided by.

@@ -27,6 +27,24 @@ fn figures_are_the_mean_of_the_devices_that_worked() {
     assert_has(workspace.refuse(&["report", "t.json", "--device", "GPU:7"]), "GPU:0, GPU:1, GPU:2");
 }
 
+#[test]
+fn a_device_that_barely_worked_is_no_part_of_the_mean() {
+    let mut trace = Trace::new();
+    trace.run("k", 1, [100, 1100]).device = 1;
+    let report = trace.run("fill", 2, [10, 19]).report();
+    assert_eq!([&report["overview"]["time_us"], &report["summary"]["span_us"]], [1000.0; 2]);
+    assert_has(report["overview"]["method"].text(), "GPU:1 (9");
+}
+
+#[test]
+fn the_devices_of_one_process_that_take_turns_are_a_finding() {
+    let mut trace = Trace::new();
+    trace.run("k", 1, [100, 1100]).device = 1;
+    let report = trace.run("k", 2, [1100, 2100]).report();
+    assert_eq!(report["summary"]["joint_span_us"], 2000.0);
+    assert_eq!(report["overview"]["findings"].with("code", "idle")["at_stake"], 0.5);
+}
+
 /// Rank 1 computes for three times as long, and the others wait for it.
 fn write_rank(workspace: &Workspace, rank: u64, step: u64) {
     let (mut trace, done) = (Trace::new(), if rank == 1 { 910 } else { 310 });
