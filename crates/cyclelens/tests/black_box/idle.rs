@@ -73,7 +73,7 @@ fn most_of_the_devices_can_be_slow() {
     for (slow, all, gain) in [(5, 8, 0.28125), (3, 4, 0.1875)] {
         let report = report(slow, all);
         let found = finding(&report, "slow-device").unwrap();
-        assert_has(found["message"].text(), &format!("{slow} of {all} devices"));
+        assert_has(found["message"].text(), format!("{slow} of {all} devices"));
         assert_near(found["at_stake"].number(), gain, 1e-9);
     }
     // Equal shares would gain 2%.
