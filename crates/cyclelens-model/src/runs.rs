@@ -44,7 +44,7 @@ pub struct Steps {
     pub programs: Vec<ProgramRuns>,
 }
 
-/// All the runs of one jitted function in a trace, on the mean device.
+/// All the runs of one jitted function in a trace, on the mean device. Several may share a name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProgramRuns {
     pub name: String,

@@ -90,9 +90,11 @@ fn step_programs(sides: [&Steps; 2]) -> Option<[&ProgramRuns; 2]> {
         };
         Vec::from_iter(side.programs.iter().filter(is_large))
     });
-    let shared = before
-        .iter()
-        .filter_map(|&old| Some([old, *after.iter().find(|new| new.name == old.name)?]));
+    // Functions that share a name are paired in their order.
+    let shared = before.iter().enumerate().filter_map(|(at, &old)| {
+        let earlier = before[..at].iter().filter(|it| it.name == old.name).count();
+        Some([old, *after.iter().filter(|new| new.name == old.name).nth(earlier)?])
+    });
     let repeated = shared.filter(|[old, new]| old.runs > 1 || new.runs > 1);
     // The function may have been renamed, or replaced with another.
     let costliest = || {
@@ -109,7 +111,8 @@ fn share(trace: &Steps, program: &ProgramRuns) -> f64 {
 
 /// Whether a program ran only once in many steps, or just as often in more steps as in fewer.
 fn is_outside(name: &str, sides: [&Steps; 2], steps: [u64; 2]) -> bool {
-    let runs = sides.map(|side| side.programs.iter().find(|it| it.name == name).map(|it| it.runs));
+    let runs =
+        sides.map(|side| side.programs.iter().filter(|it| it.name == name).map(|it| it.runs).max());
     let in_many = (0..2).filter(|&side| steps[side] > 1).filter_map(|side| runs[side]);
     in_many.max() == Some(1) || (steps[0] != steps[1] && runs[0] == runs[1])
 }

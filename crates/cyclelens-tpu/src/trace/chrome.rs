@@ -137,7 +137,7 @@ pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceEr
     }
     let is_device = |pid: &Value| sums.processes[pid].contains("/device:");
     let host = std::mem::take(&mut sums.threads_of_host).finish();
-    totals.steps_on_hosts = steps::count(&host.steps);
+    totals.steps_on_hosts = steps::count(&host.kept.steps);
     let steps_on_devices = sums.steps.drain().map(|(pid, steps)| (pid, Step::outermost(steps)));
     let mut steps_on_devices = FxHashMap::from_iter(steps_on_devices);
     totals.steps_on_devices = steps_on_devices.values().filter_map(|it| steps::count(it)).max();
@@ -166,7 +166,7 @@ pub(super) fn read(path: &Path, selection: &Selection) -> Result<Totals, TraceEr
         // A TPU's clock is too far from the host's to tell which ops came before the host's steps.
         let shares_clock = matches!(family, Family::Gpu | Family::Cpu);
         let steps = steps_on_devices.remove(&pid).unwrap_or_default();
-        let first_step = steps.first().or(host.steps.first().filter(|_| shares_clock));
+        let first_step = steps.first().or(host.kept.steps.first().filter(|_| shares_clock));
         let mut process = Process {
             family,
             device,
@@ -313,13 +313,14 @@ impl Sums {
                 self.programs.entry(line.0).or_default().push(Run::new(name, start, end));
             } else if self.processes[&line.0].contains("/device:") {
                 if thread == STEPS_LINE {
-                    self.steps.entry(line.0).or_default().push(Step { during, number: None });
+                    let number = number(&args.step_num).or_else(|| steps::number_in(&name));
+                    self.steps.entry(line.0).or_default().push(Step { during, number });
                 } else if thread == ASYNC_LINE && task_of(&name).work() == Work::Collective {
                     self.in_flight.entry(line.0).or_default().push(during);
                 }
             } else if !args.step_num.is_null() {
                 let step = Step { during, number: number(&args.step_num) };
-                self.threads_of_host.add_step(line, step);
+                self.threads_of_host.add_step(line, step, name);
             } else if !args.bytes_allocated.is_null() {
                 let Arguments {
                     index_on_host,

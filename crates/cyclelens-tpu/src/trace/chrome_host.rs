@@ -21,18 +21,18 @@ pub(super) struct HostThreads {
 #[derive(Default)]
 struct Thread {
     events: Vec<(Interval, usize)>,
-    steps: Vec<Step>,
+    steps: Vec<(Step, usize)>,
 }
 
 impl HostThreads {
     pub(super) fn add(&mut self, thread: (Value, Value), during: Interval, name: String) {
-        let next = self.names.len();
-        let name = *self.names.entry(name).or_insert(next);
+        let name = self.number_of(name);
         self.thread(thread).events.push((during, name));
     }
 
-    pub(super) fn add_step(&mut self, thread: (Value, Value), step: Step) {
-        self.thread(thread).steps.push(step);
+    pub(super) fn add_step(&mut self, thread: (Value, Value), step: Step, name: String) {
+        let name = self.number_of(name);
+        self.thread(thread).steps.push((step, name));
     }
 
     pub(super) fn finish(self) -> HostEvents {
@@ -42,7 +42,7 @@ impl HostThreads {
         let mut threads = Threads::default();
         for Thread { mut events, steps } in self.threads {
             threads.next_thread();
-            steps.into_iter().for_each(|step| threads.add_step(step));
+            steps.into_iter().for_each(|(step, name)| threads.add_step(names[name].1, step));
             events.sort_by_key(|(during, _)| during.order());
             for (during, name) in events {
                 threads.add(during, name as u64, names[name].0, names[name].1);
@@ -50,6 +50,11 @@ impl HostThreads {
         }
         threads.memory = self.memory;
         threads.finish(|name| names[name as usize].1)
+    }
+
+    fn number_of(&mut self, name: String) -> usize {
+        let next = self.names.len();
+        *self.names.entry(name).or_insert(next)
     }
 
     fn thread(&mut self, id: (Value, Value)) -> &mut Thread {

@@ -1,43 +1,19 @@
-//! Finds the line that caused each compile, and decides which are recompiles.
+//! Finds the line that caused each compile, and the program that it made.
 //!
 //! A program's ops have the stack in which its function was traced. So the frame outside that
 //! function is the call that caused the compile.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclelens_model::timeline::Compile;
+use cyclelens_model::timeline::{Compile, Interval};
 use cyclelens_model::{Place, Steps};
 use cyclelens_text::frames::is_library;
 
-use super::frames::Frame;
-use super::host_names::letters;
+use super::functions::{Functions, jitted_frame};
+use super::host_names::{function_of, letters, sets_up};
+use super::recompiles::{Judge, Known};
 use super::totals::Op;
 use super::usage::Usage;
-
-/// JAX's own functions, which it compiles for each new shape while a program sets up its arrays.
-const SETTING_UP: [&str; 21] = [
-    "_identity_fn",
-    "_multi_slice",
-    "_normal",
-    "_threefry_seed",
-    "_threefry_split",
-    "_truncated_normal",
-    "_uniform",
-    "add",
-    "broadcast_in_dim",
-    "concatenate",
-    "convert_element_type",
-    "copy",
-    "dynamic_slice",
-    "iota",
-    "multiply",
-    "reshape",
-    "squeeze",
-    "stage",
-    "subtract",
-    "transpose",
-    "true_divide",
-];
 
 /// How many ops name each caller: whether they have the user's function, then a file and a line.
 type Votes<'a> = BTreeMap<(bool, &'a str, u32), u64>;
@@ -57,10 +33,7 @@ impl Callers {
         let mut votes: BTreeMap<(String, u64), Votes> = BTreeMap::new();
         for op in ops.filter(|op| op.stack.iter().any(|frame| !frame.function.is_empty())) {
             let function = function_of(&op.module);
-            let is_jitted = |frame: &Frame| {
-                letters(frame.function.rsplit('.').next().unwrap_or_default()) == function
-            };
-            let jitted = op.stack.iter().rposition(is_jitted);
+            let jitted = jitted_frame(&op.stack, &function);
             let mut outside = op.stack[jitted.map_or(0, |at| at + 1)..].iter();
             let caller = outside.find(|frame| !is_library(&frame.file));
             let is_users = jitted.is_some_and(|at| !is_library(&op.stack[at].file));
@@ -75,12 +48,8 @@ impl Callers {
         for (program, votes) in votes {
             let is_users = votes.keys().any(|(is_users, ..)| *is_users);
             users.extend(is_users.then(|| program.0.clone()));
-            // Without the function's own frame, a line may just as well be inside it.
-            let is_clear = is_users || SETTING_UP.iter().any(|name| letters(name) == program.0);
             let votes = votes.into_iter().filter(|((is, _, line), _)| *is == is_users && *line > 0);
-            if let Some(((_, file, line), _)) =
-                votes.max_by_key(|(_, count)| *count).filter(|_| is_clear)
-            {
+            if let Some(((_, file, line), _)) = votes.max_by_key(|(_, count)| *count) {
                 places.insert(program, Place { file: file.to_owned(), line });
             }
         }
@@ -88,50 +57,44 @@ impl Callers {
     }
 
     /// Returns the compiles of a device's host.
-    pub(super) fn compiles(&self, device: &Usage, steps: &Steps) -> Option<Vec<Compile>> {
-        let first_step = device.host.first_step.map(|step| step.during.end);
-        let mut seen: BTreeMap<(String, Option<Place>), u64> = BTreeMap::new();
-        let mut has_begun = false;
-        let compiles = device.host.compiles.clone()?.into_iter().map(|(mut compile, end)| {
-            if compile.place.is_none() {
-                compile.place = self.caller(&compile, end, device);
+    pub(super) fn compiles(
+        &self,
+        device: &Usage,
+        steps: &Steps,
+        functions: &Functions,
+    ) -> Option<Vec<Compile>> {
+        let compiles = device.host.compiles.clone()?;
+        let compiled = compiles.iter().map(|(compile, _)| letters(&compile.name));
+        let names = compiled.chain(device.host.launches.keys().cloned());
+        let eager = steps.programs.iter().filter(|program| program.is_eager);
+        let eager = BTreeSet::from_iter(eager.map(|program| function_of(&program.name)));
+        let is_jaxs = |it: &String| !self.users.contains(it) && (sets_up(it) || eager.contains(it));
+        let jaxs = BTreeSet::from_iter(names.filter(is_jaxs));
+
+        let mut made = BTreeSet::new();
+        let known = compiles.into_iter().map(|(mut compile, end)| {
+            let during = Interval { start: end - (compile.time.0 * 1e6) as i64, end };
+            let name = letters(&compile.name);
+            // The program that a compile made is the next of its name to run for the first time.
+            let runs = functions.named(&name).filter(|(id, _)| !made.contains(id));
+            let runs = runs.filter_map(|(id, it)| Some((*device.first_runs.get(&id)?, id, it)));
+            let program = runs.filter(|&(start, ..)| start >= during.start.midpoint(end)).min();
+            made.extend(program.map(|(_, id, _)| id));
+            let is_jaxs = jaxs.contains(&name);
+            // Without the function's own frame, a line may just as well be inside it.
+            if compile.place.is_none() && (is_jaxs || self.users.contains(&name)) {
+                compile.place =
+                    program.and_then(|(_, id, _)| self.places.get(&(name, id)).cloned());
             }
-            let times = seen.entry((compile.name.clone(), compile.place.clone())).or_default();
-            *times += 1;
-            // Where the line is not known, two may be different functions that share a name.
-            let is_from_same_line = *times > 1 + u64::from(compile.place.is_none());
-            let is_jaxs = self.is_jaxs(&compile.name, steps);
-            compile.is_recompile &= match first_step {
-                // The first step compiles all that a step needs, which may share names.
-                Some(first_step) if end <= first_step => false,
-                Some(_) if is_jaxs => compile.step.is_some(),
-                None if is_jaxs => has_begun && is_from_same_line,
-                _ => is_from_same_line || !compile.name.starts_with('<'),
-            };
-            has_begun |= !is_jaxs;
-            compile
+            let first_run = program.map(|(start, ..)| start);
+            let function = program.and_then(|(.., function)| function);
+            Known { compile, during, first_run, function, is_jaxs }
         });
-        Some(compiles.collect())
+        let repeated = steps.repeated_program().filter(|program| !program.is_eager);
+        let loop_start = repeated.and_then(|program| {
+            let name = function_of(&program.name);
+            functions.named(&name).filter_map(|(id, _)| device.first_runs.get(&id).copied()).min()
+        });
+        Some(Judge { device, functions, jaxs: &jaxs, loop_start }.decide(known.collect()))
     }
-
-    /// The program that a compile made is the next of its name to run for the first time.
-    fn caller(&self, compile: &Compile, end: i64, device: &Usage) -> Option<Place> {
-        let (function, middle) =
-            (letters(&compile.name), end - (compile.time.0 * 1e6 / 2.0) as i64);
-        let named = self.places.range((function.clone(), 0)..=(function, u64::MAX));
-        let runs = named.filter_map(|((_, id), place)| Some((*device.first_runs.get(id)?, place)));
-        runs.filter(|&(start, _)| start >= middle).min().map(|(_, place)| place.clone())
-    }
-
-    fn is_jaxs(&self, function: &str, steps: &Steps) -> bool {
-        let name = letters(function);
-        let mut programs = steps.programs.iter().filter(|it| function_of(&it.name) == name);
-        !self.users.contains(&name)
-            && (SETTING_UP.contains(&function) || programs.any(|program| program.is_eager))
-    }
-}
-
-/// A program is named `jit_` and its function's name, with underscores for any other marks.
-fn function_of(program: &str) -> String {
-    letters(program.split_once('_').map_or(program, |(_, function)| function))
 }

@@ -10,6 +10,33 @@ use cyclelens_text::frames::is_library;
 
 /// `cyclelens capture` waits for the devices at its end. The wait and its program have this name.
 pub(super) const BARRIER: &str = "cyclelens_barrier";
+/// `cyclelens capture` writes this event on each thread that it samples.
+const THREAD: &str = "cyclelens_thread";
+
+/// JAX's own functions, which it compiles for each new shape while a program sets up its arrays.
+const SETTING_UP: [&str; 21] = [
+    "_identity_fn",
+    "_multi_slice",
+    "_normal",
+    "_threefry_seed",
+    "_threefry_split",
+    "_truncated_normal",
+    "_uniform",
+    "add",
+    "broadcast_in_dim",
+    "concatenate",
+    "convert_element_type",
+    "copy",
+    "dynamic_slice",
+    "iota",
+    "multiply",
+    "reshape",
+    "squeeze",
+    "stage",
+    "subtract",
+    "transpose",
+    "true_divide",
+];
 
 const SYNCS: [&str; 12] = [
     "__array__",
@@ -50,6 +77,8 @@ pub(super) enum Role {
     /// `cyclelens capture` names the function that is compiled inside this event.
     Compiling,
     Barrier,
+    /// `cyclelens capture` gives the number by which its samples name this thread.
+    Thread,
     Allocation,
     Other,
 }
@@ -57,6 +86,7 @@ pub(super) enum Role {
 pub(super) fn role_of(name: &str) -> Role {
     match name {
         BARRIER => Role::Barrier,
+        THREAD => Role::Thread,
         "MemoryAllocation" | "MemoryDeallocation" => Role::Allocation,
         "backend_compile" | "backend_compile_and_load" => Role::Compile,
         _ if name.starts_with('$') => match name.rsplit(' ').next() {
@@ -84,6 +114,17 @@ pub(super) fn function_in(name: &str) -> &str {
 /// A program's name has underscores where its function's has other marks, so only these compare.
 pub(super) fn letters(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).collect()
+}
+
+/// Returns the letters of a program's function. A program is named `jit_` and the function's name.
+pub(super) fn function_of(program: &str) -> String {
+    letters(program.split_once('_').map_or(program, |(_, function)| function))
+}
+
+/// Whether this is the name, or its letters, of a function with which JAX sets up arrays.
+pub(super) fn sets_up(function: &str) -> bool {
+    let is_letter = |letter: &char| letter.is_alphanumeric();
+    SETTING_UP.iter().any(|it| it.chars().filter(is_letter).eq(function.chars().filter(is_letter)))
 }
 
 pub(super) fn call_of(event: &str) -> Call {

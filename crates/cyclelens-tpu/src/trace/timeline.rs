@@ -1,6 +1,7 @@
 //! Puts together the timeline of the devices that worked, from any number of hosts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use cyclelens_model::timeline::{Call, StepTimes};
 use cyclelens_model::{Kernel, Steps, Timeline};
@@ -8,6 +9,8 @@ use cyclelens_text::file_name;
 use cyclelens_text::frames::is_library;
 
 use super::compiles::Callers;
+use super::functions::Functions;
+use super::step_ends::Timing;
 use super::totals::Totals;
 use super::usage::Usage;
 
@@ -15,6 +18,7 @@ use super::usage::Usage;
 pub(super) struct Parts {
     devices: Vec<Usage>,
     callers: Callers,
+    functions: Arc<Functions>,
     /// The paths of the user's files that ops are in, by their last names and their functions.
     paths: BTreeMap<(String, String), BTreeSet<String>>,
 }
@@ -33,7 +37,9 @@ impl Parts {
             let key = (file_name(file).to_owned(), own.to_owned());
             paths.entry(key).or_default().insert(file.clone());
         }
-        Parts { devices, callers: Callers::of(totals.ops.values().filter(|_| has_compiles)), paths }
+        totals.functions = Arc::new(Functions::of(totals.ops.values()));
+        let callers = Callers::of(totals.ops.values().filter(|_| has_compiles));
+        Parts { devices, callers, functions: Arc::clone(&totals.functions), paths }
     }
 
     /// The `overview` lists the devices that worked.
@@ -50,40 +56,64 @@ impl Parts {
             Some(compiles.iter().map(|(compile, _)| (compile.time.0 * 1e3) as i128).sum::<i128>())
         };
         let slowest = self.devices.iter().max_by_key(compiling)?;
-        timeline.compiles = self.callers.compiles(slowest, steps);
+        timeline.compiles = self.callers.compiles(slowest, steps, &self.functions);
         let peaks = self.devices.iter().filter_map(|device| device.memory);
         timeline.peak_memory = peaks.max_by_key(|peak| peak.used);
         timeline.calls_mut().for_each(|call| self.identify(call));
         Some(timeline)
     }
 
-    /// These are the steps that `diff` counts.
+    /// These are the steps that `diff` counts. They are unknown if only their launches are timed.
     fn steps(&self, counts: &Steps) -> Option<StepTimes> {
-        let mean = |of: &dyn Fn(&Usage) -> Option<StepTimes>| {
-            StepTimes::mean(self.devices.iter().filter_map(of).collect())
-        };
-        let runs = counts.repeated_program().and_then(|program| {
-            let times = mean(&|device| device.runs.get(&program.name).cloned())?;
-            // A trace can start or end inside a run. Beyond that, the runs were not told apart.
-            let name = Some(program.name.clone());
-            (times.count.abs_diff(program.runs) <= 1).then_some(StepTimes {
-                count: program.runs,
-                program: name,
-                ..times
-            })
-        });
-        let on_devices = mean(&|device| device.steps.clone());
-        let Some(on_hosts) = mean(&|device| device.host.steps.clone()) else {
-            return on_devices.or(runs);
+        let on_devices = self.mean(|device| device.steps.clone());
+        let Some(on_hosts) = self.mean(|device| StepTimes::of_marks(&device.host.steps)) else {
+            return on_devices.or_else(|| self.runs(counts));
         };
         // A host that does not wait for its steps marks only how long they take to launch.
-        let same = on_devices.into_iter().chain(runs).find(|it| it.count == on_hosts.count);
-        let Some(longer) = same.filter(|it| it.median.0 > on_hosts.median.0) else {
-            return Some(on_hosts);
-        };
-        let first = self.devices.iter().find_map(|it| it.host.first_step?.number).unwrap_or(0);
-        let slowest_step = longer.slowest_step.saturating_add(first);
-        Some(StepTimes { slowest_step, program: None, ..longer })
+        if let Some(own) = on_devices.filter(|it| it.count == on_hosts.count) {
+            return Some(if own.median.0 > on_hosts.median.0 { own } else { on_hosts });
+        }
+        let longer = self.mean(|device| match &device.marked {
+            Timing::Longer(times) if times.count == on_hosts.count => Some(times.clone()),
+            _ => None,
+        });
+        let is_unknown = self.devices.iter().any(|it| matches!(it.marked, Timing::Unknown));
+        if longer.is_some() || !is_unknown {
+            return longer.or(Some(on_hosts));
+        }
+        // There may be too many runs to list, and yet one for each step.
+        let runs = self.runs(counts).filter(|it| it.count == on_hosts.count)?;
+        let marks = self.devices.iter().map(|it| &it.host.steps).max_by_key(|it| it.len())?;
+        let slowest_step = marks.get(usize::try_from(runs.slowest_step).ok()?)?.number?;
+        (runs.median.0 > on_hosts.median.0).then_some(StepTimes {
+            slowest_step,
+            program: None,
+            ..runs
+        })
+    }
+
+    /// Returns the runs of the repeated program.
+    fn runs(&self, counts: &Steps) -> Option<StepTimes> {
+        let program = counts.repeated_program()?;
+        let named = Vec::from_iter(counts.programs.iter().filter(|it| it.name == program.name));
+        let number = named.iter().position(|&it| std::ptr::eq(it, program))?;
+        let times = self.mean(|device| {
+            let runs = device.runs.get(&program.name)?;
+            match named.len() {
+                1 => Some(runs.all.clone()),
+                _ => runs.of_some(|id| self.functions.number_of(&program.name, id) == number),
+            }
+        })?;
+        // A trace can start or end inside a run. Beyond that, the runs were not told apart.
+        (times.count.abs_diff(program.runs) <= 1).then(|| StepTimes {
+            count: program.runs,
+            program: Some(program.name.clone()),
+            ..times
+        })
+    }
+
+    fn mean(&self, of: impl Fn(&Usage) -> Option<StepTimes>) -> Option<StepTimes> {
+        StepTimes::mean(self.devices.iter().filter_map(of).collect())
     }
 
     /// The Python tracer gives only the last name of a function's file.

@@ -7,19 +7,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cyclelens_model::timeline::{
-    DeviceLog, DeviceUse, Durations, Interval, PeakMemory, Step, StepTimes, Work, is_collective,
+    DeviceLog, DeviceUse, Interval, PeakMemory, Step, StepTimes, Work, is_collective,
 };
 use cyclelens_model::unnumbered;
 use rustc_hash::FxHashMap;
 
 use super::host::{HostEvents, OnHost};
 use super::host_names::BARRIER;
+use super::run_log::{RunLog, RunTimes};
+use super::step_ends::Timing;
 
 /// A TPU's line of the ops that go on while others run.
 pub(super) const ASYNC_LINE: &str = "Async XLA Ops";
 /// The profiler sets a TPU's own clock by the host's, and can be out by a good part of this many
 /// picoseconds: in real traces, programs seem to start up to 0.6 ms before they are launched.
 const TPU_CLOCK_DOUBT: i64 = 1_000_000_000;
+
+/// No time in a trace is greater, so that sums of two cannot overflow.
+const LONGEST_RUN: i64 = 1 << 60;
 
 /// A program's name and its id.
 pub(super) type Program<'a> = (&'a str, u64);
@@ -30,8 +35,10 @@ pub(super) struct Usage {
     pub(super) time: DeviceUse,
     /// The steps on its own line of steps.
     pub(super) steps: Option<StepTimes>,
+    /// What it tells of the steps that its host has marked.
+    pub(super) marked: Timing,
     /// The runs of each program, by its name.
-    pub(super) runs: BTreeMap<String, StepTimes>,
+    pub(super) runs: BTreeMap<String, RunTimes>,
     /// When each program first ran, by its id.
     pub(super) first_runs: FxHashMap<u64, i64>,
     pub(super) memory: Option<PeakMemory>,
@@ -49,9 +56,11 @@ pub(super) enum Task {
 #[derive(Default)]
 pub(super) struct Recorder {
     log: DeviceLog,
-    /// Each program's place in `programs`, by its name.
+    /// Each program's place in `runs` and in `open`, by its name.
     names: FxHashMap<String, usize>,
-    programs: Vec<ProgramRuns>,
+    runs: RunLog,
+    /// On a GPU, the runs that are under way.
+    open: Vec<Option<OpenRun>>,
     first_runs: FxHashMap<u64, i64>,
     /// On a TPU, the run that is under way.
     listed: Option<ListedRun>,
@@ -65,16 +74,10 @@ pub(super) struct Recorder {
     first_kernels: FxHashMap<u64, FirstKernel>,
 }
 
-#[derive(Default)]
-struct ProgramRuns {
-    durations: Durations,
-    /// On a GPU, the run that is under way.
-    open: Option<OpenRun>,
-}
-
 struct ListedRun {
     /// Its place among the programs. The barrier has none.
     program: Option<usize>,
+    id: u64,
     /// By the trace's clock.
     during: Interval,
     /// By the device's clock: its stated length, and from its first op to its last.
@@ -151,7 +154,7 @@ impl Recorder {
         self.end_listed();
         self.first_runs.entry(id).or_insert(during.start);
         let program = (!name.contains(BARRIER)).then(|| self.place_of(name));
-        self.listed = Some(ListedRun { program, during, stated, ops: None });
+        self.listed = Some(ListedRun { program, id, during, stated, ops: None });
     }
 
     /// `during` is by the device's clock, and `start` is its start by the trace's.
@@ -170,6 +173,8 @@ impl Recorder {
             }
             let before = run.ops.unwrap_or(during);
             run.ops = Some(Interval { end: before.end.max(during.end), ..before });
+        } else {
+            self.runs.add_op(Interval { start, end: start + during.length() });
         }
         self.log.add(during, task.work(), self.to_host);
         let (open, logged) = self.in_flight;
@@ -215,7 +220,7 @@ impl Recorder {
         }
         self.log.add(during, work, 0);
         if name.is_empty() {
-            return;
+            return self.runs.add_op(during);
         }
         let new = OpenRun { program, during, last: kernel };
         if !kernel.is_nested {
@@ -224,7 +229,7 @@ impl Recorder {
             self.first_kernels.entry(program).or_insert(first);
         }
         let at = self.place_of(name);
-        let ProgramRuns { durations, open } = &mut self.programs[at];
+        let open = &mut self.open[at];
         let first = self.first_kernels.get_mut(&program);
         let Some(run) = open else {
             *open = Some(new);
@@ -238,7 +243,7 @@ impl Recorder {
         });
         if starts_over || run.program != program {
             let ended = std::mem::replace(run, new);
-            durations.add(ended.during.length(), None);
+            self.runs.add(at, ended.program, ended.during);
         } else {
             (run.during.end, run.last) = (run.during.end.max(during.end), kernel);
         }
@@ -265,7 +270,7 @@ impl Recorder {
         for (during, (name, id)) in runs {
             self.first_runs.entry(id).or_insert(during.start);
             let at = self.place_of(name);
-            self.programs[at].durations.add(during.length(), None);
+            self.runs.add(at, id, during);
             all.push((during, Work::Program));
         }
         all.sort_by_key(|(during, _)| during.start);
@@ -275,18 +280,26 @@ impl Recorder {
     /// `steps` are those on the device's own line of steps.
     pub(super) fn finish(mut self, device: &str, steps: &[Step], host: &HostEvents) -> Usage {
         self.end_listed();
-        for ProgramRuns { durations, open } in &mut self.programs {
-            open.iter().for_each(|run| durations.add(run.during.length(), None));
+        for (at, open) in self.open.iter().enumerate() {
+            open.iter().for_each(|run| self.runs.add(at, run.program, run.during));
         }
         let mut time = self.log.finish(device.to_owned());
-        host.host.explain(&mut time, if self.has_own_clock { TPU_CLOCK_DOUBT } else { 0 });
-        let runs = self.names.into_iter();
+        let doubt = if self.has_own_clock { TPU_CLOCK_DOUBT } else { 0 };
+        host.host.explain(&mut time, doubt);
+        let OnHost { steps: marks, launches, .. } = &*host.kept;
+        let mut steps = steps.to_vec();
+        // A device may only count its steps, where the host has the program's own numbers.
+        if steps.len() == marks.len() {
+            steps
+                .iter_mut()
+                .zip(marks)
+                .for_each(|(it, mark)| it.number = mark.number.or(it.number));
+        }
         Usage {
             time,
-            steps: StepTimes::of_marks(steps),
-            runs: runs
-                .filter_map(|(name, at)| Some((name, self.programs[at].durations.times()?)))
-                .collect(),
+            steps: StepTimes::of_marks(&steps),
+            marked: self.runs.timing(&self.names, marks, launches, doubt),
+            runs: self.runs.finish(self.names),
             first_runs: self.first_runs,
             memory: host.memory.of(device),
             host: Arc::clone(&host.kept),
@@ -300,15 +313,16 @@ impl Recorder {
         let by_ops = run.ops.filter(|_| self.has_own_clock).map(Interval::length);
         let length = run.stated.or(by_ops).unwrap_or(run.during.length());
         if let Some(at) = run.program {
-            self.programs[at].durations.add(length, None);
+            let start = run.during.start;
+            self.runs.add(at, run.id, Interval { start, end: start + length.min(LONGEST_RUN) });
         }
     }
 
     fn place_of(&mut self, name: &str) -> usize {
         self.names.get(name).copied().unwrap_or_else(|| {
-            self.names.insert(name.to_owned(), self.programs.len());
-            self.programs.push(ProgramRuns::default());
-            self.programs.len() - 1
+            self.names.insert(name.to_owned(), self.open.len());
+            self.open.push(None);
+            self.open.len() - 1
         })
     }
 }

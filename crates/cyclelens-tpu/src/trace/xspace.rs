@@ -80,7 +80,7 @@ fn read_planes(mut reader: Reader, path: &Path, selection: &Selection) -> io::Re
     let (metadata, task) = (named(METADATA)?, named(TASK)?);
     let threads = named("/host:CPU")?;
     let events = HostEvents::of_plane(&threads, path)?;
-    totals.steps_on_hosts = steps::count(&events.steps);
+    totals.steps_on_hosts = steps::count(&events.kept.steps);
     for package in ["jax", "jaxlib"] {
         let version = metadata.text_of(&metadata.stats, &format!("{package}_version"));
         totals.versions.extend(version.map(|version| (package.to_owned(), version)));
@@ -326,7 +326,8 @@ impl Host<'_> {
         let Some(index) = self.totals.add_device(device, self.selection) else { return Ok(()) };
         self.note_dropped(plane)?;
         let steps = if is_gpu { self.note_steps(plane)? } else { Vec::new() };
-        let first_step = steps.first().or(self.events.steps.first()).map(|step| step.during.start);
+        let first_step =
+            steps.first().or(self.events.kept.steps.first()).map(|step| step.during.start);
         let (path, barrier, programs) = (self.path, self.events.barrier, &mut self.programs);
         let Summed { ops, run_ids, recorder } = match is_gpu {
             true => streams::sum_gpu(plane, path, first_step, barrier, programs)?,

@@ -2,8 +2,11 @@
 
 JAX's own Python tracer records every call. That slows tracing down several times over,
 swells the trace, and still tells only a function's first line. Here a thread looks at
-the stack every few milliseconds, and writes one event for as long as it stays the same.
-The events are named as that tracer's are: `$path:line function`.
+each thread's stack every few milliseconds, and writes one event for as long as it stays
+the same. The events are named as that tracer's are: `$path:line function`.
+
+An event can be written only on the thread that writes it. So a sampled thread writes one
+of its own, by which the trace's reader finds out whether that thread launches work.
 """
 
 from __future__ import annotations
@@ -36,42 +39,69 @@ class Sampler:
     """Runs from its creation until `stop`."""
 
     def __init__(self) -> None:
-        self._followed = threading.get_ident()
+        # The threads to sample, and whether each has written its own event.
+        self._followed: dict[int | None, bool] = {threading.main_thread().ident: False}
+        self.follow()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
+        # This is the one hook that Python runs on each new thread.
+        if threading.getprofile() is None:
+            threading.setprofile(self._follow_new)
+
+    def follow(self) -> None:
+        """Samples the calling thread from now on."""
+        thread = threading.get_ident()
+        if not self._followed.get(thread):
+            self._followed[thread] = True
+            with TraceAnnotation("cyclelens_thread", sampled_thread=thread):
+                pass
 
     def stop(self) -> None:
+        if threading.getprofile() == self._follow_new:
+            threading.setprofile(None)
+        self.follow()
         self._stopped.set()
         self._thread.join()
 
     @contextlib.contextmanager
     def compiling(self, function: str) -> Iterator[None]:
         """Marks a compile with its function, and with the user's line that caused it."""
-        # The thread that compiles is the one that launches. The main one is the likeliest.
-        if self._followed != threading.main_thread().ident:
-            self._followed = threading.get_ident()
+        self.follow()
         with contextlib.ExitStack() as marks:
             line = _sample(sys._getframe())[:1]
             for name in (*line, f"cyclelens_compile({function})"):
                 marks.enter_context(TraceAnnotation(name))
             yield
 
+    def _follow_new(self, *_: object) -> None:
+        sys.setprofile(None)
+        self.follow()
+
     def _run(self) -> None:
-        sample: Sample = ()
-        began = ended = time.monotonic_ns()
+        # Each thread's sample, and when that began.
+        current: dict[int, tuple[Sample, int]] = {}
+        ended = time.monotonic_ns()
         while not self._stopped.wait(_PERIOD_NS / 1e9):
-            seen = _sample(sys._current_frames().get(self._followed))
+            seen = {
+                thread: _sample(frame)
+                for thread, frame in sys._current_frames().items()
+                if thread in self._followed
+            }
+            for thread, (sample, began) in list(current.items()):
+                if seen.get(thread) != sample:
+                    _write(thread, sample, began, ended)
+                    del current[thread]
             # A call that keeps Python's lock delays a sample until its own end, so
             # the time since the last sample belongs to this one.
-            if seen != sample:
-                _write(sample, began, ended)
-                sample, began = seen, ended
+            for thread, sample in seen.items():
+                current.setdefault(thread, (sample, ended))
             ended = time.monotonic_ns()
-        _write(sample, began, ended)
+        for thread, (sample, began) in current.items():
+            _write(thread, sample, began, ended)
 
 
-def _write(sample: Sample, began: int, ended: int) -> None:
+def _write(thread: int, sample: Sample, began: int, ended: int) -> None:
     # One sample alone says little of the time around it.
     if ended - began < 2 * _PERIOD_NS:
         return
@@ -83,6 +113,7 @@ def _write(sample: Sample, began: int, ended: int) -> None:
             began_ns_ago=now - began - depth * _PERIOD_NS // 10,
             ended_ns_ago=now - ended,
             sampled_every_ns=_PERIOD_NS,
+            sampled_thread=thread,
         ):
             pass
 

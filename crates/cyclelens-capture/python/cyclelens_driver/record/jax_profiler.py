@@ -112,6 +112,8 @@ class _Recorder:
         if not self._has_begun:
             self._has_begun = True
             self._follow_window()
+        if sampler := self._sampler:
+            sampler.follow()
 
     def compiling(
         self, computation: ir.Module
