@@ -49,6 +49,41 @@ def train():  # trainer
 
 """
 
+SERVE = """\
+import concurrent.futures
+import time
+
+import jax
+import numpy as np
+
+
+class Encoder:
+    @staticmethod
+    @jax.jit
+    def forward(x):
+        return x @ x
+
+
+class Decoder:
+    @staticmethod
+    @jax.jit
+    def forward(x):
+        return x @ x.T
+
+
+def serve(_):
+    time.sleep(0.1)  # wait
+    Decoder.forward(Encoder.forward(x)).block_until_ready()
+
+
+x = np.ones((256, 256), "f4")
+serve(0)
+with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    list(pool.map(serve, range(4)))
+for rows in range(1, 4):
+    jax.numpy.cumsum(x[:rows])  # shapes
+"""
+
 
 def run_python(name, *arguments):
     done = subprocess.run([PYTHONS[name], *arguments], capture_output=True, text=True)
@@ -165,6 +200,22 @@ def test_a_capture_names_the_lines_that_wait_and_recompile(workspace, jax):
     flags = ["--python", PYTHONS[jax], "--format", "json"]
     report = Report(workspace.run("capture", "train.py", *flags))
     check_training(report, script, "# wait", "# call")
+
+
+def test_a_capture_follows_a_worker_and_tells_functions_apart(workspace):
+    workspace.env["JAX_PLATFORMS"] = "cpu"
+    workspace.write("serve.py", SERVE)
+    flags = ["--python", PYTHONS["newest"], "--format", "json"]
+    report = Report(workspace.run("capture", "serve.py", *flags))
+    summary = report["summary"]
+    hosts = [it["host"] for it in summary["idle_causes"]]
+    assert {it["line"] for it in hosts if it["cause"] == "wait"} == {
+        line_of(SERVE, "# wait")
+    }
+    programs = report["step_counts"]["programs"]
+    assert [it["runs"] for it in programs if it["name"] == "jit_forward"] == [5, 5]
+    again = [it["line"] for it in summary["compiles"]["each"] if it["recompile"]]
+    assert again == [line_of(SERVE, "# shapes")] * 2
 
 
 def test_jaxs_own_trace_names_them_as_far_as_it_can(workspace, monkeypatch):

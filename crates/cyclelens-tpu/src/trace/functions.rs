@@ -30,6 +30,13 @@ struct Traits<'a> {
     transforms: [bool; 3],
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Function<'a> {
+    lines: BTreeSet<(&'a str, u32)>,
+    transforms: [bool; 3],
+    programs: Vec<u64>,
+}
+
 impl Functions {
     /// Takes the ops with their whole stacks.
     pub(super) fn of<'a>(ops: impl Iterator<Item = &'a Op>) -> Functions {
@@ -86,23 +93,23 @@ impl<'a> Traits<'a> {
 
 fn numbered<'a>(programs: impl Iterator<Item = (u64, Traits<'a>)>) -> BTreeMap<u64, Option<usize>> {
     let mut numbers = BTreeMap::new();
-    // Each function has its lines, its transforms and its programs.
-    let mut functions: Vec<(BTreeSet<(&str, u32)>, [bool; 3], Vec<u64>)> = Vec::new();
+    let mut functions: Vec<Function> = Vec::new();
     for (id, Traits { own, innermost, transforms }) in programs {
         numbers.insert(id, None);
         let lines = if own.is_empty() { innermost } else { own };
-        let same = functions.extract_if(.., |it| it.1 == transforms && !it.0.is_disjoint(&lines));
-        let same = Vec::from_iter(same);
-        let mut joined = (lines, transforms, vec![id]);
-        for (lines, _, ids) in same {
-            joined.0.extend(lines);
-            joined.2.extend(ids);
+        let is_same =
+            |it: &mut Function| it.transforms == transforms && !it.lines.is_disjoint(&lines);
+        let same = Vec::from_iter(functions.extract_if(.., is_same));
+        let mut joined = Function { lines, transforms, programs: vec![id] };
+        for function in same {
+            joined.lines.extend(function.lines);
+            joined.programs.extend(function.programs);
         }
-        functions.extend(Some(joined).filter(|(lines, ..)| !lines.is_empty()));
+        functions.extend(Some(joined).filter(|function| !function.lines.is_empty()));
     }
     functions.sort();
-    for (number, (.., ids)) in functions.into_iter().enumerate() {
-        numbers.extend(ids.into_iter().map(|id| (id, Some(number))));
+    for (number, function) in functions.into_iter().enumerate() {
+        numbers.extend(function.programs.into_iter().map(|id| (id, Some(number))));
     }
     numbers
 }

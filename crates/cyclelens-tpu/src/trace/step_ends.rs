@@ -159,8 +159,7 @@ impl Marked<'_> {
         let runs = matched.iter().flat_map(|it| &it.runs);
         let first = self.steps[0].during.start;
         let first_run = runs.filter(|(launch, _)| *launch >= first).map(|(_, run)| run.start).min();
-        let is_earlier =
-            |run: &&Interval| run.start < first + self.doubt && Some(run.start) < first_run;
+        let is_earlier = |run: &&Interval| Some(run.start) < first_run;
         let earlier = programs.iter().flat_map(|program| &program.runs).filter(is_earlier);
         ends[0].1 = ends[0].1.max(earlier.map(|run| run.end).max());
 

@@ -58,13 +58,8 @@ pub(super) fn of(totals: &Totals, family: Family, mean: &Mean, eager: &BTreeSet<
             continue;
         }
         // JAX's own function is the same one on whichever line it is called.
-        let number = *numbers.entry((&op.module, op.program)).or_insert_with(|| {
-            if eager.contains(&op.module) {
-                0
-            } else {
-                totals.functions.number_of(&op.module, op.program)
-            }
-        });
+        let number = if eager.contains(&op.module) { 0 } else { op.function };
+        numbers.insert((&op.module, op.program), number);
         *times.entry((&op.module, number)).or_default() += op.all_runs().own_time;
         let outermost = op.runs.iter().filter(|(_, runs)| !op.is_nested && runs.outer_time != 0);
         for &(device, runs) in outermost {

@@ -1,7 +1,6 @@
 //! Puts together the timeline of the devices that worked, from any number of hosts.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use cyclelens_model::timeline::{Call, StepTimes};
 use cyclelens_model::{Kernel, Steps, Timeline};
@@ -18,7 +17,7 @@ use super::usage::Usage;
 pub(super) struct Parts {
     devices: Vec<Usage>,
     callers: Callers,
-    functions: Arc<Functions>,
+    functions: Functions,
     /// The paths of the user's files that ops are in, by their last names and their functions.
     paths: BTreeMap<(String, String), BTreeSet<String>>,
 }
@@ -37,9 +36,12 @@ impl Parts {
             let key = (file_name(file).to_owned(), own.to_owned());
             paths.entry(key).or_default().insert(file.clone());
         }
-        totals.functions = Arc::new(Functions::of(totals.ops.values()));
+        let functions = Functions::of(totals.ops.values());
+        for op in totals.ops.values_mut() {
+            op.function = functions.number_of(&op.module, op.program);
+        }
         let callers = Callers::of(totals.ops.values().filter(|_| has_compiles));
-        Parts { devices, callers, functions: Arc::clone(&totals.functions), paths }
+        Parts { devices, callers, functions, paths }
     }
 
     /// The `overview` lists the devices that worked.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::counters::Counted;
 use super::frames::Frame;
-use super::functions::Functions;
 use super::inside::Inside;
 use super::nesting::Runs;
 use super::programs::Described;
@@ -29,8 +28,6 @@ pub(super) struct Totals {
     pub(super) ops: BTreeMap<Key, Op>,
     /// How often each program ran, where the trace lists that: by its name, its id and the device.
     pub(super) program_runs: BTreeMap<(String, u64, usize), u64>,
-    /// It is worked out once all hosts are read, and before the ops' stacks are cut.
-    pub(super) functions: Arc<Functions>,
     /// The most steps that any host has marked, and likewise any device.
     pub(super) steps_on_hosts: Option<u64>,
     pub(super) steps_on_devices: Option<u64>,
@@ -85,6 +82,8 @@ pub(super) struct Op {
     /// The name of its program, and the id that tells that from other compiles of the function.
     pub(super) module: String,
     pub(super) program: u64,
+    /// The number of its program's function among those of that name, once all hosts are read.
+    pub(super) function: usize,
     /// JAX's name for it, as in `jit(step)/layer/dot_general`.
     pub(super) scope: String,
     /// Its program says that it is in a loop, a branch or a call.

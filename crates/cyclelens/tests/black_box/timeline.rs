@@ -113,6 +113,30 @@ fn a_captures_sample_explains_each_gap_that_is_longer_than_two_periods() {
 }
 
 #[test]
+fn only_the_samples_of_a_thread_that_launches_work_explain_a_gap() {
+    let of = |event: Event, thread: u64| event.with("sampled_thread", Stat::Number(thread));
+    let sample = |line: u32, thread: u64, began: u64| {
+        of(event(&format!("$./train.py:{line} work"), 100_000, 0), thread)
+            .with("began_ns_ago", Stat::Number((100_000 - began) * 1000))
+            .with("ended_ns_ago", Stat::Number(0))
+            .with("sampled_every_ns", Stat::Number(5_000_000))
+    };
+    let named = |thread: u64| of(event("cyclelens_thread", 0, 0), thread);
+    let last_wait = [
+        event("cyclelens_barrier", 200_000, 9),
+        event("PjitFunction(cyclelens_barrier)", 200_001, 5),
+    ];
+    let main = [named(1), event("PjitFunction(step)", 0, 5)].into_iter().chain(last_wait);
+    let host = Plane::new("/host:CPU")
+        .line("main", main)
+        .line("worker", [named(2), event("PjitFunction(step)", 99_990, 5)])
+        .line("loader", [named(3)])
+        .line("sampler", [sample(1, 1, 20_000), sample(2, 2, 0), sample(3, 3, 30_000)]);
+    let report = report_of([gpu(0, [kernel("a", 5, 10), kernel("a", 100_000, 10)]), host]);
+    assert_eq!(report["summary"]["gaps"].only()["host"]["line"], 2);
+}
+
+#[test]
 fn each_cause_of_idle_time_has_its_own_cure() {
     for (name, gap, cure) in [
         ("PjitFunction(step)", 100, "one `jax.jit`"),
@@ -193,7 +217,7 @@ fn steps_are_the_marked_ones_or_else_the_runs_that_diff_counts() {
     assert_eq!(steps(&[]), json!([3, 110.0, 300.0, 1, "jit_step"]));
     assert_eq!(steps(&[(0, 120), (120, 320), (440, 130)]), json!([3, 130.0, 320.0, 8, null]));
     // This host launches its steps and does not wait for them.
-    assert_eq!(steps(&[(0, 2), (2, 2), (4, 2)]), json!([3, 110.0, 300.0, 8, null]));
+    assert_eq!(steps(&[(0, 2), (2, 2), (4, 2)]), json!([3, 130.0, 320.0, 8, null]));
     assert_eq!(report_of([gpu(0, [kernel("a", 0, 10)])])["summary"]["steps"], Value::Null);
 }
 

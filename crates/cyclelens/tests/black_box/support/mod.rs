@@ -1,5 +1,6 @@
 //! What the tests share: a scratch workspace, a language client, and ways to read their output.
 
+pub(crate) mod both_formats;
 pub(crate) mod chrome;
 mod client;
 mod editing;

@@ -79,7 +79,10 @@ impl Plane {
     /// Gives all the events named `event` a stat. It comes before their line.
     pub(crate) fn describe(mut self, event: &str, name: &str, stat: Stat) -> Plane {
         let stat = bytes(5, self.stat(name, stat));
-        self.event_names.push((event.to_owned(), stat));
+        match self.event_names.iter_mut().find(|(known, _)| known == event) {
+            Some((_, stats)) => stats.extend(stat),
+            None => self.event_names.push((event.to_owned(), stat)),
+        }
         self
     }
 
