@@ -258,13 +258,10 @@ impl KernelReport {
     }
 
     /// Lists its findings by severity, and within one severity by what they put at stake.
-    /// Those of a trace's overview go by their stake alone, since all are shares of one span.
     pub fn findings_by_urgency(&self) -> Vec<&Finding> {
         let stake = |finding: &Finding| finding.at_stake.unwrap_or(0.0);
         let mut findings = Vec::from_iter(&self.findings);
-        let is_overview = self.origin.detail == Detail::Program && self.program.is_none();
-        let severity = |finding: &Finding| (!is_overview).then_some(finding.severity);
-        findings.sort_by(|a, b| severity(a).cmp(&severity(b)).then(stake(b).total_cmp(&stake(a))));
+        findings.sort_by(|a, b| a.severity.cmp(&b.severity).then(stake(b).total_cmp(&stake(a))));
         findings
     }
 

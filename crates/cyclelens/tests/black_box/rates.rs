@@ -81,11 +81,11 @@ fn fixes_go_by_the_time_that_could_be_saved_and_not_by_the_time_taken() {
         [("add_fusion", 460.0), ("attention", 400.0), ("fusion", 350.0)]
     );
     let findings = report["overview"]["findings"].items();
-    assert_eq!(Vec::from_iter(findings.iter().map(|it| it["line"].whole())), [3, 5, 4]);
+    assert_eq!(Vec::from_iter(findings.iter().map(|it| it["line"].whole())), [3, 4, 5]);
     assert_near(findings[0]["at_stake"].number(), 460.0 / 1900.0, 1e-6);
-    assert_eq!(findings[1]["code"], "unknown-efficiency");
-    assert_has(findings[1]["message"].text(), "`cyclelens estimate`");
-    assert_has(findings[2]["message"].text(), "matmuls");
+    assert_has(findings[1]["message"].text(), "matmuls");
+    assert_eq!(findings[2]["code"], "unknown-efficiency");
+    assert_has(findings[2]["message"].text(), "`cyclelens estimate`");
     assert_lacks(findings[0]["message"].text(), "matmuls");
 }
 
