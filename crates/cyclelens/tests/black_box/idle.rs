@@ -4,10 +4,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::xspace::{Event, Plane, US};
+use crate::support::xspace::{Event, Plane, TRACE, US, report_of, workspace_with};
 use crate::support::{Json, Workspace, assert_has, assert_lacks, assert_near};
-
-const TRACE: &str = "t.xplane.pb";
 
 #[test]
 fn a_gap_is_divided_among_its_causes() {
@@ -139,16 +137,6 @@ fn gpu(kernels: [Event; 2]) -> Plane {
 
 fn tpu(index: usize, ops: impl IntoIterator<Item = Event>) -> Plane {
     Plane::device(&format!("/device:TPU:{index}"), "TPU v6 Lite").line("XLA Ops", ops)
-}
-
-fn workspace_with(planes: impl IntoIterator<Item = Plane>) -> Workspace {
-    let workspace = Workspace::new();
-    workspace.write(TRACE, Vec::from_iter(planes.into_iter().flat_map(Plane::finish)));
-    workspace
-}
-
-fn report_of(planes: impl IntoIterator<Item = Plane>) -> Value {
-    workspace_with(planes).report(&[TRACE])
 }
 
 /// Lists one field of each cause, with its time.

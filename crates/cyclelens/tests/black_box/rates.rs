@@ -112,6 +112,13 @@ fn a_gpus_copies_have_only_the_time_at_stake_in_which_nothing_else_runs() {
 }
 
 #[test]
+fn a_matmul_that_states_no_flops_is_unknown_and_not_free() {
+    let report = report_of(&[Launch { model_flops: 0, flops: 0, ..MATMUL }]);
+    let op = report["kernels"].only();
+    assert_eq!([&op["flops"], &op["verdict"]], [&Value::Null; 2]);
+}
+
+#[test]
 fn the_peak_is_that_of_the_operands_type() {
     let in_int8 = Launch { model_flops: 18 * GIGA, ..MATMUL };
     let report = report_of(&[in_int8]);

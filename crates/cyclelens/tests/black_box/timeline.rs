@@ -5,10 +5,9 @@
 use serde_json::{Value, json};
 
 use crate::support::chrome::Trace;
-use crate::support::xspace::{Event, Op, Plane, Stat, US};
+use crate::support::xspace::{Event, Op, Plane, Stat, TRACE, US, report_of, workspace_with};
 use crate::support::{Json, Workspace, assert_has, assert_lacks, only};
 
-const TRACE: &str = "t.xplane.pb";
 const CODES: [&str; 4] = ["idle", "recompile", "slow-device", "exposed-collective"];
 
 #[test]
@@ -328,16 +327,6 @@ fn gpu(index: usize, kernels: impl IntoIterator<Item = Event>) -> Plane {
 
 fn tpu(index: usize) -> Plane {
     Plane::device(&format!("/device:TPU:{index}"), "TPU v6 Lite")
-}
-
-fn workspace_with(planes: impl IntoIterator<Item = Plane>) -> Workspace {
-    let workspace = Workspace::new();
-    workspace.write(TRACE, Vec::from_iter(planes.into_iter().flat_map(Plane::finish)));
-    workspace
-}
-
-fn report_of(planes: impl IntoIterator<Item = Plane>) -> Value {
-    workspace_with(planes).report(&[TRACE])
 }
 
 fn findings(report: &Value) -> Vec<&Value> {

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::support::chrome::Trace;
-use crate::support::xspace::{Event, Op, Plane, Stat, US};
+use crate::support::xspace::{Event, Op, Plane, Stat, TRACE, US, workspace_with};
 use crate::support::{Json, Workspace, assert_has, assert_near, fixture, line_of, read};
 
-const TRACE: &str = "t.xplane.pb";
 const FUSION: Op = Op { name: "fusion", opcode: "fusion", stack: &[(4, "step")], body: &[] };
 
 #[test]
@@ -199,12 +198,6 @@ fn on_cpu(op: &str, start: u64, time: u64) -> Event {
 
 fn of_op(event: Event, op: &str) -> Event {
     event.with("program_id", Stat::Number(1)).with("hlo_op", Stat::Text(op.to_owned()))
-}
-
-fn workspace_with(planes: impl IntoIterator<Item = Plane>) -> Workspace {
-    let workspace = Workspace::new();
-    workspace.write(TRACE, Vec::from_iter(planes.into_iter().flat_map(Plane::finish)));
-    workspace
 }
 
 fn report_of(planes: impl IntoIterator<Item = Plane>) -> Value {

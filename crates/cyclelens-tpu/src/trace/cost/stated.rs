@@ -37,8 +37,12 @@ pub(crate) fn work(
     {
         return bare;
     }
-    let is_free =
-        !is_opaque && accessed.is_some() && stated.model_flops.or(stated.flops) == Some(0.0);
+    // A matmul that states no FLOPs has not been counted.
+    let is_matmul = category.starts_with("convolution") || category.starts_with("dot");
+    let is_free = !is_opaque
+        && !is_matmul
+        && accessed.is_some()
+        && stated.model_flops.or(stated.flops) == Some(0.0);
     let flops = positive(stated.model_flops).or(positive(stated.flops)).or(is_free.then_some(0.0));
     let (hbm, hbm_both_ways) = match (listed_traffic(stated), accessed, written) {
         (Some(traffic), ..) => (Some(traffic), None),

@@ -1,5 +1,11 @@
 //! Assembles XProf traces, for what no trace that we may keep has.
 
+use serde_json::Value;
+
+use super::workspace::Workspace;
+
+/// The file that [`workspace_with`] writes.
+pub(crate) const TRACE: &str = "t.xplane.pb";
 /// A microsecond, in the picoseconds that traces count.
 pub(crate) const US: u64 = 1_000_000;
 
@@ -196,4 +202,14 @@ fn varint(mut value: u64) -> Vec<u8> {
     }
     encoded.push(value as u8);
     encoded
+}
+
+pub(crate) fn workspace_with(planes: impl IntoIterator<Item = Plane>) -> Workspace {
+    let workspace = Workspace::new();
+    workspace.write(TRACE, Vec::from_iter(planes.into_iter().flat_map(Plane::finish)));
+    workspace
+}
+
+pub(crate) fn report_of(planes: impl IntoIterator<Item = Plane>) -> Value {
+    workspace_with(planes).report(&[TRACE])
 }
