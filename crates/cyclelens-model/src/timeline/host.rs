@@ -21,6 +21,8 @@ const KEPT: usize = 1 << 16;
 const DEEPEST: usize = 1024;
 /// A launch takes from microseconds to a few milliseconds. This is 50 ms.
 const LONGEST_LAUNCH: i64 = 50_000_000_000;
+/// With these, Python waits for another thread. What that one does explains a gap better.
+const JOINS: [&str; 5] = ["as_completed", "join", "result", "result_iterator", "wait"];
 
 /// Takes a host's events in any order. Events of one thread nest.
 #[derive(Default)]
@@ -264,7 +266,8 @@ impl Host {
             let parts = Vec::from_iter(found.into_iter().map(part));
             if time_of(&parts) - doubt - period > gap.length() / 2 {
                 let has_users = parts.iter().flat_map(|(stack, _)| stack).any(|it| it.is_users);
-                most.push(((!has_users, events[main].during.length()), parts));
+                let joins = JOINS.contains(&self.calls[&events[main].key].name.as_str());
+                most.push(((!has_users, joins, events[main].during.length()), parts));
             } else if is_only_feeder && period < gap.length() / 2 {
                 some.push(parts);
             }

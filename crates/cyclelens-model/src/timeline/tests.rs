@@ -116,3 +116,21 @@ fn the_median_of_more_steps_than_are_kept_is_not_that_of_the_first_ones() {
     assert_eq!((times.count, times.slowest_step), (400_000, 399_999));
     assert!((times.median.0 / 200_000.0 - 1.0).abs() < 0.01, "{times:?}");
 }
+
+#[test]
+fn a_thread_that_only_waits_for_another_is_not_the_cause() {
+    for lengths in [[980, 985], [985, 980]] {
+        let mut log = HostLog::default();
+        for (thread, length) in lengths.into_iter().enumerate() {
+            log.add(thread, during(10, length), thread as u64);
+            log.add_dispatch(thread, 1000 * US);
+        }
+        let names = ["result_iterator", "time.sleep"];
+        let host = log.finish(|key| Call { name: names[key as usize].into(), ..Call::default() });
+        let ops = [0, 990].map(|start| (during(start, 10), Work::Compute));
+        let mut device = DeviceUse::of("GPU:0".to_owned(), ops.to_vec());
+        host.explain(&mut device, 0);
+        let timeline = Timeline::of(vec![device]).unwrap();
+        assert_eq!(timeline.gaps[0].host.as_ref().unwrap().name, "time.sleep");
+    }
+}
