@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use cyclelens_capture::{Engine, FailedRun, Manifest, Program};
 use cyclelens_machine::Target;
-use cyclelens_model::{Code, Detail, KernelReport, Place, configurations};
+use cyclelens_model::{Code, KernelReport, Place, configurations};
 use cyclelens_source::{Dependencies, Text, Texts};
 use cyclelens_workspace::{Profile, portable};
 use jiff::Timestamp;
@@ -198,7 +198,7 @@ impl Entry {
 
     /// Whether it is all of a trace's ops together. Every trace's has the same id.
     pub(crate) fn is_overview(&self) -> bool {
-        self.kernel().origin.detail == Detail::Program && self.kernel().program.is_none()
+        cyclelens_ide::is_overview(self.kernel())
     }
 
     /// The program that it is of. Where the profile is no capture, a trace's main file stands in.

@@ -1,20 +1,11 @@
 //! What a place is called where the text of its line is not known.
 
-use cyclelens_text::file_name;
-
 use crate::{LineReport, Place, Report};
 
 impl Report {
     /// Returns the function that a place is in, or else its scope, where the profile tells.
     pub fn function_at(&self, place: &Place) -> Option<&str> {
         self.lines_at(place).find_map(|line| line.function.as_deref())
-    }
-
-    /// Writes `model.py:12`, or `model.py:12 in forward` if the text of that line is not known.
-    pub fn label_of(&self, place: &Place) -> String {
-        let name = self.lines_at(place).find_map(LineReport::name_without_source);
-        let name = name.map_or(String::new(), |name| format!(" in {name}"));
-        format!("{}:{}{name}", file_name(&place.file), place.line)
     }
 
     /// The overview comes first, since it has the lines of all of a trace's ops.
