@@ -1,4 +1,4 @@
-//! A TPU as the simulation sees it. All figures are for one TensorCore.
+//! A TPU as the simulation sees it. Figures are for one TensorCore, but HBM's are for one device.
 
 use std::collections::BTreeMap;
 
@@ -26,6 +26,8 @@ pub struct Machine {
     pub p_states: Option<Parameter<BTreeMap<String, Gigahertz>>>,
     /// The TensorCores in one JAX device.
     pub cores: Parameter<u32>,
+    /// With no chip present, libtpu takes each of those cores for a device of its own.
+    pub compiles_for_one_core: Option<Parameter<bool>>,
     /// The bundles that still run after a branch.
     pub delay_slots: Parameter<usize>,
     /// The number of vector bundles by which the scalar unit can run ahead.
@@ -141,10 +143,10 @@ pub struct Vmem {
     pub usual_limit: Parameter<Bytes>,
 }
 
+/// The HBM of one JAX device. Its cores share the bandwidth, and one core alone can use all of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hbm {
-    /// What one JAX device has.
     pub capacity: Parameter<Bytes>,
     pub peak: Parameter<GigabytesPerSecond>,
     /// The bandwidths that are really reached, which are below the peak.
@@ -205,6 +207,17 @@ impl Dma {
 }
 
 impl Machine {
+    /// Returns the machine that libtpu compiles for.
+    pub fn as_compiled(&self) -> Machine {
+        let mut compiled = self.clone();
+        if self.compiles_for_one_core.as_ref().is_some_and(|it| it.value) {
+            let cores = std::mem::replace(&mut compiled.cores.value, 1);
+            compiled.devices_per_chip.value *= cores;
+            compiled.hbm.capacity.value.0 /= u64::from(cores);
+        }
+        compiled
+    }
+
     /// Returns the number of devices in its largest slice.
     pub fn most_devices(&self) -> u32 {
         let chips = self.slices.value.iter().map(|slice| slice.iter().product::<u32>()).max();

@@ -26,7 +26,7 @@ pub fn check(machine: &Machine, launch: &Launch, outcome: &Outcome) -> Option<Vi
     }
     let least = in_hbm.iter().fold(Bytes(0), |sum, (_, counted, _)| sum.plus(counted.least));
     let moving = machine.clock.value.cycles_in(machine.hbm.peak.value.time_to_move(least)).0;
-    let floor = moving.max(multiplying(launch, machine)) / f64::from(machine.cores.value);
+    let floor = moving.max(multiplying(launch, machine) / f64::from(machine.cores.value));
     (outcome.cycles.0 < floor).then_some(Violation::TooFast { floor: floor.round() as u64 })
 }
 
