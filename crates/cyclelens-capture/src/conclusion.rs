@@ -123,6 +123,7 @@ impl Run<'_> {
             },
             FatalReason::SeveralHosts => Error::SeveralHosts { detail },
             FatalReason::CannotHook => Error::CannotHook { versions, detail },
+            FatalReason::JaxLacksTarget => Error::JaxLacksTarget { target, versions },
             FatalReason::NoTarget => Error::NoTarget { target, versions, detail },
         })
     }
@@ -174,6 +175,9 @@ impl Run<'_> {
         manifest.warnings.extend(sparsecore_warning(&manifest.kernels));
         let is_for_tpu = has_pallas(&manifest.kernels) || !manifest.programs.is_empty();
         let tpu = if is_for_tpu { targets.tpu_name() } else { None };
+        let is_predicted = manifest.kernels.iter().any(|kernel| kernel.is_predicted);
+        let machine = targets.tpu.as_ref().filter(|_| is_predicted).and_then(|it| it.tpu());
+        manifest.predicted_cores = machine.map(|machine| machine.cores.value);
         manifest.target = tpu.or(targets.gpu_name()).unwrap_or_default().to_owned();
         Ok(())
     }

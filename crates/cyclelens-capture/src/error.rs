@@ -52,6 +52,22 @@ pub enum Error {
     )]
     PredictedPrograms,
     #[error(
+        "libtpu does not compile for {target}, so its kernels get only a floor. {}, or choose \
+         another target",
+        if *is_for_programs {
+            "Leave out `--programs` and `--eager-ops` and their settings"
+        } else {
+            "Use `--engine predict`"
+        }
+    )]
+    NoCompiler { target: String, is_for_programs: bool },
+    #[error(
+        "this version of JAX does not know {target} ({}). Upgrade it with `pip install -U jax`, or \
+         use `--setup` for a private copy",
+        list(.versions)
+    )]
+    JaxLacksTarget { target: String, versions: BTreeMap<String, String> },
+    #[error(
         "cyclelens cannot hook this version of JAX ({}): {detail}. It works with jax 0.10.2 \
          and 0.12.x; install one of those, or use `--setup` for a private copy",
         list(.versions)

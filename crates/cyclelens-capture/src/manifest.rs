@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_machine::{PStates, Target};
+use cyclelens_machine::{Datasheet, PStates, Target};
 use cyclelens_text::{file_name, with_slashes};
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,10 @@ pub struct Manifest {
     /// None for a recording, and where it is not known.
     #[serde(default)]
     pub libtpu: Option<Libtpu>,
+    /// The cores of the device that its predictions were lowered for. Where this is missing, they are
+    /// those of libtpu's device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predicted_cores: Option<u32>,
 }
 
 /// Which chips an estimate was asked for.
@@ -254,22 +258,30 @@ impl Manifest {
             devices: None,
             engine: Engine::Auto,
             libtpu: None,
+            predicted_cores: None,
         }
     }
 
     /// Whether it has predictions that the same Python could replace by compiles.
     pub fn awaits_compile(&self) -> bool {
-        self.libtpu == Some(Libtpu::Installed) && self.kernels.iter().any(|it| it.is_predicted)
+        self.libtpu == Some(Libtpu::Installed)
+            && self.has_compiler()
+            && self.kernels.iter().any(|it| it.is_predicted)
+    }
+
+    /// Whether libtpu can compile for its target.
+    pub fn has_compiler(&self) -> bool {
+        Datasheet::named(&self.target).is_none()
     }
 
     /// Returns one line for a user who got a prediction unasked, and could install libtpu.
     pub fn advice_on_engine(&self) -> Option<&'static str> {
         let has_prediction = self.kernels.iter().any(|it| it.is_predicted && it.error.is_none());
-        (has_prediction && self.engine == Engine::Auto && self.libtpu == Some(Libtpu::Missing))
-            .then_some(
-                "Predicted without libtpu, the TPU compiler. A compile would be closer: \
+        let lacks_libtpu = self.libtpu == Some(Libtpu::Missing) && self.has_compiler();
+        (has_prediction && self.engine == Engine::Auto && lacks_libtpu).then_some(
+            "Predicted without libtpu, the TPU compiler. A compile would be closer: \
                  `pip install 'jax[tpu]'`. Setting `engine` to `predict` hides this note.",
-            )
+        )
     }
 
     pub fn has_figures(&self) -> bool {

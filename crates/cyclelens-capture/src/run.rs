@@ -10,6 +10,7 @@ use crate::conclusion::conclude;
 use crate::driver::event::Event;
 use crate::driver::local;
 use crate::driver::request::{DriverRequest, DriverTask};
+use crate::driver::tpu::most_devices;
 use crate::ignored::Ignored;
 use crate::outcome::Outcome;
 use crate::process::Ended;
@@ -83,20 +84,22 @@ fn to_copy(
 fn check_devices(task: &Task) -> Result<(), Error> {
     if let Task::Estimate { targets, options } = task
         && let (Some(tpu), Some(devices)) = (&targets.tpu, options.devices)
-        && !(1..=tpu.most_devices()).contains(&devices)
+        && let most = most_devices(tpu, options.needed_engine())
+        && !(1..=most).contains(&devices)
     {
-        return Err(Error::Devices { devices, target: tpu.name.clone(), most: tpu.most_devices() });
+        return Err(Error::Devices { devices, target: tpu.name().to_owned(), most });
     }
     Ok(())
 }
 
 fn check_engine(task: &Task) -> Result<(), Error> {
-    match task {
-        Task::Estimate { options, .. }
-            if options.engine == Engine::Predict && options.programs != Programs::None =>
-        {
-            Err(Error::PredictedPrograms)
+    let Task::Estimate { targets, options } = task else { return Ok(()) };
+    let is_for_programs = options.programs != Programs::None;
+    match targets.datasheet() {
+        Some(sheet) if is_for_programs || options.engine == Engine::Compile => {
+            Err(Error::NoCompiler { target: sheet.name.clone(), is_for_programs })
         }
+        _ if options.engine == Engine::Predict && is_for_programs => Err(Error::PredictedPrograms),
         _ => Ok(()),
     }
 }

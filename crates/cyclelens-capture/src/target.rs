@@ -1,13 +1,13 @@
 //! Which target each kind of kernel is compiled for.
 
-use cyclelens_machine::{Gpu, Machine, Target};
+use cyclelens_machine::{Datasheet, Gpu, Target};
 
-use crate::{Backend, KernelRecord};
+use crate::{Backend, Engine, KernelRecord};
 
 /// One target for Pallas kernels and one for Triton's. A kind that has none is not compiled.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Targets {
-    pub tpu: Option<Box<Machine>>,
+    pub tpu: Option<Target>,
     pub gpu: Option<Gpu>,
 }
 
@@ -36,11 +36,22 @@ impl Targets {
     /// A target that is `asked` for is the only one. Without it, `setting` chooses for its own kind
     /// of kernel, and the other kind gets its default.
     pub fn choose(asked: Option<&Target>, setting: Option<&Target>) -> Targets {
-        let of_kind = |is_gpu| asked.unwrap_or(Target::for_kind(setting, is_gpu));
-        Targets {
-            tpu: of_kind(false).tpu().cloned().map(Box::new),
-            gpu: of_kind(true).gpu().cloned(),
-        }
+        Targets::of([false, true].map(|is_gpu| asked.unwrap_or(Target::for_kind(setting, is_gpu))))
+    }
+
+    /// Takes the targets for Pallas and for Triton, and drops one that is of the wrong kind.
+    pub fn of([tpu, gpu]: [&Target; 2]) -> Targets {
+        Targets { tpu: (!tpu.is_gpu()).then(|| tpu.clone()), gpu: gpu.gpu().cloned() }
+    }
+
+    /// Returns the TPU, if it is one that libtpu does not compile for.
+    pub(crate) fn datasheet(&self) -> Option<&Datasheet> {
+        self.tpu.as_ref()?.datasheet()
+    }
+
+    /// Returns the engine that runs on these targets where `needed` is asked for.
+    pub fn engine(&self, needed: Engine) -> Engine {
+        if self.datasheet().is_some() { Engine::Predict } else { needed }
     }
 
     pub(crate) fn why_unsupported(&self, record: &KernelRecord) -> Option<Unsupported> {
@@ -56,7 +67,7 @@ impl Targets {
     }
 
     pub(crate) fn tpu_name(&self) -> Option<&str> {
-        Some(&self.tpu.as_ref()?.name)
+        Some(self.tpu.as_ref()?.name())
     }
 
     pub(crate) fn gpu_name(&self) -> Option<&str> {

@@ -37,7 +37,7 @@ pub fn code_view(shown: &Shown, kind: ListingKind, listing: &Listing, origin: &P
         ),
         format!("// > marks {} from {}", counted(rows, "row", "rows"), name(&line)),
     ];
-    if kernel.origin.is_predicted() {
+    if kernel.origin.has_predicted_code() {
         lines.push("// Its LLO bundles need a compile, with libtpu.".to_owned());
     }
     lines.push(String::new());

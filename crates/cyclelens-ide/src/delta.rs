@@ -34,7 +34,7 @@ impl Shown<'_> {
         let size = sizes.reduce(|first, second| format!("{first} {second}"))?;
         let lead = if unit.is_work() { "· work " } else { "" };
         let unlike = change.unlike.as_ref().map_or(String::new(), |unlike| format!(" vs {unlike}"));
-        Some(format!("{lead}{}{size}{unlike}", change.marks()[2]))
+        Some(format!("{lead}{}{size}{unlike}", marks(change, place)[2]))
     }
 
     /// For a hover: what it was, and in which capture.
@@ -42,7 +42,7 @@ impl Shown<'_> {
         let (change, age) = self.change.as_ref()?;
         let (side, unit) = (change.before.as_ref()?, change.unit?);
         let was = figures(change, place)?.0.map_or("Had no code".to_owned(), |before| {
-            let figure = side.mark().to_owned() + &unit.write(before);
+            let figure = marks(change, place)[0].to_owned() + &unit.write(before);
             unit.worker()
                 .map_or(format!("Was {figure}"), |it| format!("The work of its {it} was {figure}"))
         });
@@ -66,6 +66,10 @@ impl Shown<'_> {
                 .join(" · ")
         ))
     }
+}
+
+fn marks(change: &KernelChange, place: Option<&Place>) -> [&'static str; 3] {
+    if place.is_some() { change.line_marks() } else { change.marks() }
 }
 
 fn figures(change: &KernelChange, place: Option<&Place>) -> Option<(Option<f64>, f64)> {

@@ -170,7 +170,8 @@ fn of_kernel(shown: &Shown, measure: Measure) -> Option<String> {
         let range = words::uncertainty(kernel);
         let state = if shown.is_out_of_date() { " · out of date" } else { "" };
         let guess = words::guessed_prediction(kernel).map_or(String::new(), |it| format!(", {it}"));
-        return Some(format!("{figure}{range}{delta}{state} · {target} predicted{guess}"));
+        let basis = if kernel.work.floor.is_some() { "floor" } else { "predicted" };
+        return Some(format!("{figure}{range}{delta}{state} · {target} {basis}{guess}"));
     }
     let has_both = kernel.quantity == Quantity::Cycles && kernel.time.is_some();
     let figures = match (shown.is_out_of_date(), has_both, is_of_time) {
@@ -183,7 +184,7 @@ fn of_kernel(shown: &Shown, measure: Measure) -> Option<String> {
             format!("{}{delta}{state}", if is_of_time { taken } else { cycles })
         }
     };
-    let lines = if kernel.origin.has_estimated_lines { ", lines estimated" } else { "" };
+    let lines = kernel.origin.source_of_lines().map_or(String::new(), |it| format!(", {it}"));
     let whole: String = of_program(shown).iter().map(|part| format!(" · {part}")).collect();
     Some(format!("{figures}{whole} · {target} {}{lines}", kernel.origin.basis.name()))
 }
@@ -213,14 +214,17 @@ pub(crate) fn figure(
     per_iteration: Option<f64>,
     measure: Measure,
 ) -> String {
-    let mark = words::mark(kernel);
+    let mark = words::mark_of(kernel, cost);
     match (measure, kernel.time_of(cost), per_iteration) {
         (Measure::Share, ..) => words::share(kernel, cost),
         (Measure::Time, Some(taken), _) => format!("{mark}{}", time(taken)),
         (Measure::PerIteration, _, Some(each)) if each < 0.5 => {
             format!("{}<1 cy/it", words::ratio_mark(kernel))
         }
-        (Measure::PerIteration, _, Some(each)) => format!("{mark}{} cy/it", count(each)),
+        (Measure::PerIteration, _, Some(each)) => {
+            let mark = if kernel.origin.has_predicted_lines { "~" } else { mark };
+            format!("{mark}{} cy/it", count(each))
+        }
         _ => words::short(kernel, cost),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use cyclelens_model::format::{bar, counted, exact, percent, time};
 use cyclelens_model::{
-    Basis, Cost, Counters, Detail, Expression, KernelReport, LineReport, LoopKind, LoopReport,
-    StallReason, Unit, Utilization, Wait, breakdown, words,
+    Agreement, Basis, Cost, Counters, Detail, Expression, KernelReport, LineReport, LoopKind,
+    LoopReport, StallReason, Unit, Utilization, Wait, breakdown, words,
 };
 use cyclelens_source::Fate;
 
@@ -18,14 +18,27 @@ const MOST_EXPRESSIONS: usize = 5;
 const MOST_SCOPES: usize = 8;
 const LONGEST_EXPRESSION: usize = 48;
 
-pub fn hover(file: &File, line: u32) -> Option<String> {
-    let describe = |(index, origin)| describe(file, &file.kernels[index], line, origin);
+/// `agreements` compares the file's kernel at an index with its prediction or its measurements. That
+/// is too slow to do for every hint, so it is asked only of a kernel whose `def` is hovered.
+pub fn hover(
+    file: &File,
+    line: u32,
+    agreements: &dyn Fn(usize) -> Vec<Agreement>,
+) -> Option<String> {
+    let describe =
+        |(index, origin)| describe(file, &file.kernels[index], line, origin, &|| agreements(index));
     let sections: Vec<String> =
         file.kernels_on(line).take(MOST_KERNELS).filter_map(describe).collect();
     (!sections.is_empty()).then(|| sections.join("\n\n---\n\n"))
 }
 
-fn describe(file: &File, shown: &Shown, line: u32, origin: u32) -> Option<String> {
+fn describe(
+    file: &File,
+    shown: &Shown,
+    line: u32,
+    origin: u32,
+    agreements: &dyn Fn() -> Vec<Agreement>,
+) -> Option<String> {
     let (kernel, on) = (shown.kernel, shown.on_line(file.path, origin)?);
     let mut blocks = Vec::new();
     let fate = shown.fate(file.path, origin);
@@ -37,7 +50,7 @@ fn describe(file: &File, shown: &Shown, line: u32, origin: u32) -> Option<String
     } else if on.is_definition {
         let set = &shown.configurations;
         blocks.extend((!set.is_empty()).then(|| configurations(kernel, set)));
-        blocks.extend(about_kernel(shown));
+        blocks.extend(about_kernel(shown, &agreements()));
     } else if on.loops.is_empty() {
         blocks.extend(about_line(file, shown, on.line.as_deref()?, line));
     } else {
@@ -89,12 +102,17 @@ fn configurations(kernel: &KernelReport, set: &[&KernelReport]) -> String {
     )
 }
 
-fn about_kernel(shown: &Shown) -> Vec<String> {
+fn about_kernel(shown: &Shown, agreements: &[Agreement]) -> Vec<String> {
     let kernel = shown.kernel;
     let each = if kernel.time.is_some() { " a launch" } else { "" };
     let title = if kernel.program.is_some() { "Program" } else { "Kernel" };
     let total = words::total(kernel).unwrap_or_default();
     let mut blocks = vec![format!("**{title}: {total}**{each}")];
+    blocks.extend(
+        agreements
+            .iter()
+            .map(|agreement| format!("{} {}", agreement.headline(), message(&agreement.remarks()))),
+    );
     blocks.extend(program_hover::side_by_side(kernel));
     blocks.extend(utilization(kernel, &kernel.utilization));
     let mut facts: Vec<String> =
@@ -117,7 +135,7 @@ fn whole_kernel(kernel: &KernelReport) -> Vec<String> {
     let mut facts: Vec<String> =
         kernel.verdict.iter().map(|verdict| message(&verdict.message)).collect();
     facts.extend(words::program_facts(kernel).iter().map(|fact| message(fact)));
-    facts.extend(words::on_gpu(kernel).iter().map(|fact| escape(&words::labelled(fact))));
+    facts.extend(words::on_chip(kernel).iter().map(|fact| escape(&words::labelled(fact))));
     facts.extend(words::work(kernel).map(|work| format!("Work: {}", escape(&work))));
     facts.extend(words::operands(kernel).iter().map(|operand| message(operand)));
     facts.extend(kernel.origin.facts.iter().map(|fact| message(&fact.to_string())));

@@ -66,7 +66,7 @@ fn section(kernel: &KernelReport, report: &Report, texts: &Texts) -> Vec<String>
         ),
     ];
     lines.extend(kernel.verdict.iter().map(|verdict| format!("  {}", verdict.message)));
-    lines.extend(words::on_gpu(kernel).iter().map(|fact| format!("  {}", words::labelled(fact))));
+    lines.extend(words::on_chip(kernel).iter().map(|fact| format!("  {}", words::labelled(fact))));
     if is_overview(kernel) {
         lines.extend(trace_summary::timeline(report, &name));
         lines.push(String::new());

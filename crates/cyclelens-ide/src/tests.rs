@@ -130,7 +130,7 @@ fn nothing_of_a_kernel_that_is_out_of_date_looks_fresh() {
         assert_eq!(all[2].label, "7.5k cy · out of date");
         for hint in all {
             assert!(hint.stale && hint.heat.is_none() && hint.label.contains("out of date"));
-            let text = hover(file, hint.line).unwrap();
+            let text = hover(file, hint.line, &|_| Vec::new()).unwrap();
             assert!(text.starts_with("**Out of date.** `k.py` has changed."), "{text}");
         }
         let hot =
@@ -176,13 +176,14 @@ fn a_diagnostic_moves_with_its_line_and_goes_when_that_is_edited() {
 
 #[test]
 fn a_hover_names_its_basis_and_gives_no_figure_for_a_changed_line() {
-    let text = with(SOURCE, |file| hover(file, 2)).unwrap();
+    let text = with(SOURCE, |file| hover(file, 2, &|_| Vec::new())).unwrap();
     assert!(
         text.contains("8 iterations of 1,000 cycles") && text.contains("MXU     33%"),
         "{text}"
     );
     assert!(text.contains(r"f32\[8,\*x\*\] · estimated for v6e · 2 min ago"), "{text}");
-    let stale = with(&SOURCE.replace("dot", "exp"), |file| hover(file, 3)).unwrap();
+    let stale =
+        with(&SOURCE.replace("dot", "exp"), |file| hover(file, 3, &|_| Vec::new())).unwrap();
     assert!(stale.starts_with("**Stale.**") && !stale.contains("7,500"), "{stale}");
 }
 

@@ -28,7 +28,7 @@ struct Waves {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Roofline {
+pub(crate) struct Roofline {
     time_us: Microseconds,
     bound: Bound,
     compute_us: Microseconds,
@@ -37,7 +37,30 @@ struct Roofline {
     certainty: Certainty,
 }
 
+impl Roofline {
+    pub(crate) fn of(floor: model::Roofline) -> Roofline {
+        Roofline {
+            time_us: floor.time(),
+            bound: floor.bound,
+            compute_us: floor.compute,
+            memory_us: floor.memory,
+            warm_cache_us: floor.with_warm_cache,
+            certainty: floor.certainty,
+        }
+    }
+}
+
 impl OnGpu {
+    pub(crate) fn roofline(&self) -> Option<model::Roofline> {
+        self.roofline.as_ref().map(|floor| model::Roofline {
+            bound: floor.bound,
+            compute: floor.compute_us,
+            memory: floor.memory_us,
+            with_warm_cache: floor.warm_cache_us,
+            certainty: floor.certainty,
+        })
+    }
+
     pub(crate) fn of(details: &GpuDetails) -> OnGpu {
         let GpuDetails { is_launchable, fit, roofline, throughput, tuning, .. } = *details;
         OnGpu {
@@ -52,14 +75,7 @@ impl OnGpu {
                 blocks: waves.blocks,
                 blocks_per_wave: waves.blocks_per_wave,
             }),
-            roofline: roofline.map(|floor| Roofline {
-                time_us: floor.time(),
-                bound: floor.bound,
-                compute_us: floor.compute,
-                memory_us: floor.memory,
-                warm_cache_us: floor.with_warm_cache,
-                certainty: floor.certainty,
-            }),
+            roofline: roofline.map(Roofline::of),
             speed_of_light: throughput,
             tuning,
         }
@@ -77,18 +93,11 @@ impl OnGpu {
                 }),
             })
         };
-        let roofline = self.roofline.as_ref().map(|floor| model::Roofline {
-            bound: floor.bound,
-            compute: floor.compute_us,
-            memory: floor.memory_us,
-            with_warm_cache: floor.warm_cache_us,
-            certainty: floor.certainty,
-        });
         GpuDetails {
             vendor,
             is_launchable: self.launchable,
             fit: fit(),
-            roofline,
+            roofline: self.roofline(),
             throughput: self.speed_of_light,
             tuning: self.tuning,
         }

@@ -13,7 +13,7 @@ use serde_json::Number;
 
 use crate::breakdown::{Rates, Verdict};
 use crate::finding::{Finding, Place};
-use crate::gpu::OnGpu;
+use crate::gpu::{OnGpu, Roofline};
 use crate::line::{Line, Loop};
 use crate::runs::{Counters, DeviceTime, Scope, TracedOp, Utilization, launches};
 use crate::twins::{join, join_table, split, split_table};
@@ -48,6 +48,8 @@ pub(crate) struct Kernel {
     certainty: Option<Certainty>,
     lower_bound: bool,
     estimated_lines: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    predicted_lines: bool,
     flops: Option<f64>,
     hbm_bytes: Option<HbmBytes>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,6 +71,13 @@ pub(crate) struct Kernel {
     operands: Vec<Operand>,
     #[serde(flatten)]
     on_gpu: Option<OnGpu>,
+    /// A TPU's floor is written as a GPU's is, so `on_gpu` reads both.
+    #[serde(
+        rename(serialize = "roofline"),
+        skip_deserializing,
+        skip_serializing_if = "Option::is_none"
+    )]
+    tpu_floor: Option<Roofline>,
     stall_cycles: Option<u64>,
     stalls: BTreeMap<StallReason, u64>,
     unattributed_cycles: Option<u64>,
@@ -137,6 +146,7 @@ impl Kernel {
             certainty: origin.certainty(),
             lower_bound: origin.is_partial || origin.certainty() == Some(Certainty::LowerBound),
             estimated_lines: origin.has_estimated_lines,
+            predicted_lines: origin.has_predicted_lines,
             flops: kernel.work.flops,
             hbm_bytes: kernel.work.hbm.map(HbmBytes::of),
             hbm_bytes_both_ways: kernel.work.hbm_both_ways,
@@ -149,6 +159,7 @@ impl Kernel {
             requested_bytes: kernel.work.requested.map(HbmBytes::of),
             executed: kernel.work.executed,
             on_gpu: hardware.on_gpu().map(OnGpu::of),
+            tpu_floor: kernel.work.floor.map(Roofline::of),
             operands: kernel.work.operands.iter().map(Operand::of).collect(),
             stall_cycles,
             stalls,
@@ -209,6 +220,7 @@ impl Kernel {
                 is_partial: self.lower_bound && self.stall_cycles.is_none(),
                 lacks_stalls: join(self.stall_cycles, self.stall_cost).is_none(),
                 has_estimated_lines: self.estimated_lines,
+                has_predicted_lines: self.predicted_lines,
             },
             hardware,
             runs: Runs {
@@ -234,6 +246,7 @@ impl Kernel {
                 hbm_both_ways: self.hbm_bytes_both_ways,
                 peaks: self.peaks.unwrap_or_default(),
                 throughput: self.throughput.unwrap_or_default(),
+                floor: self.on_gpu.filter(|_| !self.gpu).and_then(|it| it.roofline()),
             },
             stalled: join(self.stall_cycles, self.stall_cost),
             stalls: join_table(self.stalls, self.stall_costs),
@@ -249,6 +262,8 @@ impl Kernel {
             findings: self.findings.into_iter().map(Finding::into_model).collect(),
             imbalance: None,
             program: None,
+            record: None,
+            pallas_call: None,
         }
     }
 

@@ -124,7 +124,7 @@ impl Line {
         let (stalls, stall_costs) = split_table(quantity, &line.stalls);
         let (units, unit_costs) = split_table(quantity, &line.units);
         let waits = |all: &[model::Wait]| all.iter().map(|wait| Wait::of(wait, quantity)).collect();
-        let compiled = |count: u64| (!kernel.origin.is_predicted()).then_some(count);
+        let compiled = |count: u64| (!kernel.origin.has_predicted_code()).then_some(count);
         Line {
             place: Place::of(&line.place),
             cycles,

@@ -27,7 +27,9 @@ pub(crate) fn failure(
         LoadError::Capture(Error::NoJax { .. } | Error::NoLibtpu { .. }) => {
             buttons.extend(install.into_iter().chain(choose()))
         }
-        LoadError::Capture(Error::CannotHook { .. } | Error::NoTarget { .. }) => {
+        LoadError::Capture(
+            Error::CannotHook { .. } | Error::NoTarget { .. } | Error::JaxLacksTarget { .. },
+        ) => {
             buttons
                 .extend(choose().into_iter().chain(install.filter(|_| editor.abilities().cures)));
         }

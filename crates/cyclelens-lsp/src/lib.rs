@@ -11,6 +11,7 @@
 //! - a panic in a handler becomes an error reply.
 
 mod actions;
+mod agreements;
 mod calls;
 mod capabilities;
 mod catalog;

@@ -19,7 +19,8 @@ use crate::runs::Runs;
 use crate::services::Services;
 use crate::snapshot::Snapshot;
 use crate::{
-    actions, capabilities, commands, convert, on_save, plain_text, publisher, source_watch,
+    actions, agreements, capabilities, commands, convert, on_save, plain_text, publisher,
+    source_watch,
 };
 
 /// The server's name, and the section of the editor's settings that is ours.
@@ -223,16 +224,21 @@ impl LanguageServer for Server {
     async fn hover(&self, params: HoverParams) -> Result<Option<Hover>> {
         let TextDocumentPositionParams { text_document, position } =
             params.text_document_position_params;
-        self.answer_for_file("textDocument/hover", &text_document.uri, |_, part, file, _| {
-            let value = hover(file, part.in_file(convert::line(position)))?;
-            let content = match self.services.editor.abilities().wants_plain_text {
-                true => {
-                    MarkupContent { kind: MarkupKind::PlainText, value: plain_text::of(&value) }
-                }
-                false => MarkupContent { kind: MarkupKind::Markdown, value },
-            };
-            Some(Hover { contents: HoverContents::Markup(content), range: None })
-        })
+        self.answer_for_file(
+            "textDocument/hover",
+            &text_document.uri,
+            |snapshot, part, file, entries| {
+                let agreements = |index: usize| agreements::of(snapshot.catalog(), &entries[index]);
+                let value = hover(file, part.in_file(convert::line(position)), &agreements)?;
+                let content = match self.services.editor.abilities().wants_plain_text {
+                    true => {
+                        MarkupContent { kind: MarkupKind::PlainText, value: plain_text::of(&value) }
+                    }
+                    false => MarkupContent { kind: MarkupKind::Markdown, value },
+                };
+                Some(Hover { contents: HoverContents::Markup(content), range: None })
+            },
+        )
     }
 
     async fn code_action(&self, params: CodeActionParams) -> Result<Option<CodeActionResponse>> {

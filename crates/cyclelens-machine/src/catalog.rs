@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
-use crate::{Benchmarked, Dialect, Gpu, Machine, Predicted, Target};
+use crate::{Benchmarked, Datasheet, Dialect, Gpu, Machine, Predicted, Target};
 
 static BUILT_IN: LazyLock<Catalog> = LazyLock::new(|| {
     let (accuracy, predictions) =
@@ -63,10 +63,31 @@ impl Machine {
 
     /// Finds a machine by the name that a trace gives its device, such as `TPU v6 Lite`.
     pub fn of_device(kind: &str) -> Option<&'static Machine> {
-        let short = kind.to_lowercase().replace("tpu", "").replace(' ', "").replace("lite", "e");
-        let short = short.trim_start_matches('v');
-        Machine::all().find(|machine| machine.names.in_traces.iter().any(|name| name == short))
+        let version = version_of(kind);
+        Machine::all().find(|machine| machine.names.in_traces.contains(&version))
     }
+}
+
+impl Datasheet {
+    pub fn all() -> impl Iterator<Item = &'static Datasheet> {
+        Target::all().iter().filter_map(Target::datasheet)
+    }
+
+    pub fn named(name: &str) -> Option<&'static Datasheet> {
+        Target::named(name).ok()?.datasheet()
+    }
+
+    /// Finds a chip by the name that a trace gives its device, such as `TPU v8i`.
+    pub fn of_device(kind: &str) -> Option<&'static Datasheet> {
+        let version = version_of(kind);
+        Datasheet::all().find(|sheet| sheet.version == version)
+    }
+}
+
+/// Returns `6e` for `TPU v6 Lite`, and `7x` for `TPU7x`.
+fn version_of(kind: &str) -> String {
+    let short = kind.to_lowercase().replace("tpu", "").replace(' ', "").replace("lite", "e");
+    short.trim_start_matches('v').to_owned()
 }
 
 impl Dialect {
@@ -100,9 +121,15 @@ struct File {
     gpu: Vec<Table>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Datasheets {
+    tpu: Vec<Datasheet>,
+}
+
 #[derive(Debug, thiserror::Error)]
 enum CatalogError {
-    #[error("chips.toml: {0}")]
+    #[error("a table of chips: {0}")]
     Chips(#[from] toml::de::Error),
     #[error("chips.toml has no entry for `{0}`")]
     Missing(String),
@@ -126,6 +153,8 @@ impl Catalog {
             machine.predicted = predictions.remove(&machine.name);
             targets.push(Target::Tpu(Box::new(machine)));
         }
+        let sheets: Datasheets = toml::from_str(include_str!("../datasheets.toml"))?;
+        targets.extend(sheets.tpu.into_iter().map(Box::new).map(Target::Datasheet));
         for entry in file.gpu {
             targets.push(Target::Gpu(Box::new(resolve::<Gpu>(&file.gpu_base, entry)?)));
         }
@@ -224,6 +253,16 @@ mod tests {
         for machine in Machine::all() {
             assert_eq!(Machine::of_device(&machine.names.device_kind), Some(machine));
         }
-        assert_eq!(Machine::of_device("TPU v3"), None);
+        for sheet in Datasheet::all() {
+            assert_eq!(Datasheet::of_device(&sheet.device_kind), Some(sheet));
+            assert_eq!(Machine::of_device(&sheet.device_kind), None);
+        }
+        for kind in ["TPU v3", "TPU v4 lite", "TPU v6", "TPU7", "TPU8", "TPU9x", "TPU", ""] {
+            assert_eq!(
+                (Machine::of_device(kind), Datasheet::of_device(kind)),
+                (None, None),
+                "{kind}"
+            );
+        }
     }
 }

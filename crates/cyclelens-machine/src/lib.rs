@@ -1,8 +1,8 @@
 //! The chips, as values, and the units that describe them.
 //!
 //! Internal to cyclelens: this API is no promise. The crate does no I/O and depends on no other
-//! crate of ours. Every chip is an entry of `chips.toml`. No timing constant, and no test of a
-//! chip's name, lives outside this crate.
+//! crate of ours. Every chip is an entry of `chips.toml` or `datasheets.toml`. No timing constant,
+//! and no test of a chip's name, lives outside this crate.
 //!
 //! A [`Machine`] is plain data, so trying another one is an assignment:
 //!
@@ -18,6 +18,7 @@ mod arithmetic;
 mod catalog;
 mod core;
 pub mod counters;
+mod datasheet;
 mod gpu;
 mod machine;
 mod occupancy;
@@ -31,6 +32,7 @@ pub use self::core::{Core, Intervals, Latencies, Overheads, Slots};
 pub use accuracy::Benchmarked;
 pub use arithmetic::Arithmetic;
 pub use catalog::UnknownTarget;
+pub use datasheet::Datasheet;
 pub use gpu::{Attributes, Gpu, Peaks, Precision, Vendor};
 pub use machine::{Dialect, Dma, Hbm, Link, Machine, Mxu, Names, Overlays, Rings, Signature, Vmem};
 pub use occupancy::{Block, Limit, Multiprocessor, Occupancy};

@@ -6,7 +6,7 @@ use cyclelens_machine::{Bytes, GigabytesPerSecond, Gigahertz, Microseconds};
 use serde::{Deserialize, Serialize};
 
 use crate::format::{count, exact, significant, time};
-use crate::{Certainty, GuessedAt, WithoutCompiler};
+use crate::{Certainty, GuessedAt, LeftOut, WithoutCompiler};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Assumption {
@@ -22,6 +22,7 @@ pub enum Assumption {
     /// The replay disagrees with a second count of the kernel's work. That is our bug.
     DefiesPhysics(Violation),
     Predicted(WithoutCompiler),
+    Floor(LeftOut),
     /// The kernel's launches passed different integer operands.
     FirstLaunchShown,
     /// The integer operands may have been computed from the zeros that an earlier kernel returned.
@@ -54,6 +55,8 @@ pub enum Assumption {
     UncertainKernel(String, Certainty),
     /// The kernel with this name runs several times in the program, not always with the same integers.
     KernelIntegersVary(String),
+    /// The dump does not name its chip, and has the units of this one.
+    ChipByUnits(String),
     DumpLacksLocations,
     /// Someone else's dump has the faults in JAX's locations that our driver repairs.
     DumpIsUnrepaired,
@@ -86,8 +89,12 @@ pub enum Omission {
     /// The dump has final bundles only.
     Waits,
     Occupancy,
-    /// The chip is not known.
+    /// The dump does not tell its chip.
     Transfers,
+    /// The dump is for a chip that has no model.
+    UnknownChip,
+    /// Only the chip's peak rates are known.
+    AllButPeaks,
     /// The replay reached its limit.
     AfterSteps(u64),
     /// A prediction followed the kernel's scalar code for this many ops, which is the limit.
@@ -225,6 +232,7 @@ impl fmt::Display for Assumption {
                  the kernel."
             ),
             Assumption::Predicted(assumed) => &assumed.to_string(),
+            Assumption::Floor(left_out) => &left_out.to_string(),
             Assumption::FirstLaunchShown => {
                 "Its launches passed different integer operands. The first launch is shown."
             }
@@ -281,6 +289,10 @@ impl fmt::Display for Assumption {
             Assumption::KernelIntegersVary(name) => &format!(
                 "Its kernel `{name}` gets different integer operands at different launches, and \
                  each launch is assumed to take as long as the first."
+            ),
+            Assumption::ChipByUnits(chip) => &format!(
+                "The dump does not name its chip, and of the known chips only {chip} has its units. \
+                 Dump `llo_module` too, which names it."
             ),
             Assumption::DumpLacksLocations => {
                 "The dump has no source locations. Compile with \
@@ -360,6 +372,15 @@ impl fmt::Display for Omission {
             Omission::Transfers => {
                 "the dump does not tell its target, so transfers take no time. Name it with \
                  `--target`"
+            }
+            Omission::UnknownChip => {
+                "the dump is for a chip that cyclelens has no model of, so its bundles are only \
+                 counted. `cyclelens capture` measures the kernel's time"
+            }
+            Omission::AllButPeaks => {
+                "only this chip's peak rates are known, so this is the time that the kernel's matmuls \
+                 or its HBM transfers need at those. Vector work and waits are left out, and a lower \
+                 floor need not be a faster kernel. `cyclelens capture` measures it on a chip"
             }
             Omission::DroppedEvents => "the profiler dropped events. Record a shorter window",
             Omission::AfterOps(ops) => {

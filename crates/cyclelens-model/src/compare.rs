@@ -42,6 +42,8 @@ pub struct Unlike {
     pub basis: Option<Basis>,
     /// One side or both leave out their waits or their end.
     pub has_lower_bound: bool,
+    /// Just one side is a floor from a chip's peaks, which tells nothing of how the two would run.
+    pub has_one_floor: bool,
     pub problem: Option<OtherProblem>,
     /// They were estimated with different revisions of one chip's model.
     pub has_other_model: bool,
@@ -61,6 +63,8 @@ pub enum Speed {
 
 #[derive(Clone, Debug)]
 pub struct Side {
+    /// Its total is measured, and its lines are a prediction's.
+    pub has_predicted_lines: bool,
     pub variant: Variant,
     pub target: Option<String>,
     pub basis: Basis,
@@ -99,6 +103,7 @@ impl Unlike {
                 .then(|| target.as_deref().unwrap_or("unknown target").to_owned()),
             basis: (basis != new.origin.basis).then_some(basis),
             has_lower_bound: old.origin.is_partial || new.origin.is_partial,
+            has_one_floor: old.work.floor.is_some() != new.work.floor.is_some(),
             problem: OtherProblem::of(old, new),
             has_other_model: *target == new.identity.target
                 && revisions.is_some_and(|(old, new)| old != new),
@@ -129,8 +134,17 @@ impl fmt::Display for Unlike {
 impl KernelChange {
     /// Returns the marks of the figures before and after, and the mark of a change between them.
     pub fn marks(&self) -> [&'static str; 3] {
+        self.marks_by(Side::mark)
+    }
+
+    /// Returns the same for the figures of a line.
+    pub fn line_marks(&self) -> [&'static str; 3] {
+        self.marks_by(|side| if side.has_predicted_lines { "~" } else { side.mark() })
+    }
+
+    fn marks_by(&self, mark: fn(&Side) -> &'static str) -> [&'static str; 3] {
         let [before, after] =
-            [&self.before, &self.after].map(|side| side.as_ref().map_or("", Side::mark));
+            [&self.before, &self.after].map(|side| side.as_ref().map_or("", mark));
         [before, after, if before.is_empty() && after.is_empty() { "" } else { "~" }]
     }
 
@@ -149,6 +163,7 @@ impl KernelChange {
             variant: kernel.identity.variant.clone(),
             target: kernel.identity.target.clone(),
             basis: kernel.origin.basis,
+            has_predicted_lines: kernel.origin.has_predicted_lines,
             certainty: match kernel.work.executed {
                 Some(executed) if unit.is_some_and(Yardstick::is_work) => Some(executed.certainty),
                 _ => kernel.origin.certainty(),
@@ -174,7 +189,9 @@ impl KernelChange {
         };
         let [was, is] = [before, after].map(|side| side.map_or(&[][..], |kernel| &kernel.findings));
         // A finding that only a prediction has, or lacks, has not come or gone.
-        if old.origin.is_predicted() == new.origin.is_predicted() {
+        if old.origin.has_predicted_code() == new.origin.has_predicted_code()
+            && !change.has_one_floor()
+        {
             change
                 .findings_added
                 .extend(is.iter().filter(|new| !was.iter().any(|old| is_same(old, new))).cloned());
@@ -213,9 +230,16 @@ impl KernelChange {
         self.unlike.as_ref().is_some_and(|unlike| unlike.has_other_engine)
     }
 
+    pub fn has_one_floor(&self) -> bool {
+        self.unlike.as_ref().is_some_and(|unlike| unlike.has_one_floor)
+    }
+
     /// Whether a difference between its figures says anything about the kernel.
     pub fn is_compared(&self) -> bool {
-        !self.has_other_size() && !self.has_other_model() && !self.has_other_engine()
+        !self.has_other_size()
+            && !self.has_other_model()
+            && !self.has_other_engine()
+            && !self.has_one_floor()
     }
 
     /// Only cycles and times that are certain, and like for like, tell a speed. Work does not.

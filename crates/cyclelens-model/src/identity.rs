@@ -55,6 +55,8 @@ pub struct Origin {
     pub lacks_stalls: bool,
     /// Only its total is measured. Its lines are those of an estimate, scaled to that total.
     pub has_estimated_lines: bool,
+    /// That estimate is a prediction.
+    pub has_predicted_lines: bool,
 }
 
 impl Identity {
@@ -111,6 +113,17 @@ impl Origin {
 
     pub fn is_predicted(&self) -> bool {
         self.basis == Basis::Predicted
+    }
+
+    /// Whether its lines are a prediction's. It then has no instructions, bundles or spills.
+    pub fn has_predicted_code(&self) -> bool {
+        self.is_predicted() || self.has_predicted_lines
+    }
+
+    /// Says where the lines of a measured total come from, if that is not the measurement.
+    pub fn source_of_lines(&self) -> Option<&'static str> {
+        let words = if self.has_predicted_lines { "lines predicted" } else { "lines estimated" };
+        self.has_estimated_lines.then_some(words)
     }
 
     /// A lower bound or a guess has no range, whatever the model has earned on other kernels.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cyclelens_machine::{Bytes, Cycles, Gigahertz, Microseconds, Picoseconds};
+use cyclelens_machine::{Bytes, Gigahertz, Microseconds, Picoseconds};
 
 use crate::{
     Amount, Analysis, Compiled, Hardware, Identity, Instruction, Loop, Origin, Place, Program,
@@ -28,6 +28,8 @@ pub struct Kernel {
     pub record: Option<usize>,
     /// Which of that record's compiles it is. XLA may place the operands of each launch otherwise.
     pub placement: usize,
+    /// Its number among the Pallas calls of the trace that it comes from.
+    pub pallas_call: Option<usize>,
     /// An estimate of a whole jitted program has this.
     pub program: Option<Program>,
     pub analysis: Analysis,
@@ -96,9 +98,9 @@ impl Kernel {
         self.total = Some(Amount::measured(time, self.clock));
     }
 
-    /// Stretches all that elapses, so that the whole takes `cycles`. The units' work stays as it is.
-    pub fn stretch_to(&mut self, cycles: Cycles) {
-        let factor = cycles.0 / self.total.map_or(0.0, Amount::count).max(1.0);
+    /// Stretches all that elapses, so that the whole takes `total`. The units' work stays as it is.
+    pub fn stretch_to(&mut self, total: Amount) {
+        let factor = total.count() / self.total.map_or(0.0, Amount::count).max(1.0);
         for instruction in &mut self.code.instructions {
             instruction.stretch(factor);
         }
@@ -106,7 +108,7 @@ impl Kernel {
             entry.cost *= factor;
             entry.stalled *= factor;
         }
-        self.total = Some(Amount::Cycles(cycles));
+        self.total = Some(total);
         self.hardware.forget_dma_busy();
         self.code.elapsed.iter_mut().for_each(|elapsed| elapsed.pipeline = None);
     }

@@ -4,6 +4,7 @@
 //! A reader builds a [`Kernel`], and [`summarize`] turns it into the [`KernelReport`] that every
 //! view shows.
 
+mod agreement;
 mod analysis;
 mod assumption;
 mod bound;
@@ -17,6 +18,7 @@ mod elapsed;
 mod fact;
 mod findings;
 mod fit;
+mod floor;
 pub mod format;
 mod grouping;
 mod guessed_at;
@@ -61,6 +63,7 @@ mod work;
 mod work_change;
 mod yardstick;
 
+pub use agreement::{Agreement, Distance};
 pub use analysis::{Analysis, Flaw, Narrowing, OpWork, Requested, Unpipelined};
 pub use assumption::{Assumption, Guess, Omission, Violation};
 pub use breakdown::{Breakdown, Efficiency, Fix, Group};
@@ -73,6 +76,7 @@ pub use elapsed::{Elapsed, Hold, Pipeline, Stream};
 pub use fact::Fact;
 pub use findings::Thresholds;
 pub use fit::{Fit, Obstacle, Waves};
+pub use floor::LeftOut;
 pub use grouping::add_breakdown;
 pub use guessed_at::GuessedAt;
 pub use hardware::{GpuDetails, Hardware, Throughput, TpuDetails, Vmem};

@@ -37,7 +37,7 @@ pub(crate) fn add(report: &mut KernelReport, kernel: &Kernel, tallies: &Tallies)
             waits.sort_by_key(|wait| Reverse(wait.cost));
             waits
         };
-        let counts = if kernel.origin.is_predicted() { &uncounted } else { tally };
+        let counts = if kernel.origin.has_predicted_code() { &uncounted } else { tally };
         let called = Cost::rounded(called.get(&line).copied().unwrap_or(0.0));
         // Exactly, a line is no more than the sum and its stalls are no more than the line. They are
         // rounded apart, though, so each `min` here takes off at most the one that rounding added.

@@ -39,6 +39,7 @@ impl ListingKind {
         match (kernel.origin.detail, kernel.hardware, kernel.origin.basis) {
             _ if kernel.program.is_some() => &[Llo, Hlo],
             (Detail::Op | Detail::Program, ..) | (_, Hardware::Cpu, _) => &[],
+            _ if kernel.origin.has_predicted_lines => &[],
             (_, Hardware::Tpu(_), Basis::Estimated | Basis::Static) => &[Llo, Mlir, Hlo],
             (_, Hardware::Tpu(_), Basis::Predicted) => &[Mlir],
             (_, Hardware::Tpu(_), _) => &[Llo],
@@ -86,7 +87,7 @@ impl Listing {
     pub fn of_code(kernel: &Kernel) -> Listing {
         match kernel.hardware {
             Hardware::Gpu(_) => Listing::of_machine_code(kernel),
-            _ if kernel.origin.is_predicted() => Listing::of_predicted_ops(kernel),
+            _ if kernel.origin.has_predicted_code() => Listing::of_predicted_ops(kernel),
             Hardware::Tpu(_) | Hardware::Cpu => Listing::of_schedule(kernel),
         }
     }

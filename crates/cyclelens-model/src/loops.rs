@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use crate::sources::Line;
 use crate::tally::{Tallies, Tally, rounded};
 use crate::{
-    Certainty, Cost, Detail, FileId, Hardware, Instruction, Kernel, KernelReport, Loop, LoopKind,
-    LoopReport, Span, bound,
+    Cost, Detail, FileId, Hardware, Instruction, Kernel, KernelReport, Loop, LoopKind, LoopReport,
+    Span, bound,
 };
 
 /// A loop as it is written.
@@ -153,7 +153,7 @@ fn describe(kernel: &Kernel, line: Line, tally: &Tally, cost: f64) -> LoopReport
         Hardware::Gpu(_) => (None, utilization.mxu.is_some()),
         _ if kernel.origin.is_uncertain() => (None, false),
         Hardware::Tpu(_) | Hardware::Cpu => {
-            let mark = Certainty::Modelled.mark_on(kernel.origin.basis);
+            let mark = if kernel.origin.has_predicted_code() { "~" } else { "" };
             (bound::describe(&utilization, tally, cost, mark), false)
         }
     };

@@ -68,7 +68,7 @@ pub(crate) fn has_same_code(old: &KernelReport, new: &KernelReport) -> bool {
     let [before, after] = [old, new].map(|kernel| {
         let body = kernel.lines.iter().filter(|line| !kernel.launch.contains(&line.place));
         let mut lines: Vec<_> = (body
-            .filter(|line| line.instructions > 0 || kernel.origin.is_predicted()))
+            .filter(|line| line.instructions > 0 || kernel.origin.has_predicted_code()))
         .map(|line| (&line.source, needs_instructions.then_some(line.instructions)))
         .collect();
         lines.sort_unstable();

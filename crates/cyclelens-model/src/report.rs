@@ -70,6 +70,9 @@ pub struct KernelReport {
     pub imbalance: Option<Imbalance>,
     /// An estimate of a whole jitted program has this.
     pub program: Option<ProgramReport>,
+    /// These two are as in a [`Kernel`](crate::Kernel). A saved report has neither.
+    pub record: Option<usize>,
+    pub pallas_call: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

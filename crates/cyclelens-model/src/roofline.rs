@@ -1,4 +1,4 @@
-//! The time that a GPU kernel's FLOPs and bytes need at the chip's peak rates. It is a floor.
+//! The time that a kernel's FLOPs and bytes need at the chip's peak rates. It is a floor.
 
 use std::collections::BTreeMap;
 
@@ -59,6 +59,19 @@ impl Roofline {
             certainty: demand.certainty,
         };
         (floor.time().0 > 0.0 && floor.time().0.is_finite()).then_some(floor)
+    }
+
+    /// A TPU has no cache. Its floor stands in for its time, and so is a lower bound.
+    pub fn on_tpu(compute: Microseconds, memory: Microseconds) -> Roofline {
+        let (bound, longer) =
+            if memory >= compute { (Bound::Hbm, memory) } else { (Bound::Mxu, compute) };
+        Roofline {
+            bound,
+            compute,
+            memory,
+            with_warm_cache: longer,
+            certainty: Certainty::LowerBound,
+        }
     }
 
     /// Whether a launch can take `time`. If it took less, this is not the floor of its work.

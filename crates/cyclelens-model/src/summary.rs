@@ -21,6 +21,8 @@ pub fn summarize(
         runs: kernel.runs.clone(),
         quantity: kernel.quantity(),
         work: kernel.work.clone(),
+        record: kernel.record,
+        pallas_call: kernel.pallas_call,
         definition: kernel.definition.as_ref().map(place),
         launch: kernel.call.stack.iter().map(place).collect(),
         generated_from: kernel.analysis.generated_from.iter().map(place).collect(),
@@ -34,7 +36,7 @@ pub fn summarize(
         report.stalled = whole.known_stalls(kernel);
         report.stalls = rounded(&whole.stalls);
         report.spills =
-            (whole.instructions > 0 && !kernel.origin.is_predicted()).then_some(whole.spills);
+            (whole.instructions > 0 && !kernel.origin.has_predicted_code()).then_some(whole.spills);
         report.utilization = whole.utilization(kernel, total.count());
         lines::add(&mut report, kernel, &tallies);
         report.loops = loops::report(kernel, &tallies, source_loops);

@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use cyclelens_machine::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bound, Certainty};
+use crate::{Bound, Certainty, Roofline};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Work {
@@ -30,6 +30,8 @@ pub struct Work {
     pub peaks: Peaks,
     /// What a profiler measured. Each share here replaces the one that `peaks` would give.
     pub throughput: Shares,
+    /// On a TPU of which only the peaks are known, this is all that there is for a total.
+    pub floor: Option<Roofline>,
 }
 
 /// The most that a chip does in a second.

@@ -7,7 +7,7 @@ use tracing::info_span;
 
 use crate::attribute::{Outcome, attribute};
 use crate::graph::{Graph, prepare};
-use crate::interface::Interface;
+use crate::interface::{Interface, Memory};
 use crate::placement::{Placements, placements};
 use crate::play::{Limits, Player, Prices};
 use crate::{flow, vmem};
@@ -48,4 +48,11 @@ pub fn predict(graph: &Graph, machine: &Machine, launch: &Launch, kernel: &mut K
     kernel.origin.model_revision = Some(machine.revision);
     kernel.origin.validation = Some(machine.accuracy_of_predictions());
     p_state::note(machine, launch.p_state.as_deref(), kernel);
+}
+
+/// Whether the kernel makes its own copies of the operand with this index. A prediction takes such an
+/// operand to be in HBM, wherever the launch puts it.
+pub fn copies_by_hand(graph: &Graph, launch: &Launch, operand: usize) -> bool {
+    let arguments = Interface::of(graph, launch).arguments;
+    arguments.iter().any(|it| it.operand == Some(operand) && it.memory == Memory::Hbm)
 }

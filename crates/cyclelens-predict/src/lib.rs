@@ -10,6 +10,7 @@ mod code;
 mod count;
 mod engine;
 mod expand;
+mod floor;
 mod flow;
 mod graph;
 mod interface;
@@ -23,5 +24,6 @@ mod vmem;
 
 pub use attribute::kind_of;
 pub use count::{Counts, count_instructions};
-pub use engine::predict;
+pub use engine::{copies_by_hand, predict};
+pub use floor::floor;
 pub use graph::{Graph, GraphError};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cyclelens_model::{Assumption, Guess, GuessedAt, Kernel};
+use cyclelens_model::{Assumption, Guess, GuessedAt, Kernel, Omission};
 use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, code_fits, weigh};
 use cyclelens_timing::network;
 
@@ -15,13 +15,18 @@ pub(crate) fn add(
     timing: &Timing,
     has_guessed_matmuls: bool,
 ) {
-    let omissions = timing.omissions.iter().copied().map(Assumption::LowerBound);
+    let omissions = timing.omissions.iter().map(|&omission| match omission {
+        Omission::Transfers if schedule.has_unknown_chip => Omission::UnknownChip,
+        other => other,
+    });
+    let omissions = omissions.map(Assumption::LowerBound);
     let of_replay: Vec<Assumption> = omissions.chain(guesses(kernel, schedule, timing)).collect();
     let all = &mut kernel.origin.assumptions;
     all.splice(0..0, of_replay);
     all.extend(schedule.is_collapsed.then_some(Assumption::CollapsedByDifferentiation));
     all.extend(has_guessed_matmuls.then_some(Assumption::MatmulLinesFollowSource));
     if let Some(machine) = timing.timed_by() {
+        all.extend(schedule.is_recognized.then(|| Assumption::ChipByUnits(machine.name.clone())));
         let mut guesses = timing.runs.iter().flat_map(|run| run.guesses.keys());
         if guesses.any(|guessed| guessed.guess == Guess::RemoteCopy) {
             all.push(network::assumption(machine));

@@ -1,14 +1,16 @@
 //! Reads the tables of MLIR's bytecode, which is the form that a kernel has inside HLO.
 //!
-//! Only the strings, the attributes and the types are read, and none of the ops. Whatever is
-//! malformed reads as `None`.
+//! It reads the strings, the attributes and the types, and each op's name and first result. Whatever
+//! is malformed reads as `None`.
 
 const MAGIC: &[u8] = b"ML\xefR";
 
 // These are the numbers of the sections.
 const STRINGS: u8 = 0;
+const DIALECTS: u8 = 1;
 const ENTRIES: u8 = 2;
 const OFFSETS: u8 = 3;
+const OPS: u8 = 4;
 
 // An attribute of the builtin dialect starts with one of these codes.
 const ARRAY: u64 = 0;
@@ -17,11 +19,40 @@ const STRING: u64 = 2;
 const DENSE_ARRAY: u64 = 17;
 
 // A type of the builtin dialect starts with one of these.
+const INTEGER: u64 = 0;
 const MEMREF: u64 = 10;
 const MEMREF_IN_SPACE: u64 = 11;
 const VECTOR: u64 = 19;
+/// The other types of elements, by their codes. An older MLIR writes the narrow floats as text.
+const ELEMENTS: [(u64, &str); 14] = [
+    (1, "index"),
+    (3, "bf16"),
+    (4, "f16"),
+    (5, "f32"),
+    (6, "f64"),
+    (22, "f8E5M2"),
+    (23, "f8E4M3"),
+    (24, "f8E4M3FN"),
+    (25, "f8E5M2FNUZ"),
+    (26, "f8E4M3FNUZ"),
+    (27, "f8E4M3B11FNUZ"),
+    (28, "f8E3M4"),
+    (29, "f4E2M1FN"),
+    (32, "f8E8M0FNU"),
+];
+
+// These bits say which parts an op has.
+const HAS_ATTRIBUTES: u8 = 0x01;
+const HAS_RESULTS: u8 = 0x02;
+const HAS_OPERANDS: u8 = 0x04;
+const HAS_SUCCESSORS: u8 = 0x08;
+const HAS_REGIONS: u8 = 0x10;
+
+/// No real kernel nests its regions deeper.
+const DEEPEST: usize = 200;
 
 pub(crate) struct Tables<'a> {
+    bytes: &'a [u8],
     strings: Vec<&'a [u8]>,
     attributes: Vec<Entry<'a>>,
     types: Vec<Entry<'a>>,
@@ -39,10 +70,14 @@ struct Entry<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ShapedType {
     pub(crate) is_vector: bool,
-    sizes: Vec<u64>,
-    /// The type of its elements, still encoded.
-    element: Vec<u8>,
+    /// A size that is only known when the kernel runs is `None`.
+    pub(crate) sizes: Vec<Option<u64>>,
+    /// As MLIR prints it.
+    pub(crate) element: String,
 }
+
+/// An op, by its name within its dialect, with the index of its first result's type.
+pub(crate) type Op<'a> = (&'a str, Option<u64>);
 
 impl<'a> Tables<'a> {
     pub(crate) fn read(bytes: &'a [u8]) -> Option<Tables<'a>> {
@@ -63,7 +98,7 @@ impl<'a> Tables<'a> {
         }
         let types = attributes.split_at_checked(attribute_count.try_into().ok()?)?.1.to_vec();
         attributes.truncate(attributes.len() - types.len());
-        Some(Tables { strings, attributes, types })
+        Some(Tables { bytes, strings, attributes, types })
     }
 
     /// Returns the attribute that has this name in the first dictionary that has the name at all.
@@ -90,20 +125,44 @@ impl<'a> Tables<'a> {
         words.map(|word| Some(i64::from_le_bytes(word.try_into().ok()?))).collect()
     }
 
+    /// Returns an attribute of another dialect than the builtin one, as MLIR prints it.
+    pub(crate) fn text(&self, attribute: u64) -> Option<&'a str> {
+        at(&self.attributes, attribute)?.text()
+    }
+
     pub(crate) fn shaped_types(&self) -> impl Iterator<Item = ShapedType> {
-        self.types.iter().filter(|entry| entry.is_encoded).filter_map(|entry| {
-            let mut cursor = Cursor(entry.bytes);
-            let code = cursor.number()?;
-            match code {
-                MEMREF | VECTOR => {}
-                MEMREF_IN_SPACE => drop(cursor.number()?),
-                _ => return None,
-            }
-            // The lowest bit of a size is its sign.
-            let sizes = cursor.list(|cursor| Some(cursor.number()? >> 1))?;
-            let element = at(&self.types, cursor.number()?)?.bytes.to_vec();
-            Some(ShapedType { is_vector: code == VECTOR, sizes, element })
-        })
+        (0..self.types.len() as u64).filter_map(|index| self.shaped_type(index))
+    }
+
+    pub(crate) fn shaped_type(&self, index: u64) -> Option<ShapedType> {
+        let mut cursor = Cursor(at(&self.types, index).filter(|entry| entry.is_encoded)?.bytes);
+        let code = cursor.number()?;
+        match code {
+            MEMREF | VECTOR => {}
+            MEMREF_IN_SPACE => drop(cursor.number()?),
+            _ => return None,
+        }
+        // The lowest bit of a size is its sign, and a dynamic size is negative.
+        let sizes =
+            cursor.list(|cursor| cursor.number().map(|it| (it & 1 == 0).then_some(it >> 1)))?;
+        let element = at(&self.types, cursor.number()?)?.element()?;
+        Some(ShapedType { is_vector: code == VECTOR, sizes, element })
+    }
+
+    /// Lists the ops in the order of the text. Mosaic always writes the first version of the format.
+    pub(crate) fn ops(&self) -> Option<Vec<Op<'a>>> {
+        Cursor(self.bytes.strip_prefix(MAGIC)?).number().filter(|&version| version == 0)?;
+        let (mut dialects, mut names) = (section(self.bytes, DIALECTS)?, Vec::new());
+        dialects.list(Cursor::number)?;
+        while !dialects.0.is_empty() {
+            let _dialect = dialects.number()?;
+            let name =
+                |cursor: &mut Cursor| str::from_utf8(at(&self.strings, cursor.number()?)?).ok();
+            names.extend(dialects.list(name)?);
+        }
+        let mut ops = Vec::new();
+        read_block(&mut section(self.bytes, OPS)?, &names, 0, &mut ops)?;
+        Some(ops)
     }
 
     fn string(&self, attribute: u64) -> Option<&'a [u8]> {
@@ -116,6 +175,59 @@ impl<'a> Tables<'a> {
             Cursor(at(&self.attributes, index).filter(|entry| entry.is_encoded)?.bytes);
         (cursor.number()? == code).then_some(cursor)
     }
+}
+
+impl<'a> Entry<'a> {
+    fn text(self) -> Option<&'a str> {
+        str::from_utf8(self.bytes.strip_suffix(&[0]).filter(|_| !self.is_encoded)?).ok()
+    }
+
+    /// Names it as the type of an element.
+    fn element(self) -> Option<String> {
+        if !self.is_encoded {
+            return self.text().map(str::to_owned);
+        }
+        let mut cursor = Cursor(self.bytes);
+        let code = cursor.number()?;
+        if code == INTEGER {
+            let number = cursor.number()?;
+            return Some(format!("{}{}", at(&["i", "si", "ui"], number & 3)?, number >> 2));
+        }
+        let known = ELEMENTS.iter().find(|(own, _)| *own == code);
+        Some(known.map_or_else(|| format!("{:?}", self.bytes), |(_, name)| (*name).to_owned()))
+    }
+}
+
+fn read_block<'a>(
+    cursor: &mut Cursor,
+    names: &[&'a str],
+    depth: usize,
+    ops: &mut Vec<Op<'a>>,
+) -> Option<()> {
+    let header = cursor.number().filter(|_| depth < DEEPEST)?;
+    if header & 1 == 1 {
+        let _arguments = cursor.list(|cursor| cursor.number().and(cursor.number()))?;
+    }
+    for _ in 0..header >> 1 {
+        let (name, parts) = (at(names, cursor.number()?)?, cursor.take(1)?[0]);
+        let _location = cursor.number()?;
+        if parts & HAS_ATTRIBUTES != 0 {
+            cursor.number()?;
+        }
+        let mut list =
+            |part| if parts & part == 0 { Some(Vec::new()) } else { cursor.list(Cursor::number) };
+        ops.push((name, list(HAS_RESULTS)?.first().copied()));
+        list(HAS_OPERANDS).and(list(HAS_SUCCESSORS))?;
+        let regions = if parts & HAS_REGIONS == 0 { 0 } else { cursor.number()? >> 1 };
+        for _ in 0..regions {
+            let blocks = cursor.number()?;
+            if blocks > 0 {
+                let _values = cursor.number()?;
+            }
+            (0..blocks).try_for_each(|_| read_block(cursor, names, depth + 1, ops))?;
+        }
+    }
+    Some(())
 }
 
 fn at<T: Copy>(table: &[T], index: u64) -> Option<T> {

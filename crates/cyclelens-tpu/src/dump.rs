@@ -36,6 +36,8 @@ pub struct Artefacts {
     pub occupancy: Option<Artefact>,
     /// The compiled HLO, which has the operands' layouts. It is empty where it was not kept.
     pub hlo: String,
+    /// cyclelens ran the compiler itself, and so knows which chip it asked for.
+    pub is_own: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -159,6 +161,7 @@ impl Dump {
     pub fn read(&self) -> Result<Artefacts, DumpError> {
         let optional = |path: &Option<PathBuf>| path.as_deref().map(Artefact::read).transpose();
         Ok(Artefacts {
+            is_own: false,
             bundles: Artefact::read(self.bundles().unwrap_or(Path::new(&self.program)))?,
             has_waits: self.schedule.is_some(),
             module: optional(&self.module)?,

@@ -14,9 +14,11 @@
 
 mod assumptions;
 mod attribute;
+mod body;
 mod bundles;
 mod bytecode;
 mod cache;
+mod chip;
 mod costs;
 mod damage;
 mod dataflow;
@@ -47,6 +49,7 @@ mod proto {
 }
 
 pub use attribute::attribute;
+pub use body::Body;
 pub use cache::Cache;
 pub use cyclelens_timing::{Counted, CountedBytes, CountedMatmuls, Launch, Matmul, Operand};
 pub use damage::Damage;
@@ -54,7 +57,7 @@ pub use dump::{Artefact, Artefacts, Dump, DumpError};
 pub use estimate::estimate;
 pub use mlir::{hlo_listing, mlir_listing};
 pub use schedule::{Schedule, parse};
-pub use signature::{Body, Signature};
+pub use signature::Signature;
 pub use simulate::{Inputs, Timing, count_bundles, simulate};
 pub use sparsecore::sparsecore;
 pub use trace::{Kernels, Trace, TraceError, TracedKernel};

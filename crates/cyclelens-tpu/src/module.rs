@@ -17,6 +17,8 @@ const MANY_PRIMITIVES: usize = 5;
 #[derive(Debug, Default)]
 pub(crate) struct Module {
     pub(crate) chip: Option<&'static Machine>,
+    /// It names a chip, and that is none of ours.
+    pub(crate) has_unknown_chip: bool,
     pub(crate) occupancy: Option<Occupancy>,
     pub(crate) locations: Vec<Location>,
 }
@@ -88,11 +90,13 @@ impl Module {
             primitive: location.primitive,
             ordinals: location.ordinals.iter().filter_map(|&n| n.try_into().ok()).collect(),
         });
+        let chip = Machine::all().find(|chip| {
+            chip.signature.proto_version == topology.version
+                && chip.signature.proto_variant == topology.variant
+        });
         Ok(Module {
-            chip: Machine::all().find(|chip| {
-                chip.signature.proto_version == topology.version
-                    && chip.signature.proto_variant == topology.variant
-            }),
+            chip,
+            has_unknown_chip: chip.is_none() && topology.version != 0,
             occupancy: module.occupancy.map(occupancy),
             locations: locations.filter(|location| !location.frames.is_empty()).collect(),
         })

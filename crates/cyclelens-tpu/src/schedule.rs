@@ -1,20 +1,24 @@
 //! The second stage of an estimate: from the compiler's files to a schedule that can be run.
 
 use cyclelens_machine::{Dialect, Machine};
-use cyclelens_model::{Omission, Sources, Unit};
+use cyclelens_model::{Omission, Sources};
 use cyclelens_text::decode;
 
 use crate::bundles::{self, Program};
+use crate::chip::Chip;
 use crate::dataflow::Dataflow;
 use crate::module::{Location, Module};
 use crate::occupancy::Occupancy;
-use crate::opcode::Class;
 use crate::replay::Plan;
 use crate::{Artefacts, Damage, DumpError};
 
 /// One compiled program, with all that can be worked out of it before a machine is chosen.
 pub struct Schedule {
     target: Option<Machine>,
+    /// Only its units tell its target.
+    pub(crate) is_recognized: bool,
+    /// It is for a chip that has no model, so naming a target would not help.
+    pub(crate) has_unknown_chip: bool,
     pub(crate) program: Program,
     pub(crate) flow: Dataflow,
     pub(crate) plan: Plan,
@@ -29,7 +33,7 @@ pub struct Schedule {
     pub(crate) is_collapsed: bool,
 }
 
-/// `compiled_for` is the chip that the files are taken to be for, unless they name one themselves.
+/// `compiled_for` is the chip that the files are taken to be for, unless they show otherwise.
 pub fn parse(artefacts: &Artefacts, compiled_for: Option<&Machine>) -> Result<Schedule, DumpError> {
     let has_waits = artefacts.has_waits;
     let mut sources = Sources::default();
@@ -60,8 +64,11 @@ pub fn parse(artefacts: &Artefacts, compiled_for: Option<&Machine>) -> Result<Sc
         program.instructions.iter_mut().for_each(|instruction| instruction.locations.clear());
     }
 
-    let target =
-        module.chip.or(compiled_for).or_else(|| recognize(&program, module.occupancy.as_ref()?));
+    let chip = match compiled_for {
+        Some(machine) if artefacts.is_own => Chip::Named(module.chip.unwrap_or(machine)),
+        claimed => Chip::of(&module, &program, claimed),
+    };
+    let target = chip.machine();
     let flow = Dataflow::of(&program, Dialect::of(target));
     // Final bundles can have fewer delay slots than the chip, and the table has rows for the waits.
     let (delay_slots, occupancy) = match has_waits {
@@ -70,7 +77,9 @@ pub fn parse(artefacts: &Artefacts, compiled_for: Option<&Machine>) -> Result<Sc
     };
     let plan = artefacts.bundles.parse(|_| Plan::new(&program, &flow, delay_slots))?;
     Ok(Schedule {
-        target: target.cloned(),
+        target: target.map(Machine::as_compiled),
+        is_recognized: matches!(chip, Chip::Recognized(_)),
+        has_unknown_chip: matches!(chip, Chip::Unknown),
         program,
         flow,
         plan,
@@ -101,16 +110,4 @@ impl Schedule {
             (true, Some(_)) => None,
         }
     }
-}
-
-/// Tells the chip from its units, where only one chip fits them.
-fn recognize(program: &Program, table: &Occupancy) -> Option<&'static Machine> {
-    let [mxus, xlus] = [Unit::Mxu, Unit::Xlu].map(|unit| table.capacity[unit] as u32);
-    let pop = program.instructions.iter().find(|i| i.class == Class::Pop(Unit::Mxu));
-    let mut fitting = Machine::all().filter(|machine| {
-        let signature = &machine.signature;
-        (signature.mxus, signature.xlus) == (mxus, xlus)
-            && pop.is_none_or(|pop| pop.mnemonic().contains(".mrb") == signature.has_result_buffer)
-    });
-    if let (Some(only), None) = (fitting.next(), fitting.next()) { Some(only) } else { None }
 }

@@ -133,6 +133,6 @@ fn underlying(path: &Path) -> Option<PathBuf> {
 
 /// A prediction has ops in place of instructions, and no ids that a count could name.
 fn has_instructions(kernel: &Kernel) -> bool {
-    !kernel.origin.is_predicted()
+    !kernel.origin.has_predicted_code()
         && kernel.code.instructions.iter().any(|instruction| instruction.unit.is_some())
 }

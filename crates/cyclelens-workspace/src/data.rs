@@ -35,11 +35,13 @@ pub(crate) struct Data {
     pub(crate) counts: Option<CycleCounts>,
 }
 
-/// A traced kernel that an estimate could say more about.
+/// A traced Pallas kernel.
 pub(crate) struct PallasCall {
     /// Its index among the kernels.
     pub(crate) kernel: usize,
     pub(crate) signature: Signature,
+    /// An estimate could say more about it.
+    pub(crate) lacks_code: bool,
 }
 
 impl Data {

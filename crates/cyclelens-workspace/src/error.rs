@@ -94,7 +94,7 @@ pub enum KernelDamage {
     Graph(cyclelens_predict::GraphError),
     #[error("its `{0}` is missing or damaged")]
     Part(&'static str),
-    #[error("it is for the unknown chip `{0}`")]
+    #[error("it is for the chip `{0}`, which this version of cyclelens does not know")]
     UnknownChip(String),
     #[error("its code {0}")]
     GpuCode(cyclelens_gpu::Error),

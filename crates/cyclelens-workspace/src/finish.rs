@@ -10,6 +10,7 @@ use cyclelens_model::{
 };
 
 use crate::data::Data;
+use crate::matching::MeasuredCall;
 use crate::names::name_by_scopes;
 use crate::sources::Matched;
 use crate::{LoadError, Profile, Settings, estimates, floors, siblings, structure, watched};
@@ -33,7 +34,9 @@ pub(crate) fn finish(
         matched.moves.iter().for_each(|(file, moves)| kernel.move_lines(file, moves));
         kernel.merge_files(|file| matched.local.get(file).map_or(file, String::as_str).to_owned());
     }
-    estimates::lend_lines(&mut data.kernels, &data.pallas_calls, root, &mut matched.texts);
+    let calls = std::mem::take(&mut data.pallas_calls).into_iter();
+    let measured_calls = Vec::from_iter(calls.map(|call| MeasuredCall::of(call, &data.kernels)));
+    estimates::lend_lines(&mut data.kernels, &measured_calls, root, &mut matched.texts);
     floors::lend(&mut data.kernels, root);
     structure::find_triton_kernels(&mut data.kernels, root, &mut matched);
     let is_repaired = data.is_repaired;
@@ -106,6 +109,7 @@ pub(crate) fn finish(
         programs,
         local_paths: matched.local,
         ops_set_aside: Vec::new(),
+        measured_calls,
     })
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use cyclelens_capture::{Backend, Capture, Frame, KernelRecord};
-use cyclelens_machine::{Bytes, Gpu, Machine};
+use cyclelens_machine::{Bytes, Datasheet, Gpu, Machine};
 use cyclelens_model::{
     Assumption, Basis, Buffered, Call, FrontEnd, Hardware, Identity, Kernel, Origin, Runs, Sources,
 };
@@ -90,17 +90,14 @@ pub(crate) fn kernel(
                 .map_err(|damage| stored.damaged(KernelDamage::Assembly(damage)))?;
         }
         Backend::TensorCore | Backend::Gpu => {
-            kernel.origin.assumptions = stored.assumptions(&scalars);
-            let launch = stored.launch(scalars, &mut kernel.sources)?;
-            kernel.call.buffered = buffered(record, &mut kernel.sources);
-            let compiled_for = Machine::named(&capture.manifest.target);
+            let launch = stored.launch(scalars, &mut kernel)?;
             if record.is_predicted {
-                stored.predict(compiled_for, &launch, &mut kernel)?;
+                stored.predict(&stored.graph()?, &launch, &mut kernel)?;
                 return Ok(kernel);
             }
             cyclelens_tpu::estimate(
                 stored.artefacts()?,
-                compiled_for,
+                Some(stored.machine()?),
                 &launch,
                 &Cache { folder: capture.cache_folder() },
                 &mut kernel,
@@ -119,9 +116,31 @@ pub fn predict_on(
     let stored = Stored { capture, record, placement: 0 };
     let scalars = stored.scalars()?;
     let mut kernel = stored.outline(&scalars);
-    let launch = stored.launch(scalars, &mut kernel.sources)?;
-    stored.predict(Some(machine), &launch, &mut kernel)?;
+    let launch = stored.launch(scalars, &mut kernel)?;
+    cyclelens_predict::predict(&stored.graph()?, machine, &launch, &mut kernel);
     Ok(kernel)
+}
+
+/// Predicts a kernel of a capture with just the operands `in_vmem` there, as a trace has shown them.
+/// There is no such prediction if the kernel copies one of those itself.
+pub(crate) fn predict_placed(
+    capture: &Capture,
+    record: &KernelRecord,
+    in_vmem: &[usize],
+) -> Result<Option<Kernel>, LoadError> {
+    let stored = Stored { capture, record, placement: 0 };
+    let (scalars, graph) = (stored.scalars()?, stored.graph()?);
+    let mut kernel = stored.outline(&scalars);
+    let mut launch = stored.launch(scalars, &mut kernel)?;
+    launch.is_vmem_closed = true;
+    for (index, operand) in launch.operands.iter_mut().enumerate() {
+        operand.memory_space = in_vmem.contains(&index).then(|| "vmem".to_owned());
+    }
+    if in_vmem.iter().any(|&index| cyclelens_predict::copies_by_hand(&graph, &launch, index)) {
+        return Ok(None);
+    }
+    stored.predict(&graph, &launch, &mut kernel)?;
+    Ok(kernel.total.is_some().then_some(kernel))
 }
 
 /// One kernel of a capture: its record in the manifest, and its files.
@@ -189,7 +208,10 @@ impl Stored<'_> {
         assumptions
     }
 
-    fn launch(&self, mut scalars: Scalars, sources: &mut Sources) -> Result<Launch, LoadError> {
+    /// Also gives `kernel` what the launch tells of it.
+    fn launch(&self, mut scalars: Scalars, kernel: &mut Kernel) -> Result<Launch, LoadError> {
+        kernel.origin.assumptions = self.assumptions(&scalars);
+        let sources = &mut kernel.sources;
         let call = self.record.call.clone().unwrap_or_default();
         let mut launch = Launch {
             requested_vmem: call.vmem_limit.map(Bytes),
@@ -239,22 +261,39 @@ impl Stored<'_> {
         for (old, new) in &moved {
             launch.moved.extend(span(sources, old).zip(span(sources, new)));
         }
+        kernel.call.buffered = buffered(self.record, sources);
         Ok(launch)
     }
 
     fn predict(
         &self,
-        machine: Option<&Machine>,
+        graph: &Graph,
         launch: &Launch,
         kernel: &mut Kernel,
     ) -> Result<(), LoadError> {
-        let unknown = || KernelDamage::UnknownChip(self.capture.manifest.target.clone());
-        let machine = machine.ok_or_else(|| self.damaged(unknown()))?;
-        let bytes = self.read(GRAPH).map_err(|_| self.damaged(KernelDamage::Part(GRAPH)))?;
-        let graph =
-            Graph::read(&bytes).map_err(|error| self.damaged(KernelDamage::Graph(error)))?;
-        cyclelens_predict::predict(&graph, machine, launch, kernel);
+        let manifest = &self.capture.manifest;
+        if let Some(chip) = Datasheet::named(&manifest.target) {
+            cyclelens_predict::floor(graph, chip, launch, kernel);
+            return Ok(());
+        }
+        // The kernel has asked how many cores there are, and its bytes were counted for those.
+        let machine = self.machine()?;
+        match manifest.predicted_cores == Some(machine.cores.value) {
+            true => cyclelens_predict::predict(graph, machine, launch, kernel),
+            false => cyclelens_predict::predict(graph, &machine.as_compiled(), launch, kernel),
+        }
         Ok(())
+    }
+
+    fn machine(&self) -> Result<&'static Machine, LoadError> {
+        let target = &self.capture.manifest.target;
+        Machine::named(target)
+            .ok_or_else(|| self.damaged(KernelDamage::UnknownChip(target.clone())))
+    }
+
+    fn graph(&self) -> Result<Graph, LoadError> {
+        let bytes = self.read(GRAPH).map_err(|_| self.damaged(KernelDamage::Part(GRAPH)))?;
+        Graph::read(&bytes).map_err(|error| self.damaged(KernelDamage::Graph(error)))
     }
 
     /// Without its file, nothing has been counted.
@@ -269,7 +308,7 @@ impl Stored<'_> {
         let dump = dump.ok_or_else(|| self.damaged(KernelDamage::NoSchedule))?;
         let hlo = cyclelens_text::decode(&fs::read(folder.join("hlo.txt")).unwrap_or_default())
             .into_owned();
-        Ok(Artefacts { hlo, ..dump.read()? })
+        Ok(Artefacts { hlo, is_own: true, ..dump.read()? })
     }
 
     fn scalars(&self) -> Result<Scalars, LoadError> {

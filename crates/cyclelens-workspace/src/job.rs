@@ -133,15 +133,10 @@ impl Job {
             (Work::Record { recording, .. }, _) => Task::Record(recording.clone()),
             (&Work::Estimate { ref target, options }, _) => {
                 let setting = settings.target.0.as_ref();
-                let [tpu, gpu] = [false, true].map(|is_gpu| {
-                    let usual = self.usual_targets.iter().find(|usual| usual.is_gpu() == is_gpu);
-                    target.as_ref().unwrap_or(Target::for_kind(usual.or(setting), is_gpu))
-                });
+                let [tpu, gpu] = self.targets(target.as_ref(), settings);
                 asked =
                     Some(Asked::now([tpu].into_iter().chain((gpu != tpu).then_some(gpu)), setting));
-                let targets =
-                    Targets { tpu: tpu.tpu().cloned().map(Box::new), gpu: gpu.gpu().cloned() };
-                Task::Estimate { targets, options }
+                Task::Estimate { targets: Targets::of([tpu, gpu]), options }
             }
         };
         let host = self.host(settings, observer)?;
@@ -157,6 +152,14 @@ impl Job {
         draft.capture.manifest.asked = asked;
         each(conclude(draft)?);
         Ok(())
+    }
+
+    /// Returns the target of Pallas kernels, and that of Triton's.
+    fn targets<'a>(&'a self, asked: Option<&'a Target>, settings: &'a Settings) -> [&'a Target; 2] {
+        [false, true].map(|is_gpu| {
+            let usual = self.usual_targets.iter().find(|usual| usual.is_gpu() == is_gpu);
+            asked.unwrap_or(Target::for_kind(usual.or(settings.target.0.as_ref()), is_gpu))
+        })
     }
 
     pub fn host(&self, settings: &Settings, observer: &dyn Observer) -> Result<Host, Error> {
@@ -180,8 +183,9 @@ impl Job {
         let near: PathBuf = near.components().collect();
         let named = self.python.as_deref().or(settings.python.as_deref());
         let engine = match self.work {
-            Work::Estimate { options, .. } => {
-                Options { is_preview: false, ..options }.needed_engine()
+            Work::Estimate { ref target, options } => {
+                let targets = Targets::of(self.targets(target.as_ref(), settings));
+                targets.engine(Options { is_preview: false, ..options }.needed_engine())
             }
             Work::Record { .. } => Engine::Compile,
         };

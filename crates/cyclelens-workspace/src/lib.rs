@@ -3,6 +3,7 @@
 //! Internal to cyclelens: this API is no promise. The command line and the server show the same
 //! figures because both call [`load`], and make captures through [`Job`].
 
+mod agreements;
 mod compile_error;
 mod cycle_counts;
 mod data;
@@ -26,6 +27,7 @@ mod listing;
 mod load;
 mod locate;
 mod mapping;
+mod matching;
 mod names;
 mod profile;
 mod programs;

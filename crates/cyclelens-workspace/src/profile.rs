@@ -12,6 +12,7 @@ use cyclelens_source::{LineMap, Texts, best_matches};
 use cyclelens_text::is_installed;
 use serde::{Deserialize, Serialize};
 
+use crate::matching::MeasuredCall;
 use crate::{Absent, NotInProfile, Watched};
 
 #[derive(Debug, Default)]
@@ -41,6 +42,8 @@ pub struct Profile {
     pub(crate) local_paths: BTreeMap<String, String>,
     /// What is kept of a trace's ops that have been taken out of its report.
     pub(crate) ops_set_aside: Vec<KernelReport>,
+    /// A trace's Pallas calls, by their numbers.
+    pub(crate) measured_calls: Vec<MeasuredCall>,
 }
 
 /// The sources of a profile that stores none of its own, as they were when it was first read.

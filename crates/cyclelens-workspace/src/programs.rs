@@ -48,7 +48,8 @@ pub(crate) fn program(
         .filter(|it| it.kernel.record.is_some_and(|number| record.kernels.contains(&number)))
         .collect();
     let target = &capture.manifest.target;
-    let machine = Machine::named(target)
+    let machine = &Machine::named(target)
+        .map(Machine::as_compiled)
         .ok_or_else(|| damaged(capture, record, KernelDamage::UnknownChip(target.clone())))?;
     let mut program = outline(record, target, &own);
     let mut footprint = Footprint {

@@ -58,10 +58,14 @@ pub(crate) fn read(
         .into_kernels(device, p_states)
         .map_err(|error| LoadError::Bad { path, problem: error.into() })?;
     let mut data = Data { overview: Some(found.overview), ..Data::default() };
-    for TracedKernel { kernel, signature } in found.kernels {
+    for TracedKernel { mut kernel, signature, lacks_code } in found.kernels {
         let index = data.kernels.len();
-        data.pallas_calls
-            .extend(signature.map(|signature| PallasCall { kernel: index, signature }));
+        kernel.pallas_call = signature.is_some().then_some(data.pallas_calls.len());
+        data.pallas_calls.extend(signature.map(|signature| PallasCall {
+            kernel: index,
+            signature,
+            lacks_code,
+        }));
         data.kernels.push(kernel);
     }
     (data.report.steps, data.report.timeline) = (Some(found.steps), timeline);

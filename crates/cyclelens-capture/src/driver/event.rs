@@ -206,6 +206,7 @@ pub(crate) enum FatalReason {
     NoLibtpu,
     CannotHook,
     NoTarget,
+    JaxLacksTarget,
     CannotHookTriton,
     MissingTool,
     CannotWrite,

@@ -6,3 +6,4 @@ pub(crate) mod local;
 pub(crate) mod request;
 #[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod tpu;

@@ -10,6 +10,7 @@ use cyclelens_machine::{Bytes, Target, Vendor};
 use cyclelens_text::notebook::Notebook;
 use serde::Serialize;
 
+use super::tpu::Tpu;
 use crate::counters::{self, Configuration};
 use crate::linux_paths;
 use crate::store::GENERATED;
@@ -21,8 +22,6 @@ use crate::{
 /// The passes of the TPU compiler whose dumps an estimate reads.
 /// From libtpu 0.0.55 on, this is matched against more of the file's name than its label.
 const PASS_LABELS: &str = "^(.*-)?(packed-bundles-post-ra|llo_module|pre-delay).*$";
-/// How many TPU devices the program sees, unless the user says otherwise.
-const DEVICES: u32 = 4;
 
 /// A request without its two folders, which depend on where the driver runs.
 #[derive(Serialize)]
@@ -63,6 +62,7 @@ pub(crate) enum DriverTask {
 pub(crate) struct Estimate {
     /// The program sees both chips, even one that no kernel is compiled for.
     tpu: Tpu,
+    compiled_tpu: Option<Tpu>,
     gpu: Gpu,
     compiles_pallas: bool,
     compiles_triton: bool,
@@ -96,19 +96,6 @@ pub(crate) struct DriverRecording {
 struct DriverLength {
     steps: Option<u32>,
     milliseconds: Option<u128>,
-}
-
-#[derive(Serialize)]
-struct Tpu {
-    family: String,
-    slices: Vec<Vec<u32>>,
-    devices_per_chip: u32,
-    accelerator_type: String,
-    device_kind: String,
-    devices: u32,
-    cores_per_device: u32,
-    scalar_memory: Bytes,
-    hbm: Bytes,
 }
 
 #[derive(Serialize)]
@@ -182,14 +169,15 @@ impl<'a> Placed<'a> {
 
 impl Estimate {
     fn new(targets: &Targets, options: &Options, writable: &[String]) -> Estimate {
-        let tpu = targets.tpu.as_deref().or(Target::for_kind(None, false).tpu());
+        let tpu = Target::for_kind(targets.tpu.as_ref(), false);
         let gpu = targets.gpu.as_ref().or(Target::for_kind(None, true).gpu());
         Estimate {
-            tpu: Tpu::new(tpu.expect("the default TPU is a TPU"), options.devices),
+            tpu: Tpu::of(tpu, false, options.devices).expect("a TPU has been chosen"),
+            compiled_tpu: Tpu::of(tpu, true, options.devices),
             gpu: Gpu::new(gpu.expect("the default GPU is a GPU")),
             compiles_pallas: targets.tpu.is_some(),
             compiles_triton: targets.gpu.is_some(),
-            engine: options.needed_engine(),
+            engine: targets.engine(options.needed_engine()),
             libtpu_flags: vec![
                 "--xla_jf_dump_llo_text=true".to_owned(),
                 "--xla_jf_dump_llo_proto=true".to_owned(),
@@ -228,22 +216,6 @@ impl DriverRecording {
             length: recording.length.map(length),
             step: recording.step.clone(),
         })
-    }
-}
-
-impl Tpu {
-    fn new(machine: &cyclelens_machine::Machine, devices: Option<u32>) -> Tpu {
-        Tpu {
-            family: machine.names.family.clone(),
-            slices: machine.slices.value.clone(),
-            devices_per_chip: machine.devices_per_chip.value,
-            hbm: machine.hbm.capacity.value,
-            accelerator_type: machine.names.accelerator_type.clone(),
-            device_kind: machine.names.device_kind.clone(),
-            devices: devices.unwrap_or(DEVICES),
-            cores_per_device: machine.cores.value,
-            scalar_memory: Bytes(4 * u64::from(machine.dialect.smem_words.value)),
-        }
     }
 }
 

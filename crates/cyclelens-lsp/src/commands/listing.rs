@@ -71,7 +71,7 @@ fn view(
     let machine_code = *available.first().ok_or(CommandError::NoCode)?;
     let kind = kind.unwrap_or(machine_code);
     if !available.contains(&kind) {
-        let is_predicted = selection.entry.kernel().origin.is_predicted();
+        let is_predicted = selection.entry.kernel().origin.has_predicted_code();
         return Err(match kind {
             ListingKind::Llo | ListingKind::Hlo if is_predicted => CommandError::NeedsCompile(kind),
             _ => CommandError::NoSuchListing { available },

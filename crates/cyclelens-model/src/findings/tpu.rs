@@ -22,7 +22,7 @@ pub(super) fn find(finder: &mut Finder, tpu: &TpuDetails) {
     transfers::find(finder, tpu, blocks);
     finder.found.extend(small_blocks.filter(|_| blocks == Blocks::Larger));
     // A prediction's spills are good enough to keep its advice safe, but only a compile counts them.
-    if has_spills && !finder.kernel.origin.is_predicted() {
+    if has_spills && !finder.kernel.origin.has_predicted_code() {
         spills(finder, blocks);
     }
     idle_mxu(finder, blocks);

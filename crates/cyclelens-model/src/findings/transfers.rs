@@ -170,7 +170,7 @@ fn cure(
     }
     let (wanted, more) = (buffers + added, each.times(added.into()));
     // A prediction does not know how much VMEM the compiler takes for itself.
-    let is_tight = finder.kernel.origin.is_predicted()
+    let is_tight = finder.kernel.origin.has_predicted_code()
         && tpu.vmem.is_some_and(|vmem| vmem.used.plus(more).0 as f64 > TIGHT * vmem.limit.0 as f64);
     let sequel =
         if is_tight { " The compiler may then need a higher `vmem_limit_bytes`." } else { "" };

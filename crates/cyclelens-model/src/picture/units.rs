@@ -121,7 +121,7 @@ fn caption(report: &KernelReport, cycles: f64, is_loop: bool) -> String {
         true => " It is an estimate's schedule, stretched to the measured time.",
         false => "",
     };
-    let whose = if report.origin.is_predicted() { "predicted " } else { "" };
+    let whose = if report.origin.has_predicted_code() { "predicted " } else { "" };
     format!(
         "These {mark}{} cycles are {part}, in the order of the {whose}schedule. Code that runs more often \
          is drawn wider, and empty space is an idle unit.{stretched}",

@@ -160,7 +160,7 @@ fn a_prediction_passes_a_budget_only_if_that_is_accepted_and_never_one_on_spills
 fn the_two_engines_are_not_compared() {
     let change = |basis| {
         let before = report(|kernel| {
-            kernel.stretch_to(Cycles(20_000.0));
+            kernel.stretch_to(Amount::Cycles(Cycles(20_000.0)));
             kernel.origin.basis = basis;
         });
         KernelChange::of(Some(&before), Some(&report(|_| {})), &|at| Some(at.clone())).unwrap()

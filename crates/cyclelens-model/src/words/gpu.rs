@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Describes a kernel's floor and how it fits, each under a label.
-pub fn on_gpu(kernel: &KernelReport) -> Vec<(&'static str, String)> {
+pub(super) fn on_gpu(kernel: &KernelReport) -> Vec<(&'static str, String)> {
     let made_of =
         kernel.generated_from.iter().map(|it| format!("{}:{}", file_name(&it.file), it.line));
     let all = [

@@ -1,6 +1,7 @@
 //! The phrases that the terminal and the editor share.
 
 mod answer;
+mod chip;
 mod configurations;
 mod gpu;
 mod groups;
@@ -14,8 +15,9 @@ use std::collections::BTreeMap;
 pub use self::answer::{
     HotLine, Hottest, caveats, own_stalls, source_or_name, spills, step_without_findings,
 };
+pub use self::chip::on_chip;
 pub use self::configurations::{CONFIGURATIONS_ORDER, Column, Configurations, configuration};
-pub use self::gpu::{accesses, code, iteration_requests, line_requests, on_gpu, short_floor};
+pub use self::gpu::{accesses, code, iteration_requests, line_requests, short_floor};
 pub use self::groups::{GroupRow, GroupTable};
 pub use self::prediction::{guessed_prediction, uncertainty};
 pub use self::program::{
@@ -39,7 +41,8 @@ pub fn provenance(kernel: &KernelReport, age: Option<i64>) -> String {
     let preposition = if matches!(basis, Basis::Measured | Basis::Sampled) { "on" } else { "for" };
     let mut parts = vec![format!("{} {preposition} {target}", basis.name())];
     parts.extend(guessed_prediction(kernel).map(str::to_owned));
-    parts.extend(kernel.origin.has_estimated_lines.then(|| "lines estimated".to_owned()));
+    parts.extend(kernel.work.floor.map(|_| "a floor, never validated".to_owned()));
+    parts.extend(kernel.origin.source_of_lines().map(str::to_owned));
     parts.extend((cores > 1).then(|| format!("{cores} cores")));
     let launches = kernel.runs.launches.filter(|&launches| launches > 1);
     parts.extend(launches.map(|launches| counted(launches, "launch", "launches")));
@@ -56,7 +59,7 @@ pub fn total(kernel: &KernelReport) -> Option<String> {
 pub fn amount(kernel: &KernelReport, cost: Cost) -> String {
     let (lead, mark) = match kernel.origin.certainty() {
         Some(Certainty::LowerBound) => ("at least ", ""),
-        _ => ("", mark(kernel)),
+        _ => ("", mark_of(kernel, cost)),
     };
     let counted = Noun::of(kernel.quantity).map(|noun| counted(cost.0, noun.one, noun.many));
     let parts = counted.into_iter().chain(kernel.time_of(cost).map(format::time));
@@ -67,7 +70,8 @@ pub fn amount(kernel: &KernelReport, cost: Cost) -> String {
 /// `51k cycles`, for running text, after the kernel's [`mark`].
 pub fn rounded(kernel: &KernelReport, amount: Amount) -> String {
     let unit = Noun::of(amount.quantity()).map_or(String::new(), |noun| format!(" {}", noun.many));
-    format!("{}{}{unit}", mark(kernel), figure(amount))
+    let mark = mark_of(kernel, Cost::rounded(amount.count()));
+    format!("{mark}{}{unit}", figure(amount))
 }
 
 /// `51k cy`, after the kernel's [`mark`].
@@ -76,10 +80,16 @@ pub fn short(kernel: &KernelReport, cost: Cost) -> String {
     bare(kernel, cost) + &unit
 }
 
-/// What stands before each short figure of a kernel: `≥` for a lower bound, `~` for a guess or a
+/// What stands before the total of a kernel: `≥` for a lower bound, `~` for a guess or a
 /// prediction.
 pub fn mark(kernel: &KernelReport) -> &'static str {
     kernel.origin.certainty().map_or("", |certainty| certainty.mark_on(kernel.origin.basis))
+}
+
+/// What stands before one of a kernel's costs. The parts of a measured total may be predicted.
+pub fn mark_of(kernel: &KernelReport, cost: Cost) -> &'static str {
+    let is_predicted = kernel.origin.has_predicted_lines && Some(cost) != kernel.total;
+    if is_predicted { "~" } else { mark(kernel) }
 }
 
 /// What stands before iterations, FLOPs and bytes. A prediction counts those as a compile does.
@@ -89,7 +99,7 @@ fn count_mark(kernel: &KernelReport) -> &'static str {
 
 /// What stands before a share or a rate. That of a lower bound can be off either way.
 pub fn ratio_mark(kernel: &KernelReport) -> &'static str {
-    if mark(kernel).is_empty() { "" } else { "~" }
+    if mark(kernel).is_empty() && !kernel.origin.has_predicted_lines { "" } else { "~" }
 }
 
 /// `34%`, or `~34%` if the kernel's figures are uncertain or predicted.
@@ -111,7 +121,7 @@ pub fn missing_verdict(kernel: &KernelReport) -> Option<String> {
 
 /// `51k`, after the kernel's [`mark`], where the quantity is named nearby. A time keeps its unit.
 pub fn bare(kernel: &KernelReport, cost: Cost) -> String {
-    format!("{}{}", mark(kernel), figure(kernel.amount(cost)))
+    format!("{}{}", mark_of(kernel, cost), figure(kernel.amount(cost)))
 }
 
 /// The heading of a column of figures.
@@ -191,8 +201,12 @@ pub fn utilization(kernel: &KernelReport) -> Option<String> {
 /// A prediction knows only the kernel's buffers, and not what the compiler adds to them.
 pub fn vmem(kernel: &KernelReport) -> Option<String> {
     let vmem = kernel.hardware.vmem()?;
-    let lead = if kernel.origin.is_predicted() { "at least " } else { "" };
+    let lead = if kernel.origin.has_predicted_code() { "at least " } else { "" };
     let [used, limit, capacity] = [vmem.used, vmem.limit, vmem.capacity].map(format::bytes);
+    // What the compiler of such a chip allows by default is not known.
+    if kernel.work.floor.is_some() && vmem.limit == vmem.capacity {
+        return Some(format!("{lead}{used}; the core has {capacity}"));
+    }
     Some(format!("{lead}{used} of the {limit} that it may use; the core has {capacity}"))
 }
 

@@ -42,8 +42,10 @@ pub struct Kernels {
 
 pub struct TracedKernel {
     pub kernel: Kernel,
-    /// A Pallas call has this if an estimate could say more about it.
+    /// Every Pallas call has this.
     pub signature: Option<Signature>,
+    /// It is a Pallas call that an estimate could say more about.
+    pub lacks_code: bool,
 }
 
 pub(super) fn of(
@@ -76,11 +78,11 @@ pub(super) fn of(
             matches!(assumption, Assumption::TraceHidesBranches | Assumption::TraceHidesLoopLengths)
         });
         let lacks_code = is_pallas(op) && (kernel.origin.detail == Detail::Op || has_guessed_runs);
-        let signature = lacks_code.then(|| {
+        let signature = is_pallas(op).then(|| {
             let written = Signature::of(&op.text).unwrap_or_default();
             Signature { body: op.body.clone().or(written.body), ..written }
         });
-        TracedKernel { kernel, signature }
+        TracedKernel { kernel, signature, lacks_code }
     });
     let kernels = kernels.collect();
     let Totals { known_devices: devices, started, versions, warnings, .. } = totals;
@@ -128,7 +130,10 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
         launches: runs.count,
         time: Picoseconds(own_time(&runs) / runs.count.max(1) as f64).into(),
     };
-    let clock = device.chip.and_then(|chip| asked.clock_of(&op.module, chip));
+    // The mean of different chips' times is no number of cycles.
+    let is_on_one_chip = op.runs.iter().all(|&(index, _)| devices[index].target == device.target);
+    let chip = device.chip.filter(|_| is_on_one_chip);
+    let clock = chip.and_then(|chip| asked.clock_of(&op.module, chip));
     let file = op.stack.first().map_or(&op.module, |frame| &frame.file);
     let Classified { category, kind, work } = work::of(name, op, device);
     let mut kernel = Kernel {
@@ -144,7 +149,7 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
         runs: Runs {
             launches: Some((launches / working).ceil() as u64),
             devices: op.runs.iter().map(each).collect(),
-            counters: op.counters.summary(device.chip, clock, launches),
+            counters: op.counters.summary(chip, clock, launches),
             scopes: Vec::new(),
             traced: Some(TracedOp {
                 program: op.module.clone(),
@@ -182,7 +187,7 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
         kernel.origin.facts.push(Fact::Remark(remark.to_owned()));
     }
     kernel.call.stack = spans(&op.stack, &mut kernel.sources);
-    kernel.origin.facts.extend(device.chip.map(|_| match clock {
+    kernel.origin.facts.extend(chip.map(|_| match clock {
         Some(Gigahertz(rate)) => Fact::Remark(format!(
             "Cycles are the measured time at {rate} GHz: a trace does not record its clock."
         )),
@@ -200,6 +205,10 @@ fn of_op(name: &str, op: &Op, devices: &[Device], working: f64, asked: &PStates)
             measured::fill(&mut kernel, skeleton, inside, op.sync_waits.is_some());
             return kernel;
         }
+        _ if is_pallas(op) && chip.is_none() && device.target != "TPU" => Some(format!(
+            "Only this kernel's total is measured. cyclelens has no model of {}, so it has neither cycles nor lines.",
+            device.target
+        )),
         _ if is_pallas(op) => Some(format!("Only this kernel's total is measured. For its lines, record it with {FLAG}, or estimate it.")),
         _ => None,
     };

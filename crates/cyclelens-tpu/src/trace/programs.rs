@@ -13,8 +13,8 @@ use super::plane::{Plane, Stat, program_of};
 use super::skeleton::Skeleton;
 use super::wire::Reader;
 use crate::Damage;
+use crate::body::Body;
 use crate::proto::{hlo, xspace};
-use crate::signature::Body;
 
 /// The opcodes that run other ops.
 const CONTAINERS: [&str; 3] = ["while", "call", "conditional"];

@@ -11,7 +11,7 @@ use super::programs::Described;
 use super::skeleton::Skeleton;
 use super::stated::{Peaks, Stated};
 use super::usage::Usage;
-use crate::signature::Body;
+use crate::body::Body;
 use cyclelens_machine::Machine;
 
 /// A TPU's profiler puts an event of this name where its buffers were full.

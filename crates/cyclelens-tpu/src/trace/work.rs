@@ -43,7 +43,7 @@ pub(super) fn of(name: &str, op: &Op, device: &Device) -> Classified {
         (Some(counted), Family::Gpu | Family::Cpu) if !has_stated => counted_work(counted, device),
         (_, family) => {
             let peaks = match family {
-                Family::TensorCore => cost::tpu_peaks(&device.peaks, device.chip),
+                Family::TensorCore => cost::tpu_peaks(&device.peaks, device.chip, &device.target),
                 _ => cost::gpu_peaks(&device.peaks, None),
             };
             cost::stated_work(&op.stated, written.as_ref(), kind, &category, peaks)

@@ -24,7 +24,7 @@ use super::totals::{DROPPED, Device, Family, Op, Selection, Totals};
 use super::usage::{Recorder, Task};
 use super::wire::{Reader, Value};
 use super::{TraceError, frames, steps};
-use cyclelens_machine::Machine;
+use cyclelens_machine::{Datasheet, Machine};
 
 struct Host<'a> {
     path: &'a Path,
@@ -115,8 +115,9 @@ impl Host<'_> {
     fn tpu(&mut self, plane: &Plane) -> io::Result<()> {
         let kind = plane.text_of(&plane.stats, "device_type_string");
         let chip = kind.as_deref().and_then(Machine::of_device);
-        let target =
-            chip.map(|chip| chip.name.clone()).or(kind).unwrap_or_else(|| "TPU".to_owned());
+        let sheet = kind.as_deref().and_then(Datasheet::of_device);
+        let known = chip.map(|chip| &chip.name).or(sheet.map(|sheet| &sheet.name)).cloned();
+        let target = known.or(kind.filter(|it| !it.is_empty())).unwrap_or_else(|| "TPU".to_owned());
         let name = plane.name.trim_start_matches("/device:").to_owned();
         let (device, ops_line) = match name.contains("SparseCore") {
             true => (

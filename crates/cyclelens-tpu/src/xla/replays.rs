@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::launch::Figures;
 use super::scalars::Value;
-use crate::{Dump, DumpError, Inputs, Schedule, parse, simulate};
+use crate::{Artefacts, Dump, DumpError, Inputs, Schedule, parse, simulate};
 
 /// An op is replayed for at most this many values of its integer operands. After that they count as
 /// unknown, and whatever that forces the replay to guess is reported.
@@ -62,7 +62,8 @@ impl<'a> Replays<'a> {
         let known = match self.known.entry(index) {
             std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
             std::collections::hash_map::Entry::Vacant(entry) => {
-                let schedule = parse(&self.dumps[index].read()?, Some(network.machine))?;
+                let artefacts = Artefacts { is_own: true, ..self.dumps[index].read()? };
+                let schedule = parse(&artefacts, Some(network.machine))?;
                 self.capacity =
                     schedule.occupancy.as_ref().map_or(self.capacity, |table| table.capacity);
                 self.longest_code =

@@ -59,7 +59,10 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
     for warning in &report.warnings {
         say("warning", warning)?;
     }
-    let has_lines = |kernel: &&cyclelens_model::KernelReport| kernel.lines.len() > 1;
+    let has_lines = |kernel: &&cyclelens_model::KernelReport| {
+        // A floor stands only on the lines that multiply or copy.
+        kernel.lines.len() > usize::from(kernel.work.floor.is_none())
+    };
     let Some(kernel) = report.kernels.first().filter(has_lines) else {
         let findings = report.kernels.iter().flat_map(|kernel| &kernel.findings);
         let reason = findings.map(|finding| finding.message.as_str()).next();
@@ -87,6 +90,7 @@ pub(crate) fn run(tools: &Tools) -> anyhow::Result<ExitCode> {
 fn engine_that_ran(manifest: &Manifest) -> &'static str {
     match manifest.libtpu {
         _ if !manifest.kernels.iter().any(|kernel| kernel.is_predicted) => "compile, with libtpu",
+        _ if !manifest.has_compiler() => "predict, which gives only a floor for this chip",
         _ if manifest.engine == Engine::Predict => "predict, as chosen",
         Some(Libtpu::Unavailable) => "predict, since libtpu exists only for Linux on x86-64",
         _ => "predict, since libtpu is not installed. With `jax[tpu]`, a compile would be closer",

@@ -100,7 +100,10 @@ pub(super) fn check_target(target: Option<&Target>, profiles: &[&Profile]) -> an
     let is_it =
         |chip: &&str| chip.split(' ').next().is_some_and(|it| it.eq_ignore_ascii_case(name));
     let why = match chips.is_empty() {
-        true => "only a TPU's dump can be given a chip".to_owned(),
+        true if target.and_then(Target::datasheet).is_some() => {
+            "cyclelens has no model of that chip to run a dump on".to_owned()
+        }
+        true => "only a TPU's dump can be given a chip, and only one that it can be for".to_owned(),
         false => format!("the profile is of {}", Vec::from_iter(chips.clone()).join(" and ")),
     };
     ensure!(

@@ -60,6 +60,9 @@ pub(super) fn headline(kernel: &KernelChange) -> String {
                 false => "",
             };
             match kernel.unlike.as_ref().and_then(|unlike| unlike.problem.as_ref()) {
+                _ if kernel.has_one_floor() => {
+                    format!("not comparable, since one is only a floor: {figures} ({origins})")
+                }
                 _ if kernel.has_other_engine() => format!(
                     "not comparable, since the engines differ: {figures} ({origins}{bound}). \
                      Estimate both with the same `--engine`"
@@ -123,7 +126,7 @@ pub(super) fn rows(kernel: &KernelChange, folder: &Path) -> Vec<[String; 5]> {
         return Vec::new();
     };
     let row = |line: &LineChange| {
-        let [mark_before, mark_after, mark] = kernel.marks();
+        let [mark_before, mark_after, mark] = kernel.line_marks();
         let figure = |mark: &str, value: Option<f64>, absent: &str| {
             value.map_or(absent.to_owned(), |value| mark.to_owned() + &unit.write(value))
         };

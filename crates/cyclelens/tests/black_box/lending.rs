@@ -2,42 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::support::xspace::{Event, Plane, Stat, US, header};
-use crate::support::{Json, Workspace, assert_has, fixture, read, read_json};
+use crate::support::pallas_trace::{PallasTrace, ROWS};
+use crate::support::xspace::TRACE;
+use crate::support::{Json, Workspace, assert_has, assert_lacks, assert_near, read, read_json};
 
 const MANIFEST: &str = ".cyclelens/captures/0-steered-v4/manifest.json";
-const ROWS: &str = "f32[32,128]{1,0:T(8,128)}";
 
-/// Returns the `backend_config` of a recorded kernel.
-fn configuration(capture: &str, kernel: usize) -> String {
-    let hlo = read(&fixture(&format!("captures/{capture}/kernels/{kernel}/hlo.txt")));
-    hlo.split_once("backend_config=").unwrap().1.lines().next().unwrap().to_owned()
-}
-
-fn field(number: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
-    [&header(number, content.as_ref().len() as u64), content.as_ref()].concat()
-}
-
-/// Reports on a trace of the launch of `prefetched`, whose second input has the type `input`.
-fn traced(workspace: &Workspace, input: &str, configuration: Option<String>) -> Value {
-    let call = format!(
-        "%step.1 = {ROWS} custom-call(s32[4]{{0}} %rows, {input} %x), \
-         custom_call_target=\"tpu_custom_call\""
-    );
-    let launch = &read_json(&workspace.path(MANIFEST))["kernels"][0]["launch"][0];
-    let source = format!("{}:{}", workspace.path(launch["file"].text()).display(), launch["line"]);
-    let mut trace = Plane::device("/device:TPU:0", "TPU v4")
-        .describe(&call, "source", Stat::Text(source))
-        .line("XLA Ops", [Event::new(&call, 0, 9 * US)])
-        .finish();
-    if let Some(configuration) = configuration {
-        let op = [field(1, "step.1"), field(2, "custom-call"), field(43, configuration)].concat();
-        let program = Stat::Bytes(field(1, field(3, field(2, op))).leak());
-        let programs = Plane::new("/host:metadata").describe("jit_step(0)", "Hlo Proto", program);
-        trace.extend(programs.finish());
-    }
-    workspace.write("t.xplane.pb", trace);
-    workspace.report(&["t.xplane.pb"])["kernels"].only().clone()
+/// Reports on a trace of the launch of `prefetched`, with the kernel of the recorded capture `code`.
+fn traced(workspace: &Workspace, input: &str, code: Option<&'static str>) -> Value {
+    PallasTrace { code, ..PallasTrace::of_prefetched(input) }.report(workspace)
 }
 
 #[track_caller]
@@ -49,17 +22,17 @@ fn assert_refused(kernel: &Value, reason: &str) {
 #[test]
 fn an_estimate_is_lent_only_if_grid_blocks_and_types_agree() {
     let workspace = Workspace::with_captures(&["steered-v4", "steered-v4"]);
-    let own = || Some(configuration("steered-v4", 0));
-    let lent = traced(&workspace, ROWS, own());
+    let own = Some("steered-v4");
+    let lent = traced(&workspace, ROWS, own);
     assert_has(lent["method"].text(), "scaled to that time");
 
     let counts = workspace.run(&["report", "t.xplane.pb", "--format", "cycle-counts"]);
     workspace.write("c.json", counts.stdout);
     assert_eq!(workspace.report(&["c.json"])["kernels"].only()["id"], lent["id"]);
 
-    assert_refused(&traced(&workspace, "f8e4m3fn[32,128]", own()), "other shapes or types");
-    assert_refused(&traced(&workspace, "f32[32,128]{1,0:S(1)}", own()), "in VMEM");
-    assert_refused(&traced(&workspace, ROWS, Some(configuration("fast-v6e", 0))), "another grid");
+    assert_refused(&traced(&workspace, "f8e4m3fn[32,128]", own), "other shapes or types");
+    assert_refused(&traced(&workspace, "f32[32,128]{1,0:S(1)}", own), "in VMEM");
+    assert_refused(&traced(&workspace, ROWS, Some("fast-v6e")), "another grid");
     assert_refused(&traced(&workspace, ROWS, None), "does not say which grid and blocks ran");
 }
 
@@ -70,7 +43,7 @@ fn types_are_compared_as_hlo_spells_them() {
     for (dtype, in_hlo) in [("bool", "pred"), ("int4", "s4"), ("float8_e5m2", "f8e5m2")] {
         manifest["kernels"][0]["operands"][1]["dtype"] = json!(dtype);
         workspace.write(MANIFEST, manifest.to_string());
-        let own = Some(configuration("steered-v4", 0));
+        let own = Some("steered-v4");
         assert_eq!(traced(&workspace, &format!("{in_hlo}[32,128]"), own)["detail"], "lines");
     }
 }
@@ -81,13 +54,82 @@ fn none_is_lent_if_differing_estimates_fit() {
     let mut manifest = read_json(&workspace.path(MANIFEST));
     manifest["kernels"][0]["key"] = json!("another");
     workspace.write(MANIFEST, manifest.to_string());
-    let kernel = traced(&workspace, ROWS, Some(configuration("steered-v4", 0)));
+    let kernel = traced(&workspace, ROWS, Some("steered-v4"));
     assert_refused(&kernel, "several differing estimates fit");
 }
 
 #[test]
-fn a_trace_takes_no_lines_from_a_prediction() {
+fn a_prediction_is_lent_as_strictly_as_a_compile() {
     let workspace = Workspace::with_captures(&["predicted/steered-v4"]);
-    let kernel = traced(&workspace, ROWS, Some(configuration("steered-v4", 0)));
-    assert_refused(&kernel, "it is a prediction");
+    let own = Some("steered-v4");
+    assert_has(traced(&workspace, ROWS, own)["method"].text(), "those of a prediction for v4 (~");
+
+    assert_refused(&traced(&workspace, "f32[64,128]", own), "other shapes or types");
+    assert_refused(&traced(&workspace, ROWS, Some("fast-v6e")), "another grid");
+    assert_refused(&traced(&workspace, ROWS, None), "does not say which grid and blocks ran");
+    let on_v5e = PallasTrace { kind: "TPU v5 Lite", ..PallasTrace::of_prefetched(ROWS) };
+    assert_refused(&on_v5e.report(&workspace), "another chip");
+
+    let listing = workspace.path(".cyclelens/captures/0-steered-v4/kernels/0/mlir.txt");
+    let text = read(&listing);
+    for (old, new, reason) in [
+        ("math.tanh", "math.exp", "not the code that ran"),
+        ("i64: 8, 128", "i64: 16, 128", "other blocks"),
+    ] {
+        std::fs::write(&listing, text.replace(old, new)).unwrap();
+        assert_refused(&traced(&workspace, ROWS, own), reason);
+    }
+}
+
+#[test]
+fn predicted_lines_keep_their_marks_and_claim_no_code() {
+    let workspace = Workspace::with_captures(&["predicted/fast-v6e"]);
+    let kernel = PallasTrace::of_fast().report(&workspace);
+    assert_eq!([&kernel["basis"], &kernel["certainty"]], ["measured"; 2]);
+    assert_eq!([&kernel["estimated_lines"], &kernel["predicted_lines"]], [true; 2]);
+    assert_near(kernel["time_us"].number(), 9.0, 1e-9);
+    let line = &kernel["lines"][0];
+    assert_eq!([&kernel["spills"], &kernel["range_us"], &line["instructions"]], [&Value::Null; 3]);
+    assert_lacks(kernel["assumptions"].to_string(), "does not show that it compiles");
+
+    workspace.write("saved.json", workspace.run(&["report", TRACE, "--format", "json"]).stdout);
+    for profile in [TRACE, "saved.json"] {
+        let text = workspace.run(&["report", profile, "--full"]).stdout;
+        assert_has(&text, "measured on v6e · lines predicted");
+        assert_has(&text, "\n15,750 cycles · 9.00 µs\n");
+        let body = text.lines().find(|line| line.ends_with("# body")).unwrap();
+        assert!(body.trim_start().starts_with('~'), "{body}");
+    }
+    workspace.refuse(&["report", TRACE, "--format", "cycle-counts"]);
+}
+
+#[test]
+fn a_prediction_takes_the_traces_operands_in_vmem() {
+    let workspace = Workspace::with_captures(&["predicted/steered-v4"]);
+    let [in_hbm, in_vmem] =
+        [ROWS, "f32[32,128]{1,0:S(1)}"].map(|input| traced(&workspace, input, Some("steered-v4")));
+    let read = |kernel: &Value| kernel["hbm_bytes"]["read"].whole();
+    assert_eq!(read(&in_hbm) - read(&in_vmem), 2 * 8 * 128 * 4);
+    assert_has(in_vmem["facts"].to_string(), "keeps `x_ref` in VMEM");
+}
+
+#[test]
+fn a_compile_is_preferred_to_a_newer_prediction() {
+    let workspace = Workspace::with_captures(&["fast-v6e", "predicted/fast-v6e"]);
+    assert_has(PallasTrace::of_fast().report(&workspace)["method"].text(), "those of an estimate");
+}
+
+#[test]
+fn a_trace_that_names_no_chip_takes_lines_and_no_clock() {
+    for capture in ["fast-v6e", "predicted/fast-v6e"] {
+        let workspace = Workspace::with_captures(&[capture]);
+        let kernel = PallasTrace { kind: "", ..PallasTrace::of_fast() }.report(&workspace);
+        assert_eq!([&kernel["detail"], &kernel["target"]], ["lines", "TPU"]);
+        assert_near(kernel["time_us"].number(), 9.0, 1e-9);
+        assert_eq!(
+            [&kernel["cycles"], &kernel["verdict"], &kernel["utilization"]["valu"]],
+            [&Value::Null; 3]
+        );
+        assert_has(kernel["method"].text(), "does not say which chip ran it");
+    }
 }

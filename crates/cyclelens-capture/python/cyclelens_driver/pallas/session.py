@@ -6,6 +6,7 @@ it is Pallas's interpreter instead, which gives real results, slowly.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import json
 import math
@@ -62,6 +63,10 @@ def install(
             part.around(lambda *_, **__: reporter.fail("no-libtpu"))
         return lambda: None
     jax_internals.FOR_ESTIMATES.require()
+    if not disguise.is_known_to_jax(estimate.tpu):
+        reporter.fail("jax-lacks-target")
+    if not predicts and estimate.compiled_tpu is not None:
+        estimate = dataclasses.replace(estimate, tpu=estimate.compiled_tpu)
     disguise.install(estimate.tpu, None if predicts else libtpu.version())
     locations.install()
     block_specs.install()

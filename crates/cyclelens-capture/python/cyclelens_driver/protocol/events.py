@@ -24,6 +24,7 @@ Reason = Literal[
     "no-libtpu",
     "cannot-hook",
     "no-target",
+    "jax-lacks-target",
     "cannot-hook-triton",
     "missing-tool",
     "cannot-write",

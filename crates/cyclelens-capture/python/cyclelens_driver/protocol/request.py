@@ -28,6 +28,8 @@ class Tpu:
     devices_per_chip: int
     accelerator_type: str
     device_kind: str
+    # The `ChipVersion` of a chip that is newer than the oldest JAX that is supported.
+    new_version: str | None
     # How many devices the program sees, unless it asks for another number.
     devices: int
     cores_per_device: int
@@ -66,6 +68,8 @@ class Estimate:
 
     # The program sees both chips, even one that no kernel is compiled for.
     tpu: Tpu
+    # The same chip as libtpu has it, which may be with fewer cores to a device.
+    compiled_tpu: Tpu | None
     gpu: Gpu
     compiles_pallas: bool
     compiles_triton: bool

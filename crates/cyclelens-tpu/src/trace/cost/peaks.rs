@@ -1,6 +1,6 @@
 //! The peaks of a traced device.
 
-use cyclelens_machine::{Gpu, Machine, Precision, Target, Vendor};
+use cyclelens_machine::{Datasheet, Gpu, Machine, Precision, Target, Vendor};
 use cyclelens_model::Peaks;
 
 use crate::trace::stated;
@@ -9,10 +9,14 @@ use crate::trace::stated;
 const TOLERANCE: f64 = 0.02;
 
 /// Those that the trace states come first, since a chip's clock can be set.
-pub(crate) fn of_tpu(stated: &stated::Peaks, chip: Option<&Machine>) -> Peaks {
+pub(crate) fn of_tpu(stated: &stated::Peaks, chip: Option<&Machine>, target: &str) -> Peaks {
     let published = chip.map(|chip| {
         let mxus = f64::from(chip.signature.mxus * chip.cores.value);
         (mxus * chip.mxu.flops_per_cycle.value * chip.clock.value.0, chip.hbm.peak.value.0)
+    });
+    let published = published.or_else(|| {
+        let sheet = Datasheet::named(target)?;
+        Some((sheet.bf16_peak()? / 1e9, sheet.hbm_peak.value.0))
     });
     let gigaflops = stated.teraflops_per_second.map(|peak| peak * 1e3).or(published.map(|it| it.0));
     let gigabytes = stated.hbm_gigabytes_per_second.or(published.map(|it| it.1));

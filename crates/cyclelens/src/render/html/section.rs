@@ -130,9 +130,9 @@ impl Table {
 fn verdicts(report: &KernelReport) -> Vec<Message> {
     let verdict = report.verdict.as_ref().map(|verdict| verdict.message.clone());
     let missing = words::missing_verdict(report).map(|text| format!("Verdict: {text}"));
-    let on_gpu = Vec::from_iter(words::on_gpu(report).iter().map(words::labelled));
+    let on_chip = Vec::from_iter(words::on_chip(report).iter().map(words::labelled));
     let facts = report.origin.facts.iter().map(ToString::to_string);
-    let all = verdict.into_iter().chain(missing).chain(on_gpu).chain(words::program_facts(report));
+    let all = verdict.into_iter().chain(missing).chain(on_chip).chain(words::program_facts(report));
     all.chain(words::spread(report)).chain(facts).map(|text| Message::new(&text)).collect()
 }
 

@@ -82,7 +82,7 @@ impl Writer<'_> {
             self.labelled("verdict", &(missing + " See what is assumed, below."));
         }
         let spills = words::spills(kernel).map(|text| ("spills", text));
-        for (label, text) in words::on_gpu(kernel).into_iter().chain(spills) {
+        for (label, text) in words::on_chip(kernel).into_iter().chain(spills) {
             self.labelled(label, &text);
         }
     }

@@ -1,5 +1,6 @@
 //! The language server, over its protocol.
 
+mod agreements;
 mod choices;
 mod edits;
 mod figures;

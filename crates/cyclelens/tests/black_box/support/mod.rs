@@ -5,6 +5,7 @@ pub(crate) mod chrome;
 mod client;
 mod editing;
 mod json;
+pub(crate) mod pallas_trace;
 mod snapshot;
 mod workspace;
 pub(crate) mod xspace;

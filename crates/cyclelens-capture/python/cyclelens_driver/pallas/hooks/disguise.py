@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jaxlib
+from jax.experimental.pallas import tpu as pltpu
 
 from cyclelens_driver.host.imports import on_import
 from cyclelens_driver.host.patch import Original, T, around
@@ -27,6 +28,11 @@ _PINNED = {
     "jax_platform_name": "",
     "jax_enable_compilation_cache": False,
 }
+
+
+def is_known_to_jax(tpu: Tpu) -> bool:
+    known = [version.value for version in getattr(pltpu, "ChipVersion", ())]
+    return tpu.new_version is None or tpu.new_version in known
 
 
 def install(tpu: Tpu, libtpu_version: str | None) -> None:
