@@ -62,7 +62,7 @@ pub(crate) enum DriverTask {
 pub(crate) struct Estimate {
     /// The program sees both chips, even one that no kernel is compiled for.
     tpu: Tpu,
-    compiled_tpu: Option<Tpu>,
+    predicted_tpu: Tpu,
     gpu: Gpu,
     compiles_pallas: bool,
     compiles_triton: bool,
@@ -171,9 +171,11 @@ impl Estimate {
     fn new(targets: &Targets, options: &Options, writable: &[String]) -> Estimate {
         let tpu = Target::for_kind(targets.tpu.as_ref(), false);
         let gpu = targets.gpu.as_ref().or(Target::for_kind(None, true).gpu());
+        let describe =
+            |is_compiled| Tpu::of(tpu, is_compiled, options.devices).expect("it is a TPU");
         Estimate {
-            tpu: Tpu::of(tpu, false, options.devices).expect("a TPU has been chosen"),
-            compiled_tpu: Tpu::of(tpu, true, options.devices),
+            tpu: describe(true),
+            predicted_tpu: describe(false),
             gpu: Gpu::new(gpu.expect("the default GPU is a GPU")),
             compiles_pallas: targets.tpu.is_some(),
             compiles_triton: targets.gpu.is_some(),

@@ -37,14 +37,14 @@ pub(crate) fn most_devices(target: &Target, engine: Engine) -> u32 {
 }
 
 impl Tpu {
-    /// Describes `target` for a prediction, or for a compile where it has a compiler.
+    /// Describes `target` for a compile or for a prediction, if it is a TPU.
     pub(super) fn of(target: &Target, is_compiled: bool, devices: Option<u32>) -> Option<Tpu> {
         let devices = devices.unwrap_or(DEVICES);
         match target {
             Target::Tpu(it) if is_compiled => Some(Tpu::of_machine(&it.as_compiled(), devices)),
             Target::Tpu(machine) => Some(Tpu::of_machine(machine, devices)),
-            Target::Datasheet(sheet) if !is_compiled => Some(Tpu::of_datasheet(sheet, devices)),
-            Target::Datasheet(_) | Target::Gpu(_) => None,
+            Target::Datasheet(sheet) => Some(Tpu::of_datasheet(sheet, devices)),
+            Target::Gpu(_) => None,
         }
     }
 

@@ -65,8 +65,8 @@ def install(
     jax_internals.FOR_ESTIMATES.require()
     if not disguise.is_known_to_jax(estimate.tpu):
         reporter.fail("jax-lacks-target")
-    if not predicts and estimate.compiled_tpu is not None:
-        estimate = dataclasses.replace(estimate, tpu=estimate.compiled_tpu)
+    if predicts:
+        estimate = dataclasses.replace(estimate, tpu=estimate.predicted_tpu)
     disguise.install(estimate.tpu, None if predicts else libtpu.version())
     locations.install()
     block_specs.install()

@@ -68,8 +68,8 @@ class Estimate:
 
     # The program sees both chips, even one that no kernel is compiled for.
     tpu: Tpu
-    # The same chip as libtpu has it, which may be with fewer cores to a device.
-    compiled_tpu: Tpu | None
+    # A prediction sees the same chip as it really is. libtpu may split its cores.
+    predicted_tpu: Tpu
     gpu: Gpu
     compiles_pallas: bool
     compiles_triton: bool
@@ -189,5 +189,6 @@ def _task(case: dict[str, Any]) -> Estimate | Recording:
             fields[name] = fields[name] and Length(**fields[name])
         return Recording(**fields)
     fields = case["estimate"]
-    tpu, gpu = Tpu(**fields.pop("tpu")), Gpu(**fields.pop("gpu"))
-    return Estimate(tpu=tpu, gpu=gpu, **fields)
+    for name, kind in (("tpu", Tpu), ("predicted_tpu", Tpu), ("gpu", Gpu)):
+        fields[name] = kind(**fields[name])
+    return Estimate(**fields)
