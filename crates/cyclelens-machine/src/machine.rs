@@ -16,6 +16,8 @@ pub struct Machine {
     pub name: String,
     /// It rises whenever a change to the model moves this chip's estimates.
     pub revision: u32,
+    /// It is added to `revision` for predictions, and rises with changes that move only those.
+    pub prediction_revision: u32,
     pub names: Names,
     pub signature: Signature,
     pub dialect: Dialect,
@@ -54,8 +56,6 @@ pub struct Machine {
     pub benchmarked: Option<Benchmarked>,
     /// The same for predictions, from `predictions.json`.
     pub predicted: Option<Predicted>,
-    /// What a single comparison with the real chip showed, for a chip that the benchmark lacks.
-    pub spot_check: Option<String>,
     /// Its profiler can sample hardware counters, as XProf's documentation says.
     #[serde(default)]
     pub samples_counters: bool,
@@ -133,6 +133,8 @@ pub struct Mxu {
     pub flops_per_cycle: Parameter<f64>,
     /// How many times as fast as bf16 it multiplies other types, by the start of their names.
     pub faster_types: Parameter<BTreeMap<String, f64>>,
+    /// The share of its busy time that the chip takes beyond any schedule.
+    pub loss: Parameter<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,8 +169,10 @@ pub struct Dma {
     pub write_start: Parameter<Nanoseconds>,
     /// A read's start-up pauses while written data moves, for at most this long.
     pub read_pause: Parameter<Nanoseconds>,
-    /// While a read is ready too, each written byte takes this much longer.
-    pub mixed_per_byte: Parameter<Nanoseconds>,
+    /// The part of HBM's time that writes get while a read is ready too.
+    pub write_share: Parameter<f64>,
+    /// While both are ready, data takes longer by this share.
+    pub turnaround: Parameter<f64>,
     /// The extra time for each piece of a transfer whose pieces lie far apart.
     pub wide_piece: Parameter<Nanoseconds>,
     /// Pieces lie far apart from this many times their length.
@@ -256,20 +260,14 @@ impl Machine {
     /// Says how far this machine's estimates have been checked against the real chip.
     pub fn accuracy(&self) -> String {
         let name = &self.name;
-        let has_derived_clock = self.clock.evidence == Evidence::Derived;
-        match (&self.benchmarked, &self.spot_check) {
-            (Some(results), _) => results.sentence(name),
-            (None, Some(finding)) => {
-                let clock = if has_derived_clock { " The clock is derived." } else { "" };
-                format!("Barely validated on {name}: {finding}.{clock}")
-            }
-            (None, None) if has_derived_clock => format!(
-                "Not validated on {name}: no measurement is available, and the clock is derived."
-            ),
-            (None, None) => format!(
-                "Not validated on {name}: no whole kernel has been compared with a real chip."
-            ),
-        }
+        let is_derived = self.clock.evidence == Evidence::Derived;
+        let clock = if is_derived { ", and the clock is derived" } else { "" };
+        let unchecked = || {
+            format!(
+                "Not validated on {name}: no compiled estimate has been compared with a real chip{clock}."
+            )
+        };
+        self.benchmarked.as_ref().map_or_else(unchecked, |results| results.sentence(name))
     }
 }
 

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 #[serde(deny_unknown_fields)]
 pub struct Predicted {
     pub kernels: u32,
+    pub families: Vec<String>,
+    /// They only test a part of the chip, and so earn no range.
+    pub are_microbenchmarks: bool,
     pub median_error: f64,
     pub worst_error: f64,
     /// The family of kernels that has the worst error.
@@ -22,23 +25,42 @@ pub struct Predicted {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum KernelKind {
-    /// It waits for transfers for much of its time.
-    Transfers,
+    /// It waits for transfers, which keep HBM full.
+    Bandwidth,
+    /// It waits for transfers, while HBM is often idle.
+    TransferLatency,
+    /// It spends much of its time moving data between registers.
+    Relayouts,
     /// It keeps the MXUs or the VALUs full.
     Throughput,
     /// Its time depends on how well its instructions overlap.
     Overlap,
 }
 
+/// A sentence names the families, unless there are more than this.
+const MOST_NAMED: usize = 3;
+
 impl Predicted {
     pub(crate) fn sentence(&self, chip: &str) -> String {
         let Predicted { kernels, worst_family, .. } = self;
         let [median, worst] =
             [self.median_error, self.worst_error].map(|error| error.abs() * 100.0);
+        let families = match self.families.len() {
+            ..=MOST_NAMED => self.families.join(", "),
+            count => format!("{count} families"),
+        };
+        let compared = match self.are_microbenchmarks {
+            true => format!(
+                "Predictions for {chip} have not been compared with a real kernel, so they have no \
+                 range. They were compared with {kernels} microbenchmarks"
+            ),
+            false => {
+                format!("Predictions were compared with {kernels} kernels timed on a real {chip}")
+            }
+        };
         format!(
-            "Predictions were compared with {kernels} kernels timed on a real {chip}, which also \
-             guided the model. With each family left out of the fit, the median error was \
-             {median:.1}%, and the worst {worst:.0}%, on {worst_family}."
+            "{compared} ({families}), which also guided the model. With each family left out of \
+             the fit, the median error was {median:.1}%, and the worst {worst:.0}%, on {worst_family}."
         )
     }
 }

@@ -5,9 +5,10 @@
 
 use std::collections::VecDeque;
 
-use cyclelens_machine::{Bytes, Machine, Nanoseconds};
+use cyclelens_machine::{Bytes, Dma, Machine, Nanoseconds};
 
 use crate::chronicle::Transferred;
+use crate::cores::HbmShare;
 use crate::meter::Meter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +34,7 @@ pub struct Shape {
 
 pub(crate) struct Engine<'a> {
     machine: &'a Machine,
+    share: HbmShare,
     now: f64,
     queues: [Queue; 2],
     /// Cycles in which data moved.
@@ -60,8 +62,8 @@ struct Transfer {
 const NEGLIGIBLE: f64 = 1e-3;
 
 impl<'a> Engine<'a> {
-    pub(crate) fn new(machine: &'a Machine) -> Self {
-        Engine { machine, now: 0.0, queues: Default::default(), busy: 0.0, chronicled: None }
+    pub(crate) fn new(machine: &'a Machine, share: HbmShare) -> Self {
+        Engine { machine, share, now: 0.0, queues: Default::default(), busy: 0.0, chronicled: None }
     }
 
     pub(crate) fn start(&mut self, time: f64, direction: Direction, shape: Shape) -> Ticket {
@@ -84,7 +86,7 @@ impl<'a> Engine<'a> {
         queue.transfers.push_back(Transfer {
             ready: self.now + cycles(start_up),
             patience: cycles(patience),
-            remaining: cycles(moving),
+            remaining: cycles(moving) / self.share.0,
         });
         Ticket { direction, number: queue.finished + queue.transfers.len() as u64 }
     }
@@ -128,15 +130,18 @@ impl<'a> Engine<'a> {
         let [can_read, writing] = [0, 1].map(|side| {
             self.queues[side].transfers.front().is_some_and(|head| head.ready <= now + NEGLIGIBLE)
         });
-        // Written data goes first, and a read that waits meanwhile slows it.
-        let moving = [can_read && !writing, writing];
-        let turnaround = self.machine.dma.mixed_per_byte.value.0 * self.machine.hbm.write.value.0;
-        let rate = if can_read && writing { 1.0 / (1.0 + turnaround) } else { 1.0 };
+        let Dma { write_share, turnaround, .. } = &self.machine.dma;
+        let rates = match can_read && writing {
+            true => [1.0 - write_share.value, write_share.value]
+                .map(|share| share / (1.0 + turnaround.value)),
+            false => [can_read, writing].map(f64::from),
+        };
+        let moving = rates.map(|rate| rate > 0.0);
 
         let mut step = limit - now;
-        for (queue, moving) in self.queues.iter().zip(moving) {
+        for (queue, rate) in self.queues.iter().zip(rates) {
             step = step.min(match queue.transfers.front() {
-                Some(head) if moving => head.remaining / rate,
+                Some(head) if rate > 0.0 => head.remaining / rate,
                 Some(head) if head.ready > now + NEGLIGIBLE => {
                     head.ready - now + if writing { head.patience } else { 0.0 }
                 }
@@ -153,7 +158,7 @@ impl<'a> Engine<'a> {
         }
         for (side, queue) in self.queues.iter_mut().enumerate() {
             let Some(head) = queue.transfers.front_mut().filter(|_| moving[side]) else { continue };
-            head.remaining -= step * rate;
+            head.remaining -= step * rates[side];
             let has_ended = head.remaining < NEGLIGIBLE;
             if let Some(chronicled) = &mut self.chronicled {
                 let transfer = &mut chronicled[side][queue.finished as usize];
@@ -182,7 +187,7 @@ mod tests {
 
     fn nanoseconds_on(chip: &str, transfers: &[(Direction, u64)]) -> f64 {
         let chip = Machine::named(chip).unwrap();
-        let mut engine = Engine::new(chip);
+        let mut engine = Engine::new(chip, HbmShare::WHOLE);
         let start = |&(direction, bytes)| {
             engine.start(0.0, direction, Shape { size: Bytes(bytes), ..Shape::default() })
         };

@@ -10,6 +10,7 @@
 pub mod arithmetic;
 pub mod assumptions;
 mod chronicle;
+pub mod cores;
 mod dma;
 mod launch;
 mod meter;

@@ -8,6 +8,7 @@ use cyclelens_model::{HbmTraffic, StallReason};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::chronicle::{Chronicle, Transferred, Waited};
+use crate::cores::HbmShare;
 use crate::dma::{Direction, Engine, Shape, Ticket};
 use crate::meter::Meter;
 use crate::network::{Link, Network};
@@ -93,12 +94,12 @@ struct Pending {
 }
 
 impl<'a, S: Copy + Eq + Hash> Transfers<'a, S> {
-    pub fn new(network: Network<'a>) -> Self {
+    pub fn new(network: Network<'a>, share: HbmShare) -> Self {
         let machine = network.machine;
         Transfers {
             machine,
             network,
-            engine: Engine::new(machine),
+            engine: Engine::new(machine, share),
             links_free: FxHashMap::default(),
             semaphores: FxHashMap::default(),
             unawaited: 0,

@@ -5,6 +5,7 @@
 use cyclelens_machine::{Cycles, Machine, Microseconds};
 use cyclelens_model::{Guess, HbmTraffic, Omission};
 use cyclelens_timing::Chronicle;
+use cyclelens_timing::cores::{self, HbmShare};
 use cyclelens_timing::network::Network;
 use serde::{Deserialize, Serialize};
 
@@ -118,6 +119,7 @@ pub(crate) fn chronicle(
     let conditions = Conditions {
         dialect: schedule.dialect(),
         network: Some(Network::new(machine, &inputs.slice)),
+        hbm_share: HbmShare(timing.slowest().hbm_share),
         holds: &holds(schedule, Some(machine)),
         images: &inputs.images,
         step_limit: CHRONICLED_STEPS,
@@ -129,11 +131,16 @@ pub(crate) fn chronicle(
 
 fn holds(schedule: &Schedule, machine: Option<&Machine>) -> Holds {
     let program = &schedule.program;
-    match machine.and_then(|machine| machine.store_to_load.as_ref()) {
-        Some(latency) if schedule.has_waits => {
+    let Some(machine) = machine.filter(|_| schedule.has_waits) else { return Holds::none(program) };
+    let holds = match &machine.store_to_load {
+        Some(latency) => {
             Holds::new(schedule.plan.reloads(program, schedule.dialect()), latency.value, program)
         }
-        _ => Holds::none(program),
+        None => Holds::none(program),
+    };
+    match &schedule.occupancy {
+        Some(table) => holds.with_mxu_loss(machine.mxu.loss.value, table, program),
+        None => holds,
     }
 }
 
@@ -145,14 +152,17 @@ fn run(schedule: &Schedule, machine: Option<&Machine>, inputs: &Inputs) -> Timin
     let conditions = Conditions {
         dialect,
         network: if omission.is_none() { network } else { None },
+        hbm_share: HbmShare::WHOLE,
         holds: &holds,
         images: &inputs.images,
         step_limit: STEP_LIMIT,
         skips_after: SKIPS_AFTER,
     };
     let cores = machine.map_or(1, |machine| machine.cores.value).max(1);
-    let mut runs: Vec<Run> =
-        (0..cores).map(|core| replay::replay(program, &schedule.plan, &conditions, core)).collect();
+    let replay = |core, hbm_share| {
+        replay::replay(program, &schedule.plan, &Conditions { hbm_share, ..conditions }, core)
+    };
+    let mut runs = cores::run_all(cores, replay, |run| run.traffic.total());
     runs.sort_by(|a, b| b.cycles.total_cmp(&a.cycles));
 
     // A core that waits for a shared read keeps in step with the core that starts and awaits it.

@@ -17,6 +17,10 @@ use crate::flow::Origin;
 use crate::graph::{LATE_UNROLL, OpId};
 use crate::play::{MOST_IN_ALL, Played, Player};
 
+/// Real code can be this many times as long as the blocks that ran. The timed kernels that come this
+/// close to a core's capacity take up to a fifth longer than predicted.
+const LONGER_CODE: f64 = 1.25;
+
 /// The assumptions of the play go before any that `kernel` has.
 pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
     let Player { machine, prices, limits, .. } = outcome.player;
@@ -49,7 +53,7 @@ pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
     all.extend(others.map(|other| Assumption::Predicted(other_placement(outcome, other))));
     all.push(Assumption::Predicted(WithoutCompiler::MayNotCompile));
     all.extend(uses_links.then(|| network::assumption(machine)));
-    all.extend(code_fits(prices.code_length(), machine));
+    all.extend(code_fits((prices.code_length() as f64 * LONGER_CODE) as usize, machine));
     all.extend(borrowed_transfers(machine));
 
     let factors = outcome.others.iter().map(|other| other.slowest().cycles / cycles.max(1.0));

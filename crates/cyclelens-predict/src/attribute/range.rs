@@ -3,21 +3,28 @@
 use cyclelens_machine::{KernelKind, Machine};
 use cyclelens_model::{EarnedRange, Kernel, Unit};
 
-/// A kernel that waits for transfers in this share of its cycles is of their kind.
-const WAITING: f64 = 0.25;
+/// A kernel that waits for transfers, or moves data between registers, in this share of its cycles is
+/// of that kind.
+const MUCH: f64 = 0.25;
 /// A unit that is busy in this share of the cycles leaves little to how instructions overlap.
 const FULL: f64 = 0.8;
+/// With the EUP this busy, matmuls wait for its results, as in attention.
+const BUSY_EUP: f64 = 0.1;
 
 /// Tells what takes the time of a kernel that has been predicted.
 pub fn kind_of(kernel: &Kernel) -> Option<KernelKind> {
     let (total, all) = (kernel.total?.count(), &kernel.code.instructions);
     let waits = all.iter().flat_map(|it| &it.stalls).filter(|it| it.reason.awaits_transfer());
-    let is_full = |unit: Unit| {
-        all.iter().map(|it| it.busy[unit]).sum::<f64>() >= FULL * total * kernel.code.capacity[unit]
+    let relayouts = all.iter().filter(|it| it.on_tpu().is_some_and(|it| it.is_relayout)).map(|it| it.work);
+    let busy = |unit: Unit| {
+        all.iter().map(|it| it.busy[unit]).sum::<f64>() / (total * kernel.code.capacity[unit])
     };
-    Some(if waits.map(|wait| wait.cost).sum::<f64>() >= WAITING * total {
-        KernelKind::Transfers
-    } else if is_full(Unit::Mxu) || is_full(Unit::Valu) {
+    Some(if waits.map(|wait| wait.cost).sum::<f64>() >= MUCH * total {
+        let is_hbm_full = kernel.hardware.tpu()?.dma_busy? >= FULL;
+        if is_hbm_full { KernelKind::Bandwidth } else { KernelKind::TransferLatency }
+    } else if relayouts.sum::<f64>() >= MUCH * total {
+        KernelKind::Relayouts
+    } else if busy(Unit::Valu) >= FULL || busy(Unit::Mxu) >= FULL && busy(Unit::Eup) < BUSY_EUP {
         KernelKind::Throughput
     } else {
         KernelKind::Overlap

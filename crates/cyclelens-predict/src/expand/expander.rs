@@ -237,7 +237,8 @@ impl<'a> Expander<'a> {
         Some(())
     }
 
-    /// What comes from scalars or from memory alone is made in each block that uses it.
+    /// What comes from scalars alone is made in each block that uses it. A load moves to its users too,
+    /// unless those are in several branches. Timed kernels show that it is then kept for them.
     fn is_made_again(&self, id: OpId) -> bool {
         let mut op = self.graph.op(id);
         // Indexing a ref with an integer loads an axis of size 1, and then drops it.
@@ -249,9 +250,19 @@ impl<'a> Expander<'a> {
         {
             op = load;
         }
+        if op.name.ends_with("load") && self.has_users_in_several_regions(id) {
+            return false;
+        }
         let names =
             ["arith.constant", "tpu.iota", "vector.broadcast", "vector.load", "tpu.vector_load"];
         names.contains(&op.name.as_str()) && op.operands.iter().all(|&it| self.shape(it).is_none())
+    }
+
+    fn has_users_in_several_regions(&self, id: OpId) -> bool {
+        let uses = &self.layouts.uses;
+        let users = self.graph.op(id).results.iter().flat_map(|&result| uses.users(result));
+        let mut parents = users.map(|&user| uses.parent(user));
+        parents.next().is_some_and(|first| parents.any(|other| other != first))
     }
 
     /// Keeps the results of an op for the other blocks that use them.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use cyclelens_machine::{Machine, Nanoseconds};
 use cyclelens_model::{Guess, StallReason};
+use cyclelens_timing::cores::HbmShare;
 use cyclelens_timing::network::Network;
 use cyclelens_timing::steady::{Cell, State, Strides};
 use cyclelens_timing::{
@@ -33,6 +34,7 @@ pub(super) struct Conditions<'a> {
 /// What one core did. Its blocks, its bookkeeping and its waits, less what was hidden, add up to `cycles`.
 pub(crate) struct Run {
     pub(crate) core: u32,
+    pub(super) share: HbmShare,
     pub(crate) cycles: f64,
     /// How often each action was taken.
     pub(crate) taken: Vec<u64>,
@@ -50,6 +52,7 @@ pub(crate) type Guesses = BTreeMap<(Origin, Guess), f64>;
 pub(super) struct Core<'a> {
     pub(super) on: Conditions<'a>,
     index: u32,
+    share: HbmShare,
     pub(super) scalars: Scalars<'a>,
     pub(super) clock: Time,
     pub(super) transfers: Transfers<'a, Word>,
@@ -101,13 +104,14 @@ impl State<Snapshot> for Core<'_> {
 }
 
 impl<'a> Core<'a> {
-    pub(super) fn new(on: &Conditions<'a>, index: u32) -> Self {
+    pub(super) fn new(on: &Conditions<'a>, index: u32, share: HbmShare) -> Self {
         Core {
             on: *on,
             index,
+            share,
             scalars: Scalars::new(on.program, on.launch, index),
             clock: Time::new(on.machine),
-            transfers: Transfers::new(Network::new(on.machine, &on.launch.slice)),
+            transfers: Transfers::new(Network::new(on.machine, &on.launch.slice), share),
             fetcher: on.prices.fetcher(),
             delays: Waits::new(),
             guesses: Guesses::new(),
@@ -126,8 +130,8 @@ impl<'a> Core<'a> {
         moved.waits.extend(
             self.delays.into_iter().chain(self.fetcher.into_iter().flat_map(|it| it.waits)),
         );
-        let Core { index: core, clock, taken, hidden, guesses, .. } = self;
-        Run { core, cycles: clock.now(), taken, hidden, moved, guesses, was_cut_short: !has_ended }
+        let Core { index: core, share, clock, taken, hidden, guesses, .. } = self;
+        Run { core, share, cycles: clock.now(), taken, hidden, moved, guesses, was_cut_short: !has_ended }
     }
 
     /// Skips nothing, notes when things happen, and stops once it has enough.

@@ -16,7 +16,7 @@ mod steady;
 mod tests;
 
 use cyclelens_machine::Machine;
-use cyclelens_timing::{Chronicle, Launch};
+use cyclelens_timing::{Chronicle, Launch, cores};
 
 pub(crate) use self::core::Run;
 use self::core::{Conditions, Core};
@@ -80,10 +80,10 @@ impl Player<'_> {
         let mut played = Played { runs: Vec::new(), in_vmem: in_vmem.to_vec(), bookkeeping };
         let run_cores = |played: &Played| {
             let conditions = self.conditions(played);
-            let run = |index| {
-                Core::new(&conditions, index).run_to_end(self.limits.most, self.limits.skips_after)
+            let run = |index, share| {
+                Core::new(&conditions, index, share).run_to_end(self.limits.most, self.limits.skips_after)
             };
-            Vec::from_iter((0..self.program.cores).map(run))
+            cores::run_all(self.program.cores, run, |run| run.moved.traffic.total())
         };
         played.runs = run_cores(&played);
         // Only now is it known how long the code is.
@@ -103,7 +103,8 @@ impl Player<'_> {
         most_steps: usize,
     ) -> Chronicle {
         let conditions = self.conditions(played);
-        Core::new(&conditions, played.slowest().core).chronicle(
+        let Run { core, share, .. } = *played.slowest();
+        Core::new(&conditions, core, share).chronicle(
             CHRONICLED_ACTIONS,
             marker,
             most_steps,

@@ -27,6 +27,9 @@ pub(super) fn add(priced: &mut Priced, machine: &Machine) {
     let exposed = needed[Unit::Store] - needed[Unit::Mxu].max(needed[Unit::Valu]);
     spread(priced, overhead.spill.value * spilling.min(exposed), spills, true);
 
+    let mxu_work = |cost: &Cost| if cost.unit == Unit::Mxu { cost.busy } else { 0.0 };
+    spread(priced, machine.mxu.loss.value * needed[Unit::Mxu], mxu_work, false);
+
     if priced.cycles > length {
         let factor = priced.cycles / length;
         priced.timeline.iter_mut().for_each(|stretch| stretch.cycles *= factor);

@@ -10,6 +10,7 @@
 //! 5. `costs` shares the cycles among the ops.
 //! 6. `losses` adds what the real compiler is measured to lose against such a schedule.
 
+mod batches;
 mod bound;
 mod costs;
 mod ledger;

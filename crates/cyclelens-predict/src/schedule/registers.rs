@@ -1,8 +1,10 @@
 //! Gives each value a vector register, spills those that do not fit, and packs the result.
 //!
-//! The value that is needed last is spilled. An instruction starts as early as its inputs and a free
-//! slot allow, but not before the last use of whatever was in its register. So a block that is short of
-//! registers loses some of its overlap, and one that spills much is held up by its stores.
+//! An instruction starts as early as its inputs and a free slot allow, but not before the last use of
+//! whatever was in its register. Rather than wait for that, it takes the register of a value that lies
+//! idle, as a matmul's partial sums do. With no register at all, the value that is needed last is
+//! spilled. So a block that is short of registers loses some of its overlap, and one that spills much is
+//! held up by its stores.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,6 +15,10 @@ use super::slots::Table;
 use super::task::{NONE, Slot};
 use super::tasks::Tasks;
 use crate::code::Kind;
+
+/// A value is idle if this many instructions come before its next use. Timed kernels are predicted
+/// alike with half as many, and with twice as many.
+const IDLE_AFTER: u32 = 512;
 
 /// When each task starts, and the instructions that spilling adds.
 pub(super) struct Packed {
@@ -35,10 +41,12 @@ pub(super) fn pack(tasks: &Tasks, order: &[u32], machine: &Machine) -> Packed {
         uses: Uses::of(tasks, order),
         free: (0..machine.core.vregs.value.max(8)).map(|_| Reverse(0)).collect(),
         resident: Vec::new(),
+        far: 0,
         register_of: vec![NONE; tasks.len()],
         stored_at: vec![NONE; tasks.len()],
     };
-    for &task in order {
+    for (place, &task) in order.iter().enumerate() {
+        packer.far = place as u32 + IDLE_AFTER;
         packer.place(task as usize);
     }
     packer.packed
@@ -93,6 +101,8 @@ struct Packer<'a> {
     /// When each register that holds nothing was last read.
     free: BinaryHeap<Reverse<u32>>,
     resident: Vec<Resident>,
+    /// A value that is next used at this place in the order, or later, is idle.
+    far: u32,
     /// Each value's index in `resident`.
     register_of: Vec<u32>,
     /// From when each value is in memory too, if it is.
@@ -106,7 +116,7 @@ impl Packer<'_> {
         let vregs = task.inputs().filter(|&input| tasks.all[input].has_vreg);
         let mut earliest = tasks.ready(task, &self.packed.times);
         for input in vregs.clone() {
-            earliest = earliest.max(self.fetch(input));
+            earliest = earliest.max(self.fetch(input, earliest));
             self.uses.left[input].0 += 1;
         }
         if task.has_vreg {
@@ -114,8 +124,8 @@ impl Packer<'_> {
             let dying = vregs.clone().filter(|&input| self.uses.next(input).is_none());
             let own = dying.map(|input| self.resident[self.register_of[input] as usize].last_read);
             let own = own.min();
-            if own.is_none() && self.free.is_empty() {
-                self.spill();
+            if own.is_none() {
+                self.make_room(earliest);
             }
             let other = self.free.peek().map(|free| free.0);
             earliest = earliest.max(own.into_iter().chain(other).min().unwrap_or(0));
@@ -150,11 +160,9 @@ impl Packer<'_> {
     }
 
     /// Brings a value back into a register if it was spilled, and returns when it can be read.
-    fn fetch(&mut self, value: usize) -> u32 {
+    fn fetch(&mut self, value: usize, wanted: u32) -> u32 {
         if self.register_of[value] == NONE {
-            if self.free.is_empty() {
-                self.spill();
-            }
+            self.make_room(wanted.saturating_sub(1));
             let freed = self.free.pop().map_or(0, |free| free.0);
             let time = self.table.take(Some(Slot::Load), freed.max(self.stored_at[value] + 1));
             self.packed.spills.push(Spill { value: value as u32, slot: Slot::Load, time });
@@ -163,12 +171,23 @@ impl Packer<'_> {
         self.resident[self.register_of[value] as usize].ready
     }
 
-    /// Frees the register of the value that is needed last.
-    fn spill(&mut self) {
-        let all = self.resident.iter().enumerate();
-        let Some((register, victim)) = all.max_by_key(|(_, resident)| resident.next_use) else {
+    /// Makes sure that a register is free, and by the `wanted` cycle if an idle value can give one up.
+    fn make_room(&mut self, wanted: u32) {
+        let freed = self.free.peek().map(|free| free.0);
+        if freed.is_some_and(|freed| freed <= wanted) {
             return;
-        };
+        }
+        let all = self.resident.iter().enumerate();
+        let is_idle = |it: &Resident| it.next_use >= self.far && it.last_read < wanted;
+        let idle = all.clone().filter(|(_, it)| is_idle(it)).max_by_key(|(_, it)| it.next_use);
+        let last = || all.max_by_key(|(_, it)| it.next_use).filter(|_| freed.is_none());
+        if let Some((register, _)) = idle.or_else(last) {
+            self.spill(register);
+        }
+    }
+
+    fn spill(&mut self, register: usize) {
+        let victim = &self.resident[register];
         let value = victim.value as usize;
         if self.stored_at[value] == NONE {
             let time = self.table.take(Some(Slot::Store), victim.ready);

@@ -5,6 +5,7 @@ use cyclelens_model::Unit;
 
 use super::task::Slot;
 use super::tasks::Tasks;
+use crate::code::Kind;
 
 /// How full each cycle is, for each kind of slot.
 pub(super) struct Table([Row; 5]);
@@ -69,9 +70,9 @@ pub(super) fn by_time(tasks: &Tasks, mut order: Vec<u32>, machine: &Machine) -> 
 fn postpone(tasks: &Tasks, times: &mut [u32], patience: u32) {
     let mut latest = vec![u32::MAX; tasks.len()];
     let mut is_patient = vec![false; tasks.len()];
+    let is_tied = tied(tasks);
     for (index, task) in tasks.all.iter().enumerate().rev() {
-        // The results of the MXUs and the XLUs cannot wait in their units.
-        let can_wait = matches!(task.unit, Some(Unit::Load | Unit::Valu | Unit::Eup));
+        let can_wait = matches!(task.unit, Some(Unit::Load | Unit::Valu | Unit::Eup)) && !is_tied[index];
         let slack = if is_patient[index] { patience } else { 0 };
         let moves =
             can_wait && !tasks.users(index).is_empty() && latest[index] > times[index] + slack;
@@ -84,4 +85,16 @@ fn postpone(tasks: &Tasks, times: &mut [u32], patience: u32) {
             is_patient[earlier] |= task.unit == Some(Unit::Valu) && !moves;
         }
     }
+}
+
+/// Marks the results of the MXUs and the XLUs, which cannot wait in their units, and whatever makes
+/// one value of two such. If a sum of them waited, all of its terms would have to be kept.
+fn tied(tasks: &Tasks) -> Vec<bool> {
+    let mut is_tied = vec![false; tasks.len()];
+    for (index, task) in tasks.all.iter().enumerate() {
+        let ended = task.inputs().filter(|&input| is_tied[input] && tasks.users(input).len() == 1);
+        let is_result = task.kind == Kind::Pop && task.unit != Some(Unit::Eup);
+        is_tied[index] = is_result || ended.count() >= 2;
+    }
+    is_tied
 }

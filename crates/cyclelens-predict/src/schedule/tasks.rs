@@ -2,6 +2,7 @@
 
 use cyclelens_machine::Machine;
 
+use super::batches::interleaved;
 use super::queues::Queues;
 use super::task::{NONE, Task, needs};
 use crate::code::{Code, Kind, Operation};
@@ -28,10 +29,9 @@ impl Tasks {
         let mut numbers = vec![NONE; live.len()];
         let mut all: Vec<Task> = Vec::new();
         let mut queues = Queues::new(machine);
-        for (index, instruction) in code.instructions.iter().enumerate() {
-            if !live[index] {
-                continue;
-            }
+        let order = interleaved(code, machine).into_iter().map(|index| index as usize);
+        for index in order.filter(|&index| live[index]) {
+            let instruction = &code.instructions[index];
             let kind = match instruction.operation.kind {
                 Kind::Incoming if loads_incoming => Kind::Load,
                 Kind::Outgoing if stores_outgoing => Kind::Store,

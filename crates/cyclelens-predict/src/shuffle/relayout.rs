@@ -32,16 +32,17 @@ impl Shuffler<'_> {
         self.shift(&vregs, &to, wanted)
     }
 
-    /// The compiler changes the window first, even where it then has to change it back.
+    /// Mosaic's open passes change the window first, even where they then have to change it back. For a
+    /// reduction's column, timed kernels show that today's compiler does not.
     fn change_implicit(&mut self, vregs: &Vregs, shape: &[usize], wanted: Layout) -> Vregs {
-        let mut from = vregs.layout;
+        let from = vregs.layout;
         if from.bits < 32 {
             self.code.known_by(Known::Guess);
         }
-        if from.rows != wanted.rows && from.implicit == Implicit::Columns {
-            from = from.without_replication();
-        }
-        let vregs = self.retile(&vregs.clone().with_layout(from), shape, wanted);
+        let vregs = match from.implicit {
+            Implicit::Columns => vregs.clone(),
+            _ => self.retile(vregs, shape, wanted),
+        };
         self.regroup(
             &vregs,
             &from.full_shape(shape),

@@ -2,6 +2,7 @@
 
 use cyclelens_machine::Dialect;
 use cyclelens_model::{Guess, StallReason};
+use cyclelens_timing::cores::HbmShare;
 use cyclelens_timing::network::Network;
 use cyclelens_timing::steady::{Cell, State, Strides};
 use cyclelens_timing::{Chronicle, Clock as _, Fetcher, MOST_WAITS, Meter, Transfers, Wait, Waits};
@@ -25,10 +26,12 @@ pub(crate) struct Watch {
 }
 
 /// All that a replay depends on besides its program.
+#[derive(Clone, Copy)]
 pub(crate) struct Conditions<'a> {
     pub(crate) dialect: &'a Dialect,
     /// The machine, in its slice. Without one, each bundle takes a cycle and transfers take no time.
     pub(crate) network: Option<Network<'a>>,
+    pub(crate) hbm_share: HbmShare,
     pub(crate) holds: &'a Holds,
     pub(crate) images: &'a Images,
     pub(crate) step_limit: u64,
@@ -43,6 +46,7 @@ pub(crate) fn replay(program: &Program, plan: &Plan, conditions: &Conditions, in
         core.run(conditions.step_limit.saturating_sub(conditions.skips_after), |_, _| true);
     Run {
         core: index,
+        hbm_share: conditions.hbm_share.0,
         was_cut_short: !has_ended,
         shares_reads: core.shares_reads,
         ..core.finish(program)
@@ -84,7 +88,7 @@ fn start<'a>(
     conditions: &Conditions<'a>,
     index: u32,
 ) -> Core<'a> {
-    let Conditions { dialect, network, holds, images, step_limit, .. } = *conditions;
+    let Conditions { dialect, network, hbm_share, holds, images, step_limit, .. } = *conditions;
     let machine = network.map(|network| network.machine);
     let run_ahead = machine.map_or(0, |machine| machine.run_ahead.value);
     let mut core = Core {
@@ -93,7 +97,7 @@ fn start<'a>(
         dialect,
         scalar: ScalarUnit::new(program, dialect, images, index),
         clock: Clock::new(&plan.pacing, holds, run_ahead),
-        transfers: network.map(Transfers::new),
+        transfers: network.map(|network| Transfers::new(network, hbm_share)),
         fetcher: machine.and_then(|machine| Fetcher::new(program.filled_bundles(), machine)),
         guesses: Guesses::new(),
         delays: Waits::new(),
@@ -225,7 +229,7 @@ impl Core<'_> {
         run.waits.extend(self.fetcher.into_iter().flat_map(|fetcher| fetcher.waits));
         run.waits.append(&mut self.delays);
         for hold in &self.holds.all {
-            let (instruction, reason) = (hold.instruction, StallReason::StoreToLoad);
+            let (instruction, reason) = (hold.instruction, hold.reason);
             let cycles = run.issued[hold.bundle] as f64 * hold.cycles as f64;
             run.waits.insert(Wait { instruction, reason, operand: None }, cycles);
         }

@@ -1,13 +1,16 @@
-//! A vector load that comes too soon after a store of the same words is held by the chip.
+//! Where the chip holds an instruction for longer than the schedule shows.
 //!
-//! Which loads follow which stores is a matter of the program. How long they are held is a matter
-//! of the machine.
+//! It holds a vector load that comes too soon after a store of the same words. Which loads follow which
+//! stores is a matter of the program, and how long they are held is a matter of the machine. Some
+//! chips' MXUs also lose a part of their time.
 
 use std::ops::Range;
 
+use cyclelens_model::{StallReason, Unit};
 use rustc_hash::FxHashMap;
 
 use crate::bundles::{Program, leading_number};
+use crate::occupancy::Occupancy;
 use crate::opcode::Class;
 
 /// The load in a bundle that reads the most recently stored words.
@@ -18,18 +21,19 @@ pub(crate) struct Reload {
     stored_in: usize,
 }
 
-/// The loads that are held on one machine.
+/// The instructions that are held on one machine.
 pub(crate) struct Holds {
     pub(super) all: Vec<Hold>,
     /// For each bundle, and for the end, the cycles for which all bundles before it are held.
     before: Vec<usize>,
 }
 
-/// A load, and for how many cycles it is held each time that it runs.
+/// An instruction, and for how many cycles it is held each time that it runs.
 pub(super) struct Hold {
     pub(super) instruction: usize,
     pub(super) bundle: usize,
     pub(super) cycles: usize,
+    pub(super) reason: StallReason,
 }
 
 impl Holds {
@@ -44,12 +48,29 @@ impl Holds {
             before.resize(bundle + 1, held);
             let elapsed = (bundle + held) - (stored_in + before[stored_in + 1]);
             if elapsed < latency {
-                all.push(Hold { instruction, bundle, cycles: latency - elapsed });
+                let reason = StallReason::StoreToLoad;
+                all.push(Hold { instruction, bundle, cycles: latency - elapsed, reason });
                 held += latency - elapsed;
             }
         }
         before.resize(program.bundles.len() + 1, held);
         Holds { all, before }
+    }
+
+    /// Holds a matmul whenever the MXUs' busy time so far, times `loss`, has come to whole cycles.
+    pub(crate) fn with_mxu_loss(mut self, loss: f64, table: &Occupancy, program: &Program) -> Holds {
+        let (mut owed, mut held) = (0.0, 0);
+        for (bundle, range) in program.bundles.iter().enumerate() {
+            owed += loss * table.busy(Unit::Mxu, bundle) as f64 / table.capacity[Unit::Mxu].max(1.0);
+            let matmul = range.clone().find(|&it| program.instructions[it].class == Class::Matmul);
+            if let Some(instruction) = matmul.filter(|_| owed >= 1.0) {
+                let cycles = owed as usize;
+                self.all.push(Hold { instruction, bundle, cycles, reason: StallReason::MxuResult });
+                (owed, held) = (owed.fract(), held + cycles);
+            }
+            self.before[bundle + 1] += held;
+        }
+        self
     }
 
     /// Returns the cycles for which one pass through `bundles` is held.

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Run {
     /// The index of the core.
     pub(crate) core: u32,
+    /// The part of the device's HBM bandwidth that it got.
+    pub(crate) hbm_share: f64,
     pub(crate) cycles: f64,
     /// For each bundle, how often it issued.
     pub(crate) issued: Vec<u64>,

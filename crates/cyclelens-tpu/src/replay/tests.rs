@@ -6,6 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use cyclelens_machine::{Bytes, Machine};
 use cyclelens_model::{Guess, StallReason};
+use cyclelens_timing::cores::HbmShare;
 use cyclelens_timing::network::Network;
 
 use super::*;
@@ -30,6 +31,7 @@ pub(super) fn run_within(
     let conditions = Conditions {
         dialect: &machine.dialect,
         network: Some(Network::new(machine, &[])),
+        hbm_share: HbmShare::WHOLE,
         holds: &Holds::none(&program),
         images: &Images::new(),
         step_limit,

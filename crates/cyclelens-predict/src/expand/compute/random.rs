@@ -1,12 +1,10 @@
-//! The chip's generator of random bits. No schedule of it was seen.
+//! The chip's generator of random bits. No schedule of it was seen, but timed attention with dropout
+//! leaves no time for more than one instruction a vreg.
 
 use crate::code::{Kind, Known};
 use crate::expand::expander::{Expander, Rule};
 use crate::graph::Op;
 use crate::layout::Vregs;
-
-/// The generator is taken to be as slow as this many instructions that follow each other.
-const STEPS: usize = 4;
 
 pub(super) fn rule(name: &str) -> Option<Rule> {
     (name == "tpu.prng_random_bits").then_some(Rule { layout: |_, _| None, expand })
@@ -19,9 +17,7 @@ fn expand(ex: &mut Expander, op: &Op) -> Option<()> {
     ex.code.known_by(Known::Guess);
     let mut state = ex.code.constant(0);
     let bits = Vregs::from_fn(layout, &layout.grid(ex.shape(result)?), |_| {
-        for _ in 0..STEPS {
-            state = ex.code.add_distinct(Kind::Valu, "random", &[state]);
-        }
+        state = ex.code.add_distinct(Kind::Valu, "random", &[state]);
         state
     });
     ex.code.keep(state);

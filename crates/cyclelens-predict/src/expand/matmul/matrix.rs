@@ -86,22 +86,24 @@ impl Matrix {
     }
 
     /// Sends a transposed matrix through the transposer, so that its rows lie along the sublanes.
-    pub(super) fn transposed(self, code: &mut Code) -> Matrix {
+    pub(super) fn transposed(self, code: &mut Code, width: usize) -> Matrix {
         let mut turned = Matrix { is_transposed: false, vregs: Vec::new(), ..self };
         let ([down, across], height) = (turned.grid(), LANES.div_ceil(self.rows_per_vreg));
         let was_relayout = std::mem::replace(&mut code.is_relayout, true);
-        for batch in 0..self.batches {
-            for top in (0..down).step_by(height) {
-                let count = height.min(down - top);
-                let turn = |column: usize| {
-                    let rows = column * height..(column + 1) * height;
-                    let tile = rows.filter_map(|row| self.at(batch, row, top / height));
-                    code.transpose(&Vec::from_iter(tile), count)
-                };
-                let tiles: Vec<Vec<Node>> = (0..across).map(turn).collect();
-                turned.vregs.extend((0..count).flat_map(|row| tiles.iter().map(move |it| it[row])));
+        turned.vregs = vec![code.constant(0); self.batches * down * across];
+        // The tiles are turned in the order in which the MXUs need them.
+        let span = width.div_ceil(LANES);
+        let steps = [self.batches, across.div_ceil(span), down.div_ceil(height), span];
+        for_each_index(&steps, |index| {
+            let (batch, column, top) = (index[0], index[1] * span + index[3], index[2] * height);
+            if column < across {
+                let rows = column * height..(column + 1) * height;
+                let tile = Vec::from_iter(rows.filter_map(|row| self.at(batch, row, index[2])));
+                for (row, vreg) in (top..).zip(code.transpose(&tile, height.min(down - top))) {
+                    turned.vregs[(batch * down + row) * across + column] = vreg;
+                }
             }
-        }
+        });
         code.is_relayout = was_relayout;
         turned
     }

@@ -49,7 +49,7 @@ fn matmul(expander: &mut Expander, op: &Op) -> Option<()> {
     let mut left = Matrix::of(expander, left, &left_axes.free, &left_axes.contracted)?;
     let right = Matrix::of(expander, right, &right_axes.contracted, &right_axes.free)?;
     if left.is_transposed {
-        left = left.transposed(&mut expander.code);
+        left = left.transposed(&mut expander.code, expander.machine.mxu.width.value as usize);
     }
     multiply(expander, op, left, right)
 }
