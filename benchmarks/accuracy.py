@@ -1,255 +1,246 @@
-"""Compares cyclelens's figures with kernels timed on a real v5e.
+"""Compares cyclelens's figures with kernels that were timed on real chips.
 
-Run it through `scripts/bench accuracy`. Predictions need plain JAX. They are scored a
-second time with each family left out of the fit, which gives their ranges.
-`--engine compile` needs libtpu, and scores libtpu's own estimate too.
+Run it through `scripts/bench accuracy`. Predictions need plain JAX. A whole run scores
+them again with each family left out of the fit, which gives their ranges, and with each
+chip left out. `--engine compile` needs libtpu, covers v5e, and scores libtpu's own
+estimate too.
 """
 
 import argparse
-import csv
 import json
-import math
 import os
 import re
-import shutil
 import statistics
 import subprocess
 import sys
-from collections import Counter
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import error_plot
 import fitting
+import ranges
+import timed_rows
+from timed_rows import Estimate, Role, Row
 
-ROWS_SCRIPT = Path(__file__).with_name("measured_rows.py").resolve()
-MACHINE = Path(__file__).parents[1] / "crates/cyclelens-machine"
+REPO = Path(__file__).resolve().parents[1]
+MACHINE, PLOTS = REPO / "crates/cyclelens-machine", REPO / "docs/accuracy"
 # The exit status stands for these limits on the median error, on that of nine in ten
-# rows, and on the worst.
-LIMITS = {"predict": (0.03, 0.10, 0.25), "compile": (0.015, 0.10, 0.10)}
+# rows, and on the worst, for each chip.
+LIMITS = {
+    ("predict", Role.KERNEL): (0.03, 0.10, 0.25),
+    ("predict", Role.MICROBENCHMARK): (0.05, 0.05, 0.05),
+    ("predict", Role.CHECK): (0.10, 0.10, 0.10),
+    ("compile", Role.KERNEL): (0.015, 0.10, 0.10),
+}
 # Block sizes count as well chosen if they are really this close to the fastest.
 CHOICE = 0.03
-CYCLES_PER_US = 1500
-# What users are told that a family is, where the table's name for it is short.
-TITLES = {
-    "flash": "flash attention",
-    "paged": "paged attention",
-    "ragged": "ragged paged attention",
-    "splash": "splash attention",
-}
 # The table does not say what stood around these kernels. See `measured_rows.py`.
-INFERRED = "splash"
+INFERRED = "splash attention"
 BLOCK_SIZES = (
     r"block \d+x\d+|tiling=\S+|\b(b[mnk]|\w*block\w*)=\d+|\b(q|kv|c)\d+|\bbf16 |="
 )
 
-
-@dataclass(frozen=True)
-class Result:
-    kernel: str
-    config: str
-    measured: float
-    estimated: float
-    capture: Path
-    # libtpu's own estimate, or the prediction with the row's family left out of the fit.
-    other: float | None
-
-    @property
-    def error(self) -> float:
-        return self.estimated / self.measured - 1
-
-    @property
-    def problem(self) -> tuple[str, ...]:
-        """Equal for rows that differ only in their block sizes."""
-        return (self.kernel, *sorted(re.sub(BLOCK_SIZES, "", self.config).split()))
+# Microseconds, for the rows that have a figure.
+Times = Mapping[Row, float]
 
 
-def estimate(options: argparse.Namespace, number: int, row: dict[str, str]) -> Result:
-    workspace = options.work.resolve() / options.engine / str(number)
-    if not options.reuse:
-        shutil.rmtree(workspace, ignore_errors=True)
-    workspace.mkdir(parents=True, exist_ok=True)
-    (workspace / "cyclelens.toml").write_text("captures.keep = 1\n")
-    command = ["estimate", ROWS_SCRIPT, "--target", "v5e", "--python", options.python]
-    command += ["--engine", options.engine, "--format", "json"]
-    command += ["--", row["kernel"], row["config"]]
-    attempts = [(["report", "--format", "json"], ""), (command, "")]
-    if options.engine == "compile":
-        # libtpu aborts on some kernels when it is asked for its own estimate.
-        attempts.insert(
-            1, (command, f"--xla_jf_dump_static_llo_profile_to={workspace}")
-        )
-    for arguments, flag in attempts:
-        done = subprocess.run(
-            [options.cyclelens, *arguments],
-            cwd=workspace,
-            env=os.environ | {"LIBTPU_INIT_ARGS": flag},
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode == 0:
-            break
-    else:
-        raise SystemExit(f"{row['kernel']} {row['config']}:\n{done.stderr}")
-    (kernel,) = json.loads(done.stdout)["kernels"]
-    profiles = "".join(path.read_text() for path in workspace.glob("*.textproto"))
-    found = re.search(
-        r'(?:pallas\.|kernel)[^"]*"\s+estimated_cycles: ([1-9]\d*)', profiles
-    )
-    libtpus = int(found[1]) / CYCLES_PER_US if found else None
-    measured = float(row["measured_us"])
-    (manifest,) = workspace.glob(".cyclelens/captures/*/manifest.json")
-    return Result(
-        row["kernel"],
-        row["config"],
-        measured,
-        kernel["time_us"],
-        manifest.parent,
-        libtpus,
-    )
+def errors(times: Times, rows: Sequence[Row]) -> list[float]:
+    return [times[row] / row.measured_us - 1 for row in rows if row in times]
 
 
-def spread(errors: list[float]) -> str:
-    if not errors:
-        return "0 | |"
-    median, worst = statistics.median(map(abs, errors)), max(errors, key=abs)
-    return f"{len(errors)} | {median:.1%} | {worst:+.1%}"
+def spread(errors: Sequence[float]) -> tuple[float, float, float]:
+    median = statistics.median(map(abs, errors))
+    return median, ranges.within(errors), max(errors, key=abs)
 
 
-def other_errors(results: list[Result]) -> list[float]:
-    return [r.other / r.measured - 1 for r in results if r.other is not None]
+def scored(rows: Sequence[Row], chip: str) -> list[Row]:
+    roles = (Role.KERNEL, Role.MICROBENCHMARK)
+    return [row for row in rows if row.chip == chip and row.role in roles]
 
 
-def losses(results: list[Result]) -> dict[tuple[str, ...], float]:
-    """For each problem with several block sizes, what trusting the estimate costs."""
-    found = {}
-    for problem in {result.problem for result in results}:
-        rivals = [result for result in results if result.problem == problem]
-        if len(rivals) > 1:
-            chosen = min(rivals, key=lambda result: result.estimated)
-            found[problem] = chosen.measured / min(r.measured for r in rivals) - 1
-    return found
-
-
-def summary(errors: list[float], results: list[Result]) -> dict[str, object]:
+def summary(times: Times, rows: Sequence[Row]) -> dict[str, object]:
     """Returns what cyclelens words its accuracy from."""
-    worst, row = max(zip(errors, results, strict=True), key=lambda pair: abs(pair[0]))
+    own = errors(times, rows)
+    median, _, worst = spread(own)
     return {
-        "kernels": len(errors),
-        "median_error": round(statistics.median(map(abs, errors)), 4),
+        "kernels": len(rows),
+        "median_error": round(median, 4),
         "worst_error": round(worst, 4),
-        "worst_family": TITLES.get(row.kernel, row.kernel),
+        "worst_family": rows[own.index(worst)].family,
     }
 
 
-def write_entry(name: str, entry: dict[str, object]) -> None:
-    chips = json.loads((MACHINE / name).read_text()) | {"v5e": entry}
+def write_json(name: str, chips: Mapping[str, object]) -> None:
     (MACHINE / name).write_text(json.dumps(chips, indent=2) + "\n")
 
 
-def write_compiled(results: list[Result]) -> None:
+def write_compiled(times: Times) -> None:
     # With changes that are not committed, the name ends in `-dirty`.
     describe = ["git", "describe", "--always", "--dirty", "--exclude=*"]
     commit = subprocess.check_output(describe, text=True).strip()
-    entry = summary([result.error for result in results], results)
-    write_entry(
-        "accuracy.json",
-        {"commit": commit, **entry, "inferred_family": TITLES[INFERRED]},
-    )
+    entry = {"commit": commit, **summary(times, list(times))}
+    write_json("accuracy.json", {"v5e": entry | {"inferred_family": INFERRED}})
 
 
-def cross_validate(options: argparse.Namespace, results: list[Result]) -> list[Result]:
-    """Adds the predictions with each family left out, and writes the ranges they earn."""
-    measured = [result.measured for result in results]
-    captures, families = [r.capture for r in results], [r.kernel for r in results]
-    fit = fitting.Fit(options.reprice, captures, measured, families)
-    print(f"\nThe constants that fit best: {fit.constants()}")
+def cross_validate(
+    options: argparse.Namespace, estimates: Mapping[Row, Estimate]
+) -> dict[str, Times]:
+    """Fits the constants, and writes what they earn with each family left out."""
+    rows = list(estimates)
+    fitter = fitting.Fitter(options.reprice, {r: estimates[r].capture for r in rows})
+    chosen, chips = fitter.fit(), MACHINE / "chips.toml"
+    fitted = fitting.with_constants(chips.read_text(), chosen)
     if options.fit:
-        fitting.write_constants(MACHINE / "chips.toml", fit.constants())
-    left_out = fit.left_out()
-    results = [
-        replace(r, other=p.time_us) for r, p in zip(results, left_out, strict=True)
-    ]
-    ranges = fitting.ranges(left_out, measured)
-    for kind, count in sorted(Counter(priced.kind for priced in left_out).items()):
-        print(f"{kind}: {count} rows, range {ranges.get(kind)}")
-    write_entry(
-        "predictions.json", summary(other_errors(results), results) | {"ranges": ranges}
-    )
-    return results
+        chips.write_text(fitted)
+    elif fitted != chips.read_text():
+        print("\nOther constants than those in chips.toml fit best. --fit writes them.")
+    by_family = fitter.cross_validate(lambda row: row.family)
+    by_chip = fitter.cross_validate(lambda row: row.chip)
+    times = {row: priced.time_us for row, priced in by_family.items()}
+    earned, entries = ranges.earned(by_family), {}
+    for chip in sorted({row.chip for row in rows}):
+        own = scored(rows, chip)
+        entries[chip] = summary(times, own) | {
+            "families": sorted({row.family for row in own}),
+            "are_microbenchmarks": own[0].role is Role.MICROBENCHMARK,
+            "ranges": earned[chip],
+        }
+        kinds = [by_family[row].kind for row in own]
+        for kind in sorted(set(kinds)):
+            share = earned[chip].get(kind)
+            print(f"{chip} {kind}: {kinds.count(kind)} rows, range {share}")
+    write_json("predictions.json", entries)
+    return {
+        "family left out": times,
+        "chip left out": {row: priced.time_us for row, priced in by_chip.items()},
+    }
 
 
-def within(errors: list[float]) -> float:
-    """Returns the error that nine in ten rows keep to."""
-    return sorted(map(abs, errors))[math.ceil(fitting.HELD * len(errors)) - 1]
+def print_table(rows: Sequence[Row], columns: Mapping[str, Times]) -> None:
+    heads = (f"{name}: median | 90% | worst" for name in columns)
+    print(f"\n| chip | kernel | rows | {' | '.join(heads)} |")
+    print("|---|---|--:|" + "--:|" * 3 * len(columns))
+    for chip in sorted({row.chip for row in rows}):
+        own = scored(rows, chip)
+        names = sorted({row.family for row in own})
+        families = {name: [row for row in own if row.family == name] for name in names}
+        for name, group in (families | {"all": own}).items():
+            found = (errors(times, group) for times in columns.values())
+            cells = (
+                "{:.1%} | {:.1%} | {:+.1%}".format(*spread(it)) if it else "| |"
+                for it in found
+            )
+            print(f"| {chip} | {name} | {len(group)} | {' | '.join(cells)} |")
+
+
+def print_misses(estimates: Mapping[Row, Estimate]) -> None:
+    print("\nKernels over 10% off, and ceilings that are passed by more than a range:")
+    for row, it in estimates.items():
+        error, certainty = it.time_us / row.measured_us - 1, it.kernel["certainty"]
+        least, _ = it.kernel.get("range_us") or (it.time_us, None)
+        is_ceiling = row.role is Role.CEILING
+        if least > row.measured_us if is_ceiling else abs(error) > 0.1:
+            print(f"{error:+7.1%}  {row} ({row.role.name.lower()}, {certainty})")
+
+
+def print_choices(times: Times) -> None:
+    """For each problem with several block sizes, tells what trusting the estimate costs."""
+    problems: dict[str, list[Row]] = {}
+    for row in times:
+        rest = " ".join(sorted(re.sub(BLOCK_SIZES, "", row.name).split()))
+        problems.setdefault(f"{row.chip} {row.family} {rest}", []).append(row)
+    lost = {
+        problem: min(rivals, key=times.__getitem__).measured_us
+        / min(row.measured_us for row in rivals)
+        - 1
+        for problem, rivals in problems.items()
+        if len(rivals) > 1
+    }
+    close = sum(loss <= CHOICE for loss in lost.values())
+    print(f"\nBlock sizes within {CHOICE:.0%} of the fastest: {close} of {len(lost)}")
+    for problem, loss in sorted(lost.items()):
+        if loss > 0:
+            print(f"{loss:+7.1%}  {problem}")
+
+
+def write_plots(engine: str, times: Times, other: str, others: Times) -> None:
+    for chip in {row.chip for row in times}:
+        groups: dict[str, list[Row]] = {}
+        for row in (row for row in times if row.chip == chip):
+            suffix = " (ceilings)" if row.role is Role.CEILING else ""
+            groups.setdefault(row.family + suffix, []).append(row)
+        order = sorted(groups, key=lambda name: (name.endswith(")"), name))
+        points = {
+            name: (errors(times, groups[name]), errors(others, groups[name]))
+            for name in order
+        }
+        name = f"{chip}.svg" if engine == "predict" else f"{chip}-compiled.svg"
+        (PLOTS / name).write_text(error_plot.draw(chip, points, other))
+
+
+def keeps_limits(engine: str, times: Times) -> bool:
+    kept = True
+    for chip, role in sorted({(row.chip, row.role) for row in times}, key=str):
+        if limits := LIMITS.get((engine, role)):
+            rows = [row for row in times if (row.chip, row.role) == (chip, role)]
+            found = spread(errors(times, rows))
+            if any(abs(it) > limit for it, limit in zip(found, limits, strict=True)):
+                print(f"{chip}'s {role.name.lower()} rows break the limits {limits}.")
+                kept = False
+    return kept
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", help="only these kernels")
-    parser.add_argument("--engine", choices=list(LIMITS), default="predict")
-    parser.add_argument("--table", type=Path, required=True, help="v5e-measured.csv")
+    parser.add_argument("only", nargs="*", help="only rows whose names hold all these")
+    parser.add_argument("--engine", choices=["predict", "compile"], default="predict")
+    parser.add_argument("--data", type=Path, required=True, help="has the tables")
     parser.add_argument("--cyclelens", type=os.path.abspath, required=True)
-    parser.add_argument("--reprice", help="that example's binary, for a whole run")
+    parser.add_argument("--reprice", required=True, help="that example's binary")
     parser.add_argument("--python", type=os.path.abspath, required=True)
     parser.add_argument("--work", type=Path, required=True, help="keeps the captures")
     parser.add_argument("--reuse", action="store_true", help="read kept captures")
     parser.add_argument("--fit", action="store_true", help="write the best constants")
-    parser.add_argument("--plot", type=Path, help="an SVG file to write")
     return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
-    with options.table.open(encoding="utf-8-sig") as table:
-        rows = [
-            (number, row)
-            for number, row in enumerate(csv.DictReader(table))
-            if not options.families or row["kernel"] in options.families
-        ]
-    results = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for result in pool.map(lambda row: estimate(options, *row), rows):
-            results.append(result)
-            times = f"{result.measured:8.1f} {result.estimated:8.1f}"
-            print(f"{result.error:+7.1%} {times}  {result.kernel} {result.config}")
-    if options.engine == "compile" and not options.families:
-        write_compiled(results)
-    elif options.reprice and not options.families:
-        results = cross_validate(options, results)
-
-    other = "libtpu" if options.engine == "compile" else "left out of the fit"
-    families = {
-        name: [result for result in results if result.kernel == name]
-        for name in sorted({result.kernel for result in results})
+    engine, work = options.engine, options.work.resolve() / options.engine
+    numbered = {
+        row: number
+        for number, row in enumerate(timed_rows.all_rows(options.data))
+        if all(part in str(row) for part in options.only)
+        and (engine == "predict" or row.launch[0] == "measured_rows.py")
     }
-    print(
-        f"\n| kernel | rows | median error | worst | {other}: rows | median | worst |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, own in (families | {"all": results}).items():
-        print(
-            f"| {name} | {spread([r.error for r in own])} | {spread(other_errors(own))} |"
+
+    def estimate(row: Row) -> Estimate:
+        folder, programs = (
+            work / str(numbered[row]),
+            (options.cyclelens, options.python),
         )
-    lost = losses(results)
-    close = sum(loss <= CHOICE for loss in lost.values())
-    print(f"\nBlock sizes within {CHOICE:.0%} of the fastest: {close} of {len(lost)}")
-    for problem, loss in sorted(lost.items()):
-        if loss > 0:
-            print(f"{loss:+7.1%}  {' '.join(problem)}")
-    if options.plot:
-        points = {
-            n: ([r.error for r in f], other_errors(f)) for n, f in families.items()
-        }
-        options.plot.write_text(error_plot.draw(points, other))
-    errors = [abs(result.error) for result in results]
-    found = (statistics.median(errors), within(errors), max(errors))
-    print(f"Nine in ten rows are within {found[1]:.1%}.")
-    if others := other_errors(results):
-        print(f"That figure is {within(others):.1%} for the columns '{other}'.")
-    limits = LIMITS[options.engine]
-    sys.exit(any(error > limit for error, limit in zip(found, limits, strict=True)))
+        found = timed_rows.estimate(row, *programs, engine, folder, options.reuse)
+        error = found.time_us / row.measured_us - 1
+        print(f"{error:+7.1%} {row.measured_us:9.1f} {found.time_us:9.1f}  {row}")
+        return found
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        estimates = dict(zip(numbered, pool.map(estimate, numbered), strict=True))
+    times = {row: it.time_us for row, it in estimates.items()}
+    others: dict[str, Times] = {}
+    if engine == "compile":
+        others["libtpu"] = {r: t for r in times if (t := estimates[r].libtpus_us)}
+    if not options.only:
+        if engine == "compile":
+            write_compiled(times)
+        else:
+            others = cross_validate(options, estimates)
+        write_plots(engine, times, *next(iter(others.items())))
+    print_table(list(times), {"cyclelens": times} | others)
+    print_misses(estimates)
+    print_choices(times)
+    sys.exit(not keeps_limits(engine, times))
 
 
 if __name__ == "__main__":

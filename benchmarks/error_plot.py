@@ -1,12 +1,14 @@
 """Draws each kernel's error as a dot, one row for each family."""
 
-WIDTH, LEFT, TOP, ROW = 720, 90, 34, 26
+WIDTH, LEFT, TOP, ROW = 820, 210, 34, 26
 # Errors beyond this are drawn at the edge.
 REACH = 0.4
 OURS, THEIRS = 'fill="#0072b2" fill-opacity=".75"', 'fill="none" stroke="#d55e00"'
 
 
-def draw(families: dict[str, tuple[list[float], list[float]]], other: str) -> str:
+def draw(
+    chip: str, families: dict[str, tuple[list[float], list[float]]], other: str
+) -> str:
     """Each family has cyclelens's errors, then those that `other` names."""
     bottom = TOP + ROW * len(families)
 
@@ -23,7 +25,7 @@ def draw(families: dict[str, tuple[list[float], list[float]]], other: str) -> st
         f'<circle cx="{LEFT + 100}" cy="16" r="3" {THEIRS}/>',
         f'<text x="{LEFT + 110}" y="20">{other}</text>',
         f'<text x="{x(0)}" y="{bottom + 36}" text-anchor="middle">'
-        "estimated time against measured time on v5e (larger errors stand at the edge)</text>",
+        f"estimated time against measured time on {chip} (larger errors stand at the edge)</text>",
     ]
     for percent in range(-40, 41, 10):
         at, colour = x(percent / 100), "#ddd" if percent else "#555"

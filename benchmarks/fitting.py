@@ -1,104 +1,141 @@
 """Fits the constants of predictions to timed kernels, and tests them on the rest.
 
-Every combination of the constants' possible values is priced once. A fit is then the
-combination with the least loss over some of the rows.
+A fit starts from each constant's first choice, which owes nothing to these timings. It
+then changes one constant at a time, until none lessens the loss. Kernels are not lowered
+again: their stored op graphs are repriced, each only once for the same constants.
 """
 
-import itertools
 import json
 import math
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-# The fitted constants, as `chips.toml` names them. The whole numbers are those that
-# other chips have. The others go from nothing up to about what recorded schedules show.
-CHOICES: dict[str, list[float]] = {
-    "core.interval.eup": [1, 2],
-    "core.interval.lane_reduce": [4, 8],
-    "core.least_split_rows": [32, 64, 128, 256],
-    "core.overhead.condition": [0.0, 4.0, 8.0],
-    "core.overhead.spill": [0.0, 0.3, 0.6],
-}
+from timed_rows import Role, Row
+
+# Parameters, as `chips.toml` names them, with their values.
+Settings = dict[str, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """What these chips have in common. A choice may set several parameters."""
+
+    chips: tuple[str, ...]
+    choices: list[Settings]
+
+
+def one_of(name: str, values: Sequence[float], *chips: str) -> Constant:
+    return Constant(chips, [{name: value} for value in values])
+
+
+def start_ups(*nanoseconds: float) -> Settings:
+    names = ("small_read_start", "read_start", "write_start", "read_pause")
+    return {f"dma.{name}": it for name, it in zip(names, nanoseconds, strict=True)}
+
+
+NARROW, WIDE = ("v5e", "v5p"), ("v6e", "tpu7x")
+# The first choice is nothing, or what another chip is known to have.
+CONSTANTS = [
+    one_of("core.interval.eup", [2, 1], *NARROW),
+    one_of("core.interval.lane_reduce", [8, 4], *NARROW),
+    one_of("core.least_split_rows", [256, 128, 64, 32], *NARROW),
+    one_of("core.overhead.unhidden", [28.0, 0.0, 56.0], *NARROW),
+    one_of("core.overhead.condition", [0.0, 4.0, 8.0], *NARROW, *WIDE),
+    one_of("core.overhead.spill", [0.0, 0.3, 0.6], *NARROW, *WIDE),
+    one_of("core.interval.transpose", [8, 4], *WIDE),
+    one_of("dma.write_share", [1.0, 0.75, 0.5], "v5p", *WIDE),
+    one_of("dma.turnaround", [0.131, 0.0], "v5p"),
+    Constant(("v6e",), [start_ups(300, 404, 230, 400), start_ups(660, 890, 510, 880)]),
+    one_of("dma.read_pause", [400, 1000], "v4"),
+    one_of("dma.turnaround", [0.131, 0.065, 0.0], "v4"),
+]
 # An error beyond this counts for more than its square, since it would mislead.
 LARGE = 0.1
-# A range holds this share of the kernels of its kind, and takes at least this many.
-HELD, FEWEST = 0.9, 10
+
+# For each constant, the index of its choice.
+Chosen = Mapping[Constant, int]
 
 
 @dataclass(frozen=True)
 class Priced:
     time_us: float
     kind: str
+    # It is a guess or a lower bound, so users see no range.
+    is_uncertain: bool
 
 
-class Fit:
-    def __init__(
-        self,
-        reprice: str,
-        captures: Sequence[Path],
-        measured: Sequence[float],
-        families: Sequence[str],
-    ) -> None:
-        """Each row is a capture that holds its op graph, its time and its family."""
+class Fitter:
+    def __init__(self, reprice: str, captures: Mapping[Row, Path]) -> None:
+        self._reprice, self._captures = reprice, captures
+        self._known: dict[tuple[Row, str], Priced] = {}
 
-        def price(constants: Mapping[str, float]) -> list[Priced]:
-            printed = subprocess.check_output(
-                [reprice, json.dumps(constants), *captures]
-            )
-            return [Priced(**json.loads(line)) for line in printed.splitlines()]
+    def fit(self, leaves_out: Callable[[Row], bool] = lambda row: False) -> Chosen:
+        roles = (Role.KERNEL, Role.MICROBENCHMARK)
+        rows = [it for it in self._captures if it.role in roles and not leaves_out(it)]
+        chosen, before = dict.fromkeys(CONSTANTS, 0), {}
+        while chosen != before:
+            before = dict(chosen)
+            for constant in CONSTANTS:
+                own = [row for row in rows if row.chip in constant.chips]
+                losses = [
+                    self._loss(own, chosen | {constant: index})
+                    for index in range(len(constant.choices))
+                ]
+                chosen[constant] = losses.index(min(losses))
+        return chosen
 
-        self._measured, self._families = measured, families
-        self._tried = [
-            dict(zip(CHOICES, values, strict=True))
-            for values in itertools.product(*CHOICES.values())
-        ]
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            self._priced = list(pool.map(price, self._tried))
+    def cross_validate(self, group: Callable[[Row], str]) -> dict[Row, Priced]:
+        """Prices each group of rows with the constants that the other groups choose."""
+        priced = {}
+        for name in {group(row) for row in self._captures}:
+            rows = [row for row in self._captures if group(row) == name]
+            priced |= self.price(rows, self.fit(leaves_out=rows.__contains__))
+        return priced
 
-    def constants(self) -> dict[str, float]:
-        return self._tried[self._best(without=None)]
+    def price(self, rows: Sequence[Row], chosen: Chosen) -> dict[Row, Priced]:
+        keys = [(row, json.dumps(settings(chosen, row.chip))) for row in rows]
+        missing = [key for key in keys if key not in self._known]
+        count = min(os.cpu_count() or 1, len(missing))
+        if count:
+            with ThreadPoolExecutor(count) as pool:
+                list(pool.map(self._learn, [missing[i::count] for i in range(count)]))
+        return {key[0]: self._known[key] for key in keys}
 
-    def left_out(self) -> list[Priced]:
-        """Gives each row's price with the constants that the other families choose."""
-        best = {family: self._best(family) for family in set(self._families)}
-        return [self._priced[best[it]][row] for row, it in enumerate(self._families)]
-
-    def _best(self, without: str | None) -> int:
-        def loss(index: int) -> float:
-            rows = zip(self._priced[index], self._measured, self._families, strict=True)
-            errors = [
-                math.log(priced.time_us / time) / LARGE
-                for priced, time, family in rows
-                if family != without
-            ]
-            return sum(error**2 + error**4 for error in errors)
-
-        return min(range(len(self._tried)), key=loss)
-
-
-def ranges(priced: Sequence[Priced], measured: Sequence[float]) -> dict[str, float]:
-    """For each kind, the share of a prediction within which `HELD` of the times lay."""
-    misses: dict[str, list[float]] = {}
-    for prediction, time in zip(priced, measured, strict=True):
-        misses.setdefault(prediction.kind, []).append(
-            abs(time / prediction.time_us - 1)
+    def _learn(self, keys: Sequence[tuple[Row, str]]) -> None:
+        requests = "".join(
+            json.dumps({"capture": str(self._captures[row]), "changes": json.loads(it)})
+            + "\n"
+            for row, it in keys
         )
-    return {
-        kind: math.ceil(100 * sorted(own)[math.ceil(HELD * len(own)) - 1]) / 100
-        for kind, own in sorted(misses.items())
-        if len(own) >= FEWEST
-    }
+        printed = subprocess.check_output([self._reprice], input=requests, text=True)
+        for key, line in zip(keys, printed.splitlines(), strict=True):
+            answer = json.loads(line)
+            answer["time_us"] /= key[0].repeats
+            self._known[key] = Priced(**answer)
+
+    def _loss(self, rows: Sequence[Row], chosen: Chosen) -> float:
+        priced = self.price(rows, chosen).items()
+        errors = [math.log(it.time_us / row.measured_us) / LARGE for row, it in priced]
+        return sum(error**2 + error**4 for error in errors)
 
 
-def write_constants(chips: Path, constants: Mapping[str, float]) -> None:
-    """Replaces the values of the base, which is the first place that names each."""
-    text = chips.read_text()
-    for name, value in constants.items():
-        pattern = rf"(?m)^({re.escape(name)} = {{ value = )[^,]+"
-        text = re.sub(pattern, rf"\g<1>{value}", text, count=1)
-    chips.write_text(text)
+def settings(chosen: Chosen, chip: str) -> Settings:
+    own = (it.choices[index] for it, index in chosen.items() if chip in it.chips)
+    return {name: value for choice in own for name, value in choice.items()}
+
+
+def with_constants(text: str, chosen: Chosen) -> str:
+    """Rewrites `chips.toml`: in a chip's entry if that names a parameter, or in the base."""
+    base, *entries = re.split(r"(?m)^(?=\[\[tpu\]\])", text)
+    for index, entry in enumerate(entries):
+        for name, value in settings(chosen, entry.split('"')[1]).items():
+            pattern = rf"(?m)^({re.escape(name)} = {{ value = )[^,]+"
+            entries[index], count = re.subn(pattern, rf"\g<1>{value}", entries[index])
+            if count == 0:
+                base = re.sub(pattern, rf"\g<1>{value}", base)
+    return "".join([base, *entries])

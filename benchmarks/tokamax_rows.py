@@ -35,7 +35,9 @@ def launch(device: str, name: str, problem: str, config: str) -> None:
 
     path = MODULES[name.removeprefix("pallas_mosaic_tpu_")]
     members = vars(importlib.import_module(f"tokamax._src.ops.{path}"))
-    (op,) = (it() for key, it in members.items() if key.lower() == name.replace("_", ""))
+    (op,) = (
+        it() for key, it in members.items() if key.lower() == name.replace("_", "")
+    )
     file = resources.files("tokamax") / f"data/autotuning/{device}/{name}.json"
     entry = dict([list(json.loads(file.read_text()).items())[int(problem)]])
     read = cache._get_cache_adapter(op).validate_json(json.dumps(entry))

@@ -7,7 +7,6 @@ the same order of starts and waits.
 
 import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -30,7 +29,9 @@ PATTERNS = {
 class Tiles:
     """Copies tiles between HBM and two pairs of buffers."""
 
-    def __init__(self, x: Any, y: Any, inputs: Any, outputs: Any, semaphores: Any):
+    def __init__(
+        self, x: Any, y: Any, inputs: Any, outputs: Any, semaphores: Any
+    ) -> None:
         self.x, self.y, self.inputs, self.outputs = x, y, inputs, outputs
         self.semaphores, self.rows = semaphores, inputs.shape[1]
         self.count = ROWS // self.rows
@@ -49,8 +50,8 @@ class Tiles:
         self.outputs[target] = 2 * self.inputs[source] + 1
 
 
-def transfer(tiles: Tiles, pattern: str, repeat: Any) -> None:
-    for together in PATTERNS[pattern]:
+def transfer(tiles: Tiles, style: str, repeat: Any) -> None:
+    for together in PATTERNS[style]:
         copies = [
             getattr(tiles, direction)(repeat % tiles.count, slot)
             for slot, direction in enumerate(together)
@@ -61,8 +62,8 @@ def transfer(tiles: Tiles, pattern: str, repeat: Any) -> None:
             copy.wait()
 
 
-def stream(tiles: Tiles, buffering: str) -> None:
-    reads_ahead, writes_behind = buffering != "serial", buffering.startswith("both")
+def stream(tiles: Tiles, style: str, repeat: Any) -> None:
+    reads_ahead, writes_behind = style != "serial", style.startswith("both")
     if reads_ahead:
         tiles.read(0, 0).start()
 
@@ -87,24 +88,26 @@ def stream(tiles: Tiles, buffering: str) -> None:
 
 
 def launch(kernel: str, config: str, repeats: str) -> None:
-    once: Callable[[Tiles, Any], None]
     if found := re.fullmatch(r"(.+), (.+) each", config):
-        pattern, rows = found[1], ROWS_IN[found[2]]
-        once = lambda tiles, repeat: transfer(tiles, pattern, repeat)  # noqa: E731
+        once, style, rows = transfer, found[1], ROWS_IN[found[2]]
     elif found := re.fullmatch(r"\S+ (.+), tile (\d+) rows", config):
-        buffering, rows = found[1], int(found[2])
-        once = lambda tiles, _: stream(tiles, buffering)  # noqa: E731
+        once, style, rows = stream, found[1], int(found[2])
     else:
         raise SystemExit(f"{kernel} {config}: no kernel is written for this row")
 
     def repeated(*refs: Any) -> None:
-        pl.loop(0, int(repeats))(lambda repeat: once(Tiles(*refs), repeat))
+        pl.loop(0, int(repeats))(lambda repeat: once(Tiles(*refs), style, repeat))
 
     x = jnp.zeros((ROWS, LANES))
-    buffers, hbm = pltpu.VMEM((2, rows, LANES), x.dtype), pl.BlockSpec(memory_space=pl.ANY)
+    buffers, hbm = (
+        pltpu.VMEM((2, rows, LANES), x.dtype),
+        pl.BlockSpec(memory_space=pl.ANY),
+    )
     scratch = [buffers, buffers, pltpu.SemaphoreType.DMA((2, 2))]
     shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
-    pl.pallas_call(repeated, shape, in_specs=[hbm], out_specs=hbm, scratch_shapes=scratch)(x)
+    pl.pallas_call(
+        repeated, shape, in_specs=[hbm], out_specs=hbm, scratch_shapes=scratch
+    )(x)
 
 
 if __name__ == "__main__":

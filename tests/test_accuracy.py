@@ -1,41 +1,65 @@
-"""Predictions of a few kernels, against their times on a real v5e and against sums."""
+"""Predictions of a few kernels, against their times on real chips and against sums."""
 
-import csv
+import importlib
 
-from support import PYTHONS, REPO
+import pytest
+from support import BINARY, PYTHONS, REPO
 
+# Each is the start of a row's name and a later part of it, with how far off it may be.
 ROWS = [
-    ("flash", "causal=True sm_scale=128**-0.5 block_q=256"),
-    ("matmul", "m=k=n=4096 bm=1024 bn=1024 bk=512"),
-    ("softmax", "block_rows=8"),
-    ("splash", "s2048 causal q1024"),
-    ("tgmm", "m=8192 k=1024 n=1024 groups=8 tiling=(512,512,1024)"),
-    ("threefry", "block 256x256"),
+    ("v5e flash", "causal=True sm_scale=128**-0.5 block_q=256", 0.05),
+    ("v5e matmul", "m=k=n=4096 bm=1024 bn=1024 bk=512", 0.05),
+    ("v5e softmax", "block_rows=8", 0.05),
+    ("v5e splash", "s2048 causal q1024", 0.05),
+    ("v5e tgmm", "m=8192 k=1024 n=1024 groups=8 tiling=(512,512,1024)", 0.05),
+    ("v5e threefry", "block 256x256", 0.05),
+    # Its two cores keep their shared HBM nearly full.
+    ("v5p cross-entropy's gradient", "vjp 41", 0.06),
+    # Its matmuls' partial sums do not fit in the registers.
+    ("v6e cross-entropy", "loss 267", 0.05),
+    # Its reads must not wait for its long writes.
+    ("v6e ragged dot v2", "dot 119", 0.05),
+    # It waits for the start of its transfers.
+    ("tpu7x ragged dot v2", "dot 106", 0.05),
+    ("tpu7x tutorial", "1 buffers", 0.1),
+    ("tpu7x tutorial", "3 buffers", 0.1),
+    ("v4 transfers", "read and write together, 1 MiB each", 0.05),
+    ("v4 streams", "both double-buffered, tile 512 rows", 0.05),
 ]
 
 
-def test_measured_times_lie_in_the_ranges_of_their_predictions(workspace, data):
-    with (data / "v5e-measured.csv").open() as table:
-        timed = list(csv.reader(table))
-    rows = [
-        next(row for row in timed if row[0] == kernel and part in row[1])
-        for kernel, part in ROWS
-    ]
-    workspace.write(
-        "rows.py",
-        f"import runpy\n"
-        f"launchers = runpy.run_path({str(REPO / 'benchmarks/measured_rows.py')!r})['LAUNCHERS']\n"
-        f"for kernel, config, _ in {rows!r}:\n"
-        f"    launchers[kernel](config)\n",
-    )
-    flags = ["--engine", "predict", "--python", PYTHONS["newest"], "--target", "v5e"]
-    kernels = workspace.estimate("rows.py", *flags)["kernels"]
-    # A report lists the slowest kernel first.
-    rows.sort(key=lambda row: -float(row[2]))
-    for (*row, measured), kernel in zip(rows, kernels, strict=True):
+@pytest.fixture
+def predict(data, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(REPO / "benchmarks")
+    timed_rows = importlib.import_module("timed_rows")
+
+    def run(start, part):
+        rows = timed_rows.all_rows(data)
+        row = next(it for it in rows if str(it).startswith(start) and part in it.name)
+        programs = str(BINARY), str(PYTHONS["newest"])
+        return row, timed_rows.estimate(row, *programs, "predict", tmp_path / "row")
+
+    return run
+
+
+@pytest.mark.parametrize(("start", "part", "allowed"), ROWS)
+def test_a_prediction_is_close_to_the_measured_time(predict, start, part, allowed):
+    row, predicted = predict(start, part)
+    assert abs(predicted.time_us / row.measured_us - 1) <= allowed
+    kernel = predicted.kernel
+    assert f"real {row.chip}" in kernel["validation"] or row.chip == "v4"
+    if row.chip == "v4":
+        assert kernel["range_us"] is None
+        assert "not been compared with a real kernel" in kernel["validation"]
+    elif kernel["certainty"] == "modelled":
         low, high = kernel["range_us"]
-        assert low <= float(measured) <= high, row
-        assert abs(kernel["time_us"] / float(measured) - 1) <= 0.05, row
+        assert low <= row.measured_us <= high
+
+
+def test_a_kernel_that_ran_fits_in_vmem_and_is_no_slower_than_its_op(predict):
+    # Its buffers fit only without the accumulator, whose values never need memory.
+    row, predicted = predict("tpu7x ragged dot ragged_dot", "164")
+    assert 0.9 * row.measured_us <= predicted.time_us <= row.measured_us
 
 
 MATRIX_BY_VECTOR = """

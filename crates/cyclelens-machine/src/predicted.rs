@@ -25,7 +25,7 @@ pub struct Predicted {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum KernelKind {
-    /// It waits for transfers, which keep HBM full.
+    /// Its transfers keep HBM full.
     Bandwidth,
     /// It waits for transfers, while HBM is often idle.
     TransferLatency,

@@ -27,7 +27,7 @@ pub fn predict(graph: &Graph, machine: &Machine, launch: &Launch, kernel: &mut K
     let Placements { likely, mut others } = placements(interface, launch, machine);
 
     let mut buffers_if =
-        |in_vmem: &[usize]| vmem::buffers(graph, launch, in_vmem, &mut kernel.sources);
+        |in_vmem: &[usize]| vmem::buffers([graph, prepared], launch, in_vmem, &mut kernel.sources);
     let mut fits = |in_vmem: &Vec<usize>| {
         let usage = vmem::usage(&buffers_if(in_vmem), launch, machine);
         usage.used <= usage.limit
@@ -45,7 +45,7 @@ pub fn predict(graph: &Graph, machine: &Machine, launch: &Launch, kernel: &mut K
     let others = Vec::from_iter(others.iter().map(|in_vmem| player.play(in_vmem)));
     attribute(&Outcome { graph: prepared, player, played: &played, others: &others, vmem }, kernel);
     kernel.clock = Some(machine.clock.value);
-    kernel.origin.model_revision = Some(machine.revision);
+    kernel.origin.model_revision = Some(machine.revision + machine.prediction_revision);
     kernel.origin.validation = Some(machine.accuracy_of_predictions());
     p_state::note(machine, launch.p_state.as_deref(), kernel);
 }

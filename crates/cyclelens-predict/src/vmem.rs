@@ -7,7 +7,7 @@ use cyclelens_machine::{Bytes, Machine};
 use cyclelens_model::{Sources, Span, Vmem, VmemBuffer};
 use cyclelens_timing::Launch;
 
-use crate::graph::{Graph, Op, Region, Uses};
+use crate::graph::{Graph, Op, OpId, Region, Uses};
 use crate::interface::{Argument, Axis, Interface, Memory, Role, Window, static_shape};
 use crate::tiles::padded_size;
 
@@ -25,10 +25,11 @@ pub(crate) fn usage(buffers: &[VmemBuffer], launch: &Launch, machine: &Machine) 
     }
 }
 
-/// Lists the buffers of a kernel that finds the operands `in_vmem` there already. `graph` must not
-/// have been prepared, since its scopes tell which buffers are alive together.
+/// Lists the buffers of a kernel that finds the operands `in_vmem` there already. It needs the graph
+/// both before and after it was prepared, since only the first has the scopes that tell which buffers are
+/// alive together.
 pub(crate) fn buffers(
-    graph: &Graph,
+    [graph, prepared]: [&Graph; 2],
     launch: &Launch,
     in_vmem: &[usize],
     sources: &mut Sources,
@@ -51,11 +52,42 @@ pub(crate) fn buffers(
             span: argument.operand.and_then(|operand| launch.operands.get(operand)?.block_spec),
         })
     };
-    let arguments = interface.arguments.iter().filter(|argument| argument.memory == Memory::Vmem);
+    let (later, later_uses) = (Interface::of(prepared, launch), Uses::of(prepared));
+    let arguments = (interface.arguments.iter().zip(&later.arguments))
+        .filter(|(it, later)| {
+            it.memory == Memory::Vmem && !is_forwarded(prepared, &later_uses, later)
+        })
+        .map(|(argument, _)| argument);
     let mut buffers = Vec::from_iter(arguments.filter_map(buffer));
     let mut span_of = |op: &Op| graph.spans(op, sources).first().copied();
     buffers.extend(scoped(graph, &uses, &graph.op(graph.functions[0]).regions[0], &mut span_of));
     buffers
+}
+
+/// Whether it is scratch that one stretch of code fills, and then only loads and stores whole. The
+/// compiler hands such values on without it: timed kernels fit in VMEM only so.
+fn is_forwarded(graph: &Graph, uses: &Uses, argument: &Argument) -> bool {
+    let users = uses.users(argument.value);
+    let is_whole = |&user: &OpId| {
+        let op = graph.op(user);
+        let vector = match op.name.as_str() {
+            "vector.load" | "tpu.vector_load" => op.results.first(),
+            "vector.store" | "tpu.vector_store" => op.operands.first(),
+            _ => None,
+        };
+        let is_unmasked = op.operands.len() + op.results.len() == 2 + argument.shape.len();
+        let Some(shape) = vector.and_then(|&it| graph.type_of(it).vector_shape()) else {
+            return false;
+        };
+        is_unmasked && shape.iter().map(|&size| size as u64).eq(argument.shape.iter().copied())
+    };
+    let (Some(&first), Some(&last)) = (users.first(), users.last()) else { return false };
+    // An op that was pruned has no parent.
+    let mut between = (first.0..last.0).map(OpId).filter(|&id| uses.parent(id).is_some());
+    let is_straight = between
+        .all(|id| uses.parent(id) == uses.parent(last) && !graph.op(id).name.contains("wait"));
+    let is_scratch = argument.operand.is_none();
+    is_scratch && graph.op(first).results.is_empty() && is_straight && users.iter().all(is_whole)
 }
 
 /// A block needs a second buffer only if it can change from one step to the next.

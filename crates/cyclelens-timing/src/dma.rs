@@ -1,7 +1,6 @@
 //! The DMA engine: one queue for reads and one for writes, which share HBM. Times are in cycles.
 //!
-//! When both queues are ready, writes go first. This rule is fitted to the measured matmuls and
-//! grouped matmuls: with an even split, those near the bandwidth limit come out up to 8% too fast.
+//! When both queues are ready, the machine says what part of HBM's time the writes get.
 
 use std::collections::VecDeque;
 
@@ -215,6 +214,19 @@ mod tests {
             let transfers = step.repeat(64);
             let speed = (BLOCK * transfers.len() as u64) as f64 / nanoseconds_on(chip, &transfers);
             assert!((speed / measured - 1.0).abs() < 0.01, "{chip} reached {speed} GB/s");
+        }
+    }
+
+    #[test]
+    fn a_short_read_gets_past_a_long_write_except_on_v5e() {
+        for (name, passes) in [("v5e", false), ("v5p", true), ("v6e", true), ("tpu7x", true)] {
+            let mut engine = Engine::new(Machine::named(name).unwrap(), HbmShare::WHOLE);
+            let [write, read] =
+                [(Direction::Write, 64 << 20), (Direction::Read, 4 << 20)].map(|(side, bytes)| {
+                    engine.start(0.0, side, Shape { size: Bytes(bytes), ..Shape::default() })
+                });
+            let read_ends = engine.wait(0.0, read);
+            assert_eq!(read_ends < engine.wait(read_ends, write), passes, "{name}");
         }
     }
 

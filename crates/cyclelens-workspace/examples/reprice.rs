@@ -32,8 +32,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             *machine.pointer_mut(&pointer).ok_or(format!("no parameter is named {name}"))? = value;
         }
         let kernel = predict_on(&serde_json::from_value(machine)?, &capture, record)?;
-        let (kind, is_guess) = (kind_of(&kernel), kernel.origin.is_uncertain());
-        println!("{}", json!({ "time_us": kernel.time(), "kind": kind, "is_guess": is_guess }));
+        let (kind, is_uncertain) = (kind_of(&kernel), kernel.origin.is_uncertain());
+        println!(
+            "{}",
+            json!({ "time_us": kernel.time(), "kind": kind, "is_uncertain": is_uncertain })
+        );
     }
     Ok(())
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use cyclelens_machine::Cycles;
 use cyclelens_model::{
-    Assumption, EarnedRange, Guess, GuessedAt, Kernel, Omission, OpAt, Violation, WithoutCompiler,
+    Assumption, EarnedRange, Guess, GuessedAt, Kernel, Omission, OpAt, Unit, Violation,
+    WithoutCompiler,
 };
 use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, code_fits, weigh};
 use cyclelens_timing::{network, physics};
@@ -16,7 +17,11 @@ use crate::expand::is_unknown;
 use crate::flow::Origin;
 use crate::graph::{LATE_UNROLL, OpId};
 use crate::play::{MOST_IN_ALL, Played, Player};
+use crate::schedule::Cost;
 
+/// Shuffles of sublanes follow Mosaic's open passes, and timed kernels show that today's compiler does
+/// one of them with a tenth of the instructions. So with more of the cycles than this, they are unchecked.
+const MOST_SHUFFLING: f64 = 1.0 / 3.0;
 /// Real code can be this many times as long as the blocks that ran. The timed kernels that come this
 /// close to a core's capacity take up to a fifth longer than predicted.
 const LONGER_CODE: f64 = 1.25;
@@ -80,7 +85,7 @@ fn guesses(outcome: &Outcome, kernel: &mut Kernel) -> GuessesByKind {
 }
 
 /// An op's part of the cycles is its own work, and the stalls that it causes.
-fn unchecked_ops(outcome: &Outcome, kernel: &mut Kernel) -> Option<WithoutCompiler> {
+fn cycles_by_op(outcome: &Outcome, counts: impl Fn(&Cost) -> bool) -> BTreeMap<OpId, f64> {
     let run = outcome.played.slowest();
     let mut by_op: BTreeMap<OpId, f64> = BTreeMap::new();
     for (index, priced) in outcome.blocks() {
@@ -89,13 +94,22 @@ fn unchecked_ops(outcome: &Outcome, kernel: &mut Kernel) -> Option<WithoutCompil
                 .stalls
                 .iter()
                 .map(|it| (it.cause.map_or(cost, |cause| &priced.costs[cause]), it.cycles));
-            for (cause, cycles) in
-                stalls.chain([(cost, cost.work)]).filter(|(it, _)| it.known == Known::Guess)
-            {
+            for (cause, cycles) in stalls.chain([(cost, cost.work)]).filter(|(it, _)| counts(it)) {
                 *by_op.entry(cause.op).or_default() += cycles * run.taken[index] as f64;
             }
         }
     }
+    by_op
+}
+
+fn unchecked_ops(outcome: &Outcome, kernel: &mut Kernel) -> Option<WithoutCompiler> {
+    let run = outcome.played.slowest();
+    let is_shuffle =
+        |it: &Cost| it.is_relayout && it.known == Known::Passes && it.unit != Unit::Xlu;
+    let shuffling: f64 = cycles_by_op(outcome, is_shuffle).values().sum();
+    let trusts_shuffles = shuffling <= MOST_SHUFFLING * run.cycles;
+    let by_op =
+        cycles_by_op(outcome, |it| it.known == Known::Guess || !trusts_shuffles && is_shuffle(it));
     let mut by_line: BTreeMap<OpAt, f64> = BTreeMap::new();
     for (op, cycles) in by_op.into_iter().filter(|(_, cycles)| *cycles > 0.0) {
         *by_line.entry(op_at(outcome, op, kernel)).or_default() += cycles;

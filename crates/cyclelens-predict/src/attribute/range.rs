@@ -7,7 +7,9 @@ use cyclelens_model::{EarnedRange, Kernel, Unit};
 /// of that kind.
 const MUCH: f64 = 0.25;
 /// A unit that is busy in this share of the cycles leaves little to how instructions overlap.
-const FULL: f64 = 0.8;
+const FULL: f64 = 0.75;
+/// With data moving in this share of the cycles, the bandwidth sets the time.
+const FULL_HBM: f64 = 0.85;
 /// With the EUP this busy, matmuls wait for its results, as in attention.
 const BUSY_EUP: f64 = 0.1;
 
@@ -15,13 +17,15 @@ const BUSY_EUP: f64 = 0.1;
 pub fn kind_of(kernel: &Kernel) -> Option<KernelKind> {
     let (total, all) = (kernel.total?.count(), &kernel.code.instructions);
     let waits = all.iter().flat_map(|it| &it.stalls).filter(|it| it.reason.awaits_transfer());
-    let relayouts = all.iter().filter(|it| it.on_tpu().is_some_and(|it| it.is_relayout)).map(|it| it.work);
+    let relayouts =
+        all.iter().filter(|it| it.on_tpu().is_some_and(|it| it.is_relayout)).map(|it| it.work);
     let busy = |unit: Unit| {
         all.iter().map(|it| it.busy[unit]).sum::<f64>() / (total * kernel.code.capacity[unit])
     };
-    Some(if waits.map(|wait| wait.cost).sum::<f64>() >= MUCH * total {
-        let is_hbm_full = kernel.hardware.tpu()?.dma_busy? >= FULL;
-        if is_hbm_full { KernelKind::Bandwidth } else { KernelKind::TransferLatency }
+    Some(if kernel.hardware.tpu()?.dma_busy? >= FULL_HBM {
+        KernelKind::Bandwidth
+    } else if waits.map(|wait| wait.cost).sum::<f64>() >= MUCH * total {
+        KernelKind::TransferLatency
     } else if relayouts.sum::<f64>() >= MUCH * total {
         KernelKind::Relayouts
     } else if busy(Unit::Valu) >= FULL || busy(Unit::Mxu) >= FULL && busy(Unit::Eup) < BUSY_EUP {

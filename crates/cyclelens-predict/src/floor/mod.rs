@@ -31,7 +31,7 @@ pub fn floor(graph: &Graph, chip: &Datasheet, launch: &Launch, kernel: &mut Kern
     let (prepared, machine) = (&prepare(graph), &stand_in(chip));
     let interface = &Interface::of(prepared, launch);
     let in_vmem = may_be_in_vmem(interface, launch, chip);
-    let buffers = vmem::buffers(graph, launch, &in_vmem, &mut kernel.sources);
+    let buffers = vmem::buffers([graph, prepared], launch, &in_vmem, &mut kernel.sources);
     let vmem = vmem::usage(&buffers, launch, machine);
     if vmem.used > vmem.limit {
         kernel.compile_error = Some(CompileError::vmem_overflow(kernel, vmem, &buffers));

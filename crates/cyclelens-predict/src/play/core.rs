@@ -131,7 +131,16 @@ impl<'a> Core<'a> {
             self.delays.into_iter().chain(self.fetcher.into_iter().flat_map(|it| it.waits)),
         );
         let Core { index: core, share, clock, taken, hidden, guesses, .. } = self;
-        Run { core, share, cycles: clock.now(), taken, hidden, moved, guesses, was_cut_short: !has_ended }
+        Run {
+            core,
+            share,
+            cycles: clock.now(),
+            taken,
+            hidden,
+            moved,
+            guesses,
+            was_cut_short: !has_ended,
+        }
     }
 
     /// Skips nothing, notes when things happen, and stops once it has enough.

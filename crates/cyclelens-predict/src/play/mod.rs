@@ -81,7 +81,8 @@ impl Player<'_> {
         let run_cores = |played: &Played| {
             let conditions = self.conditions(played);
             let run = |index, share| {
-                Core::new(&conditions, index, share).run_to_end(self.limits.most, self.limits.skips_after)
+                Core::new(&conditions, index, share)
+                    .run_to_end(self.limits.most, self.limits.skips_after)
             };
             cores::run_all(self.program.cores, run, |run| run.moved.traffic.total())
         };
@@ -104,11 +105,7 @@ impl Player<'_> {
     ) -> Chronicle {
         let conditions = self.conditions(played);
         let Run { core, share, .. } = *played.slowest();
-        Core::new(&conditions, core, share).chronicle(
-            CHRONICLED_ACTIONS,
-            marker,
-            most_steps,
-        )
+        Core::new(&conditions, core, share).chronicle(CHRONICLED_ACTIONS, marker, most_steps)
     }
 
     fn conditions<'a>(&'a self, played: &'a Played) -> Conditions<'a> {

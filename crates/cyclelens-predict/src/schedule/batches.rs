@@ -17,9 +17,9 @@ pub(super) fn interleaved(code: &Code, machine: &Machine) -> Vec<u32> {
     let (mut first, mut entered) = (0, 0);
     for (index, instruction) in code.instructions.iter().enumerate() {
         let inputs = instruction.operation.inputs.into_iter().flatten();
-        let after = inputs.filter(|input| input.0 as usize >= first).map(|input| {
-            steps[input.0 as usize].saturating_add(is_slow(code.kind(input)).into())
-        });
+        let after = inputs
+            .filter(|input| input.0 as usize >= first)
+            .map(|input| steps[input.0 as usize].saturating_add(is_slow(code.kind(input)).into()));
         let step = after.max().unwrap_or(0);
         if (entered >= batch && step == 0) || instruction.op != code.instructions[first].op {
             order[first..index].sort_by_key(|&it| steps[it as usize]);

@@ -72,7 +72,8 @@ fn postpone(tasks: &Tasks, times: &mut [u32], patience: u32) {
     let mut is_patient = vec![false; tasks.len()];
     let is_tied = tied(tasks);
     for (index, task) in tasks.all.iter().enumerate().rev() {
-        let can_wait = matches!(task.unit, Some(Unit::Load | Unit::Valu | Unit::Eup)) && !is_tied[index];
+        let can_wait =
+            matches!(task.unit, Some(Unit::Load | Unit::Valu | Unit::Eup)) && !is_tied[index];
         let slack = if is_patient[index] { patience } else { 0 };
         let moves =
             can_wait && !tasks.users(index).is_empty() && latest[index] > times[index] + slack;

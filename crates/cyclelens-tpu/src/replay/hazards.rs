@@ -58,10 +58,16 @@ impl Holds {
     }
 
     /// Holds a matmul whenever the MXUs' busy time so far, times `loss`, has come to whole cycles.
-    pub(crate) fn with_mxu_loss(mut self, loss: f64, table: &Occupancy, program: &Program) -> Holds {
+    pub(crate) fn with_mxu_loss(
+        mut self,
+        loss: f64,
+        table: &Occupancy,
+        program: &Program,
+    ) -> Holds {
         let (mut owed, mut held) = (0.0, 0);
         for (bundle, range) in program.bundles.iter().enumerate() {
-            owed += loss * table.busy(Unit::Mxu, bundle) as f64 / table.capacity[Unit::Mxu].max(1.0);
+            owed +=
+                loss * table.busy(Unit::Mxu, bundle) as f64 / table.capacity[Unit::Mxu].max(1.0);
             let matmul = range.clone().find(|&it| program.instructions[it].class == Class::Matmul);
             if let Some(instruction) = matmul.filter(|_| owed >= 1.0) {
                 let cycles = owed as usize;
