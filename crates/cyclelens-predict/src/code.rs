@@ -82,6 +82,8 @@ pub(crate) enum Known {
     Schedule,
     /// Mosaic's own passes give the same, in a test.
     Passes,
+    /// Kernels that were timed on a real chip bear it out.
+    Timed,
     /// It was never checked in such a shape.
     Guess,
 }

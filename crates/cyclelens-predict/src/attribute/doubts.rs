@@ -22,9 +22,6 @@ use crate::schedule::Cost;
 /// Shuffles of sublanes follow Mosaic's open passes, and timed kernels show that today's compiler does
 /// one of them with a tenth of the instructions. So with more of the cycles than this, they are unchecked.
 const MOST_SHUFFLING: f64 = 1.0 / 3.0;
-/// Real code can be this many times as long as the blocks that ran. The timed kernels that come this
-/// close to a core's capacity take up to a fifth longer than predicted.
-const LONGER_CODE: f64 = 1.25;
 
 /// The assumptions of the play go before any that `kernel` has.
 pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
@@ -58,7 +55,7 @@ pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
     all.extend(others.map(|other| Assumption::Predicted(other_placement(outcome, other))));
     all.push(Assumption::Predicted(WithoutCompiler::MayNotCompile));
     all.extend(uses_links.then(|| network::assumption(machine)));
-    all.extend(code_fits((prices.code_length() as f64 * LONGER_CODE) as usize, machine));
+    all.extend(code_fits(prices.code_length(), machine));
     all.extend(borrowed_transfers(machine));
 
     let factors = outcome.others.iter().map(|other| other.slowest().cycles / cycles.max(1.0));

@@ -24,7 +24,7 @@
 //! - Bundle 0 sets the counter to 0, and `s0` to "the address of operand 0". Real addresses are
 //!   never needed: that label is what later ties a wait to the operand's `BlockSpec` (`value`).
 //! - Bundle 1 starts a copy of 128 granules of 512 bytes, which will signal the semaphore
-//!   `#allocation2`. The copy takes 404 ns to start and 116 ns to move, or 546 cycles.
+//!   `#allocation2`. The copy takes 505 ns to start and 69 ns to move, or 602 cycles.
 //! - Bundle 2 waits for that semaphore, so the clock jumps to the copy's end (`Transfers`).
 //! - Bundles 3 and 4 add 1 to the counter and compare it with 3. The replay does this arithmetic
 //!   for real (`decode`, `scalar`). It never computes the vector instructions beside them.
@@ -35,7 +35,7 @@
 //!
 //! So bundles 1 to 8 issue three times, and 26 bundles issue in all. The scalar unit runs ahead of
 //! the vector side, which hides some of its bundles (`timing`): the 26 take 20 cycles. The three
-//! waits add 1636, for a total of 1656. The first wait is the pipeline's fill, which nothing could have
+//! waits add 1804, for a total of 1824. The first wait is the pipeline's fill, which nothing could have
 //! overlapped. The other two are the `dma-wait` that a second buffer would shorten.
 //!
 //! # Where values are not known

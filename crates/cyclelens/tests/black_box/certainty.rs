@@ -164,15 +164,15 @@ fn a_share_of_a_guess_is_marked() {
     let workspace = guessed();
     let page = workspace.run(&["report", "--format", "html"]).stdout;
     assert_has(&page, "<small>~100% of the cost");
-    assert_has(&page, "<span class=spare>~34%</span>");
+    assert_has(&page, "<span class=spare>~33%</span>");
     let listing = workspace.run(&["report", "--full"]).stdout;
     let rows = Vec::from_iter(listing.lines().filter(|row| row.contains("s = jnp.dot")));
-    assert!(rows.len() == 2 && rows.iter().all(|row| row.contains("~34%")), "{rows:?}");
+    assert!(rows.len() == 2 && rows.iter().all(|row| row.contains("~33%")), "{rows:?}");
 
     workspace.write("cyclelens.toml", "hints.unit = 'share'");
     let (path, mut client) = (workspace.path("examples/attention.py"), Client::start(&workspace));
     client.open_annotated(&path);
-    assert_eq!(client.command("hotLines", json!({}))[0]["lines"][0]["label"], "~34%");
+    assert_eq!(client.command("hotLines", json!({}))[0]["lines"][0]["label"], "~33%");
 }
 
 #[test]

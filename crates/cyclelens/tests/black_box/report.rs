@@ -24,7 +24,7 @@ fn the_readmes_recorded_compile_shows_lines_stalls_and_the_mxu_with_no_python() 
     let output = workspace.run(&arguments.split_whitespace().collect::<Vec<_>>());
     assert_eq!(output.stderr, "");
     let row = output.stdout.lines().find(|row| row.contains("s = jnp.dot(q, k.T")).unwrap();
-    assert_has(row, "18k   34%");
+    assert_has(row, "18k   33%");
     assert_has(&output.stdout, "warning[stall] examples/attention.py:18");
     assert_has(&output.stdout, "64 iterations of 776 cycles · MXU 16%");
 }
@@ -178,7 +178,7 @@ fn the_report_opens_with_the_answer_and_the_rest_is_one_flag_away() {
     lines.sort_by_key(|line| std::cmp::Reverse(line["cycles"].whole()));
     let places = lines[..5].iter().map(|line| format!("attention.py:{}", line["line"]));
     let mut rest = short.as_str();
-    for part in ["53,554 cycles", "verdict:"]
+    for part in ["55,087 cycles", "verdict:"]
         .map(String::from)
         .into_iter()
         .chain(places)

@@ -72,11 +72,16 @@ fn multiply(expander: &mut Expander, op: &Op, left: Matrix, right: Matrix) -> Op
     let result = *op.results.first()?;
     let elements = [0, 1].map(|index| expander.graph.type_of(op.operands[index]).element());
     let passes = passes(op, elements);
-    let is_seen = elements.iter().all(|element| matches!(element.0.as_str(), "bf16" | "f32"));
-    expander.code.known_by(if is_seen && passes == 1 { Known::Schedule } else { Known::Guess });
-
     let mxu = &expander.machine.mxu;
     let speed = mxu.flops_per_cycle_for(&elements.map(dtype));
+    // An MXU takes narrow types as they are only where it is faster for them.
+    let is_native = speed > mxu.flops_per_cycle.value;
+    expander.code.known_by(match elements.map(|element| element.0.as_str()) {
+        ["bf16" | "f32", "bf16" | "f32"] if passes == 1 => Known::Schedule,
+        _ if is_native && elements.iter().all(|element| element.is_float()) => Known::Timed,
+        _ => Known::Guess,
+    });
+
     let ([rows, inner], [_, columns]) = (left.size, right.size);
     let flops = [2, left.batches, rows, inner, columns].iter().map(|&it| it as f64).product();
     let form = MatmulForm {
@@ -86,8 +91,6 @@ fn multiply(expander: &mut Expander, op: &Op, left: Matrix, right: Matrix) -> Op
     let id = expander.code.op();
     expander.code.matmuls.insert(id, Multiplied { flops, useful: flops / speed, form });
 
-    // An MXU takes narrow types as they are only where it is faster for them.
-    let is_native = speed > mxu.flops_per_cycle.value;
     let [left, right] =
         [left, right].map(|it| if is_native { it } else { it.widened(&mut expander.code) });
     if expander.code.mxu_share.is_none() {

@@ -126,7 +126,7 @@ fn a_capture_that_is_copied_in_file_by_file_is_read_whole() {
         client.open_annotated(&workspace.path("k.py"));
 
         bring(last);
-        client.wait_for_hint(&path, DOT, "34%");
+        client.wait_for_hint(&path, DOT, "33%");
         // The server has said what the capture lacked.
         client.shut_down();
         client.messages.clear();

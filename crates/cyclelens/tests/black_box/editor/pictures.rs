@@ -85,11 +85,13 @@ fn check_pipeline(picture: &Value, kernel: &Value) {
     assert_near(covered(picture, tracks.with("label", "compute")), 1.0 - waited, 0.005);
     let streams =
         tracks.items().iter().filter(|it| it["label"] != "compute" && it["label"] != "DMA waits");
-    assert_near(
-        streams.map(|track| covered(picture, track)).sum(),
-        kernel["dma_busy"].number(),
-        0.005,
-    );
+    let (moving, busy) =
+        (streams.map(|track| covered(picture, track)).sum(), kernel["dma_busy"].number());
+    // On other chips than v5e, a read and a write can move at once.
+    match kernel["target"] == "v5e" {
+        true => assert_near(moving, busy, 0.005),
+        false => assert!((busy - 0.005..=2.0 * busy).contains(&moving), "{moving} and {busy}"),
+    }
 }
 
 #[test]
