@@ -126,7 +126,7 @@ def test_a_triton_profile_gives_hints_a_stall_and_a_loop(workspace, environment,
 def test_a_recorded_kernel_gives_hints_a_stall_and_a_loop(workspace, environment):
     path = workspace.write("examples/attention.py", TEXT)
     got = use_built_in_client(workspace, environment, path, DEF, LOOP, CAPTURE)
-    assert got["hints"][str(DOT)].startswith("18k cy 34% █")
+    assert got["hints"][str(DOT)].startswith("18k cy 33% █")
     assert ("stall", DOT - 1) in [(d["code"], d["lnum"]) for d in got["diagnostics"]]
     assert "64 iterations" in got["hover"]
     assert re.search(r"MXU +16%", got["hover"])

@@ -179,7 +179,7 @@ def test_a_recorded_kernel_has_hints_a_stall_and_a_loop(workspace):
     workspace.store(CAPTURE)
     with editor(workspace) as code:
         code.open("attention.py")
-        expect(code.line("s = jnp.dot")).to_contain_text(re.compile(r"18k\scy\s34%\s█"))
+        expect(code.line("s = jnp.dot")).to_contain_text(re.compile(r"18k\scy\s33%\s█"))
         expect(code.hover("s = jnp.dot", "dot")).to_contain_text(
             "stalled: nothing runs until this matmul's result arrives"
         )

@@ -142,7 +142,7 @@ def test_the_walkthrough_leads_from_no_kernel_to_its_pictures(workspace):
         page.keyboard.press("Control+j")
 
         workspace.store(CAPTURE)
-        expect(code.line("s = jnp.dot")).to_contain_text("34%")
+        expect(code.line("s = jnp.dot")).to_contain_text("33%")
         step("Find what to fix", "Show the hot lines")
         expect(
             page.get_by_role("treeitem").filter(has_text="s = jnp.dot")

@@ -35,6 +35,8 @@ pub enum Assumption {
     CodeFits {
         lender: String,
     },
+    /// No transfer was timed alone on the machine's chip.
+    InferredTransfers,
     /// The machine's transfers are modelled on another chip's.
     BorrowedTransfers {
         lender: String,
@@ -263,6 +265,9 @@ impl fmt::Display for Assumption {
                 "The code is assumed to fit in the core. At this length a {lender} fetches it in \
                  pieces, and loses time. Unroll less, or measure it with `cyclelens capture`."
             ),
+            Assumption::InferredTransfers => {
+                "DMA latencies are inferred from the times of XLA's short copies."
+            }
             Assumption::BorrowedTransfers { lender, has_own_speeds: true } => {
                 &format!("DMA latencies are assumed to be {lender}'s.")
             }

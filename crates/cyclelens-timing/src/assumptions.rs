@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclelens_machine::Machine;
+use cyclelens_machine::{Evidence, Machine};
 use cyclelens_model::{Assumption, FileId, Guess, GuessedAt, Kernel};
 use cyclelens_text::file_name;
 
-pub fn borrowed_transfers(machine: &Machine) -> Option<Assumption> {
-    machine.lender_of(&machine.dma.read_start).map(|lender| Assumption::BorrowedTransfers {
+pub fn unmeasured_transfers(machine: &Machine) -> Option<Assumption> {
+    let start = &machine.dma.read_start;
+    let borrowed = machine.lender_of(start).map(|lender| Assumption::BorrowedTransfers {
         lender: lender.to_owned(),
         has_own_speeds: machine.lender_of(&machine.hbm.read).is_none(),
-    })
+    });
+    borrowed.or((start.evidence == Evidence::Derived).then_some(Assumption::InferredTransfers))
 }
 
 /// Guesses that together cannot move the total by this share leave it modelled.

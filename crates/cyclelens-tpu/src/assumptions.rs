@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use cyclelens_model::{Assumption, Guess, GuessedAt, Kernel, Omission};
-use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, code_fits, weigh};
+use cyclelens_timing::assumptions::{
+    GuessesByKind, at_line, code_fits, unmeasured_transfers, weigh,
+};
 use cyclelens_timing::network;
 
 use crate::{Schedule, Timing};
@@ -32,7 +34,7 @@ pub(crate) fn add(
             all.push(network::assumption(machine));
         }
         all.extend(code_fits(schedule.program.filled_bundles().count(), machine));
-        all.extend(borrowed_transfers(machine));
+        all.extend(unmeasured_transfers(machine));
     }
 }
 

@@ -7,7 +7,9 @@ use cyclelens_model::{
     Assumption, EarnedRange, Guess, GuessedAt, Kernel, Omission, OpAt, Unit, Violation,
     WithoutCompiler,
 };
-use cyclelens_timing::assumptions::{GuessesByKind, at_line, borrowed_transfers, code_fits, weigh};
+use cyclelens_timing::assumptions::{
+    GuessesByKind, at_line, code_fits, unmeasured_transfers, weigh,
+};
 use cyclelens_timing::{network, physics};
 
 use super::outcome::Outcome;
@@ -56,7 +58,7 @@ pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
     all.push(Assumption::Predicted(WithoutCompiler::MayNotCompile));
     all.extend(uses_links.then(|| network::assumption(machine)));
     all.extend(code_fits(prices.code_length(), machine));
-    all.extend(borrowed_transfers(machine));
+    all.extend(unmeasured_transfers(machine));
 
     let factors = outcome.others.iter().map(|other| other.slowest().cycles / cycles.max(1.0));
     let extremes = [factors.clone().fold(1.0, f64::min), factors.fold(1.0, f64::max)];

@@ -237,7 +237,7 @@ impl Finished<'_> {
         }
         all.extend(uses_links.then(|| network::assumption(machine)));
         all.extend(assumptions::code_fits(walked.longest_code, machine));
-        all.extend(assumptions::borrowed_transfers(machine));
+        all.extend(assumptions::unmeasured_transfers(machine));
         program.origin.assumptions.splice(0..0, all);
     }
 }

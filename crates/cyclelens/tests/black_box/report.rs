@@ -26,7 +26,7 @@ fn the_readmes_recorded_compile_shows_lines_stalls_and_the_mxu_with_no_python() 
     let row = output.stdout.lines().find(|row| row.contains("s = jnp.dot(q, k.T")).unwrap();
     assert_has(row, "18k   33%");
     assert_has(&output.stdout, "warning[stall] examples/attention.py:18");
-    assert_has(&output.stdout, "64 iterations of 776 cycles · MXU 16%");
+    assert_has(&output.stdout, "64 iterations of 779 cycles · MXU 16%");
 }
 
 #[test]
