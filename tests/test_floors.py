@@ -76,6 +76,65 @@ def test_floors_follow_the_peaks_that_jax_states(workspace, target, status):
     assert len(report.kernel("huge").codes("error")) == status
 
 
+GUESSES = """\
+import jax, jax.numpy as jnp
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+def stored(unknown, s, dot):
+    s[0] = 1
+    pl.when(unknown > 0)(lambda: s.__setitem__(0, 100))
+    pl.loop(0, s[0])(dot)
+
+def cleared(unknown, s, dot):
+    s[0] = 100
+    pl.when(unknown > 0)(lambda: s.__setitem__(0, 0))
+    pl.loop(0, s[0])(dot)
+
+def yielded(unknown, s, dot):
+    pl.loop(0, lax.cond(unknown > 0, lambda: 100, lambda: 1))(dot)
+
+def carried(unknown, s, dot):
+    pl.loop(0, lax.fori_loop(0, unknown, lambda _, n: n + 100, 0))(dot)
+
+def next_round(unknown, s, dot):
+    s[0] = 0
+
+    @pl.loop(0, 8)
+    def _(i):
+        pl.when(s[0] > 0)(lambda: dot(i))
+        pl.when(unknown > 0)(lambda: s.__setitem__(0, 1))
+
+def unrelated(unknown, s, dot):
+    pl.when(unknown > 0)(lambda: s.__setitem__(0, 100))
+    pl.loop(0, 3)(dot)
+
+for steer in [stored, cleared, yielded, carried, next_round, unrelated]:
+    def kernel(x_ref, o_ref, s):
+        def dot(_):
+            o_ref[...] += jnp.dot(x_ref[...], x_ref[...])
+
+        dot(0)
+        steer(x_ref[...].sum().astype(jnp.int32), s, dot)
+
+    x, s = jax.ShapeDtypeStruct((1024, 1024), "float32"), pltpu.SMEM((1,), "int32")
+    jax.jit(pl.pallas_call(kernel, x, scratch_shapes=[s], name=steer.__name__)).lower(x)
+"""
+
+
+def test_what_follows_from_a_guess_is_left_out(workspace):
+    workspace.write("k.py", GUESSES)
+    report = workspace.estimate("k.py", "--target", "tpu8i")
+    for name in ["stored", "cleared", "yielded", "carried", "next_round"]:
+        kernel = report.kernel(name)
+        assert kernel["flops"] == FLOPS, name
+        assert "depends on unknown data" in str(kernel["assumptions"]), name
+    unrelated = report.kernel("unrelated")
+    assert unrelated["flops"] == 4 * FLOPS
+    assert "leaves out" not in str(unrelated["assumptions"])
+
+
 def test_an_old_jax_is_told_from_a_bad_program(workspace):
     workspace.write("k.py", KERNELS)
     flags = ["--target", "tpu8t", "--python", PYTHONS["oldest"]]

@@ -209,12 +209,34 @@ fn listed(places: &[GuessedAt]) -> String {
     Vec::from_iter(places.iter().map(GuessedAt::to_string)).join(", ")
 }
 
+const LOWER_BOUND: &str = "A lower bound: ";
+
+impl Assumption {
+    /// Words it for a list whose heading gives the figure's `certainty`.
+    pub fn below(&self, certainty: Certainty) -> String {
+        let text = self.to_string();
+        let cause = text.strip_prefix(LOWER_BOUND).filter(|_| certainty == Certainty::LowerBound);
+        match cause.and_then(|cause| cause.split_at_checked(1)) {
+            Some((first, rest)) => first.to_uppercase() + rest,
+            None => text,
+        }
+    }
+
+    /// Whether it names matmuls or transfers that a floor leaves out.
+    pub(crate) fn is_left_out_of_floor(&self) -> bool {
+        match self {
+            Assumption::Worded(text) => text.contains(LeftOut::PHRASE),
+            _ => matches!(self, Assumption::Floor(_)),
+        }
+    }
+}
+
 impl fmt::Display for Assumption {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         const WITHOUT_RUNS: &str =
             "Utilization is unknown. An estimate of the kernel, or region tracing, would tell.";
         let text = match self {
-            Assumption::LowerBound(omission) => &format!("A lower bound: {omission}."),
+            Assumption::LowerBound(omission) => &format!("{LOWER_BOUND}{omission}."),
             Assumption::Guessed { guess, at, is_negligible } => {
                 let mut places: Vec<String> = at.iter().map(GuessedAt::to_string).collect();
                 if matches!(at.get(MOST_OPS), Some(GuessedAt::Op(_))) {
@@ -230,7 +252,7 @@ impl fmt::Display for Assumption {
                 &format!("{guess}{places}. {sequel}")
             }
             Assumption::DefiesPhysics(violation) => &format!(
-                "A lower bound: {violation}. That is a bug in cyclelens: please report it, with \
+                "{LOWER_BOUND}{violation}. That is a bug in cyclelens: please report it, with \
                  the kernel."
             ),
             Assumption::Predicted(assumed) => &assumed.to_string(),

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::problem::has_same_code;
 use crate::{
-    Basis, Certainty, Clue, Finding, KernelReport, OtherProblem, Place, Variant, WorkChange,
-    Yardstick,
+    Assumption, Basis, Certainty, Clue, Finding, KernelReport, OtherProblem, Place, Variant,
+    WorkChange, Yardstick,
 };
 
 /// One kernel before and after. It may be absent on either side.
@@ -44,6 +44,8 @@ pub struct Unlike {
     pub has_lower_bound: bool,
     /// Just one side is a floor from a chip's peaks, which tells nothing of how the two would run.
     pub has_one_floor: bool,
+    /// A side is a floor that leaves out some matmuls or transfers, which the other may count.
+    pub has_partial_floor: bool,
     pub problem: Option<OtherProblem>,
     /// They were estimated with different revisions of one chip's model.
     pub has_other_model: bool,
@@ -104,6 +106,9 @@ impl Unlike {
             basis: (basis != new.origin.basis).then_some(basis),
             has_lower_bound: old.origin.is_partial || new.origin.is_partial,
             has_one_floor: old.work.floor.is_some() != new.work.floor.is_some(),
+            has_partial_floor: [old, new].iter().any(|kernel| {
+                kernel.origin.assumptions.iter().any(Assumption::is_left_out_of_floor)
+            }),
             problem: OtherProblem::of(old, new),
             has_other_model: *target == new.identity.target
                 && revisions.is_some_and(|(old, new)| old != new),
@@ -234,12 +239,17 @@ impl KernelChange {
         self.unlike.as_ref().is_some_and(|unlike| unlike.has_one_floor)
     }
 
+    pub fn has_partial_floor(&self) -> bool {
+        self.unlike.as_ref().is_some_and(|unlike| unlike.has_partial_floor)
+    }
+
     /// Whether a difference between its figures says anything about the kernel.
     pub fn is_compared(&self) -> bool {
         !self.has_other_size()
             && !self.has_other_model()
             && !self.has_other_engine()
             && !self.has_one_floor()
+            && !self.has_partial_floor()
     }
 
     /// Only cycles and times that are certain, and like for like, tell a speed. Work does not.

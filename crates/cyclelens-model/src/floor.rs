@@ -15,31 +15,40 @@ pub enum LeftOut {
     MayBeInVmem { operands: Vec<String>, size: Bytes, otherwise: Microseconds },
     /// The work of these places, which depends on data that is not known.
     Unknown(Vec<GuessedAt>),
+    /// All that comes after the point at which the count reached a limit.
+    Rest,
+}
+
+impl LeftOut {
+    /// Each of them says this. A saved report has only their words, and they are known by it there.
+    pub(crate) const PHRASE: &str = "floor leaves out";
 }
 
 impl fmt::Display for LeftOut {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        const PHRASE: &str = LeftOut::PHRASE;
         match self {
             LeftOut::Matmuls { types, count } => write!(
                 out,
-                "The floor leaves out {} of matmuls, since no peak rate is published for `{}`.",
+                "The {PHRASE} {} of matmuls, since no peak rate is published for `{}`.",
                 flops(*count),
                 types.join("`, `")
             ),
             LeftOut::MayBeInVmem { operands, size, otherwise } => write!(
                 out,
-                "XLA may keep `{}` in VMEM, so the floor leaves out {} of transfers. With those, \
+                "XLA may keep `{}` in VMEM, so the {PHRASE} {} of transfers. With those, \
                  it is {}.",
                 operands.join("`, `"),
                 bytes(*size),
                 time(*otherwise)
             ),
+            LeftOut::Rest => write!(out, "The {PHRASE} the rest of the kernel."),
             LeftOut::Unknown(at) => {
                 let places = Vec::from_iter(at.iter().map(GuessedAt::to_string)).join(", ");
                 let places = if at.is_empty() { places } else { format!(" ({places})") };
                 write!(
                     out,
-                    "The floor leaves out work that depends on unknown data{places}. If integer \
+                    "The {PHRASE} work that depends on unknown data{places}. If integer \
                      operands decide it, pass their real values, in SMEM."
                 )
             }

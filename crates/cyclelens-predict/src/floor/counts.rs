@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_machine::Machine;
-use cyclelens_model::{Guess, GuessedAt, Kernel, Omission, OperandTraffic, Span};
+use cyclelens_model::{GuessedAt, Kernel, Omission, OperandTraffic, Span};
 use cyclelens_timing::Launch;
 use cyclelens_timing::assumptions::at_line;
 
+use super::doubts::doubts;
 use crate::flow::{self, Action, Origin, Program};
 use crate::graph::{Graph, Op};
 use crate::interface::Interface;
-use crate::play::{Limits, MOST_IN_ALL, Player, Prices, Run};
+use crate::play::{Limits, MOST_IN_ALL, Player, Prices};
 use crate::tiles::padded_size;
 
 pub(super) struct Counts<'a> {
@@ -78,7 +79,7 @@ impl<'a> Counts<'a> {
             }
             Origin::Pipeline => Vec::new(),
         });
-        let doubts = doubts(program, run);
+        let doubts = doubts(graph, program, run);
 
         let (mut matmuls, mut causes) = (Vec::new(), BTreeSet::new());
         let (mut copies, mut doubtful) = (BTreeMap::<usize, Copies>::new(), BTreeSet::new());
@@ -110,6 +111,19 @@ impl<'a> Counts<'a> {
                 _ => {}
             }
         }
+        // Work that the guesses have kept from running may run too.
+        for (index, action) in program.actions.iter().enumerate().filter(|it| run.taken[it.0] == 0)
+        {
+            let is_work = match action {
+                Action::Run(block) => (program.blocks[*block].iter())
+                    .any(|&op| graph.op(op).name.starts_with("tpu.matmul")),
+                Action::Start(it) => [&it.from, &it.to]
+                    .iter()
+                    .any(|end| program.buffers[end.start.buffer].operand.is_some()),
+                _ => false,
+            };
+            causes.extend(doubts[index].filter(|_| is_work));
+        }
         let operands = interface.arguments.iter().filter_map(|argument| {
             let index = argument.operand.filter(|index| !doubtful.contains(index))?;
             let (operand, moved) =
@@ -138,24 +152,6 @@ impl<'a> Counts<'a> {
             omissions: omissions.into_iter().flatten().collect(),
         }
     }
-}
-
-/// For each action, the guess that it was taken on, if any: a branch, a loop's length or a size.
-fn doubts(program: &Program, run: &Run) -> Vec<Option<Origin>> {
-    let mut doubts = vec![None; program.actions.len()];
-    for (index, (action, &origin)) in program.actions.iter().zip(&program.origins).enumerate() {
-        let has = |guess| run.guesses.contains_key(&(origin, guess));
-        let steered = match *action {
-            Action::Branch { end, .. } if has(Guess::BodyRuns) => index..program.at(end),
-            Action::Stay { number, .. } if has(Guess::LoopRunsOnce) => {
-                program.extent(&program.loops[number])
-            }
-            Action::Start(_) if has(Guess::UnknownSize) || has(Guess::BodyRuns) => index..index + 1,
-            _ => continue,
-        };
-        doubts[steered].fill(Some(origin));
-    }
-    doubts
 }
 
 /// An op that feeds the MXU by hand has only its left operand. Its weights may be of any type.

@@ -5,6 +5,7 @@
 //! stands on the lines of those matmuls. Whatever may not happen at all is left out.
 
 mod counts;
+mod doubts;
 
 use std::collections::BTreeSet;
 
@@ -85,6 +86,7 @@ pub fn floor(graph: &Graph, chip: &Datasheet, launch: &Launch, kernel: &mut Kern
             otherwise: Roofline::on_tpu(compute, memory + to_move(size)).time(),
         }),
         unknown.map(LeftOut::Unknown),
+        (!omissions.is_empty()).then_some(LeftOut::Rest),
     ];
     let origin = &mut kernel.origin;
     let omissions =

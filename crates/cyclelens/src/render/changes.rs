@@ -63,6 +63,10 @@ pub(super) fn headline(kernel: &KernelChange) -> String {
                 _ if kernel.has_one_floor() => {
                     format!("not comparable, since one is only a floor: {figures} ({origins})")
                 }
+                _ if kernel.has_partial_floor() => format!(
+                    "not comparable, since a floor leaves out some matmuls or transfers: {figures} \
+                     ({origins})"
+                ),
                 _ if kernel.has_other_engine() => format!(
                     "not comparable, since the engines differ: {figures} ({origins}{bound}). \
                      Estimate both with the same `--engine`"
