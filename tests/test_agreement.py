@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import wait_for
+from support import PYTHONS, wait_for
 
 pytestmark = pytest.mark.usefixtures("plain_jax")
 
@@ -44,7 +44,7 @@ jax.jit(matmul_optimized)(jnp.ones((2048, 1024)), jnp.ones((1024, 2048)))""",
 }
 
 
-def predicted(workspace, old="", new=""):
+def predicted(workspace, old="", new="", flags=()):
     """Writes the source with one edit, and returns its path and its predicted time."""
     # The calls that lead to the launch are on later lines, which must not be comments.
     lines = [""] * 50 + ["pass"] * 150
@@ -53,7 +53,7 @@ def predicted(workspace, old="", new=""):
         lines[first - 1 : first - 1 + len(rows)] = rows
     text = "".join(f"{line:<120}#\n" for line in lines)
     path = workspace.write("pallas_matmul.py", text)
-    return path, workspace.estimate(path.name).kernel()["time_us"]
+    return path, workspace.estimate(path.name, *flags).kernel()["time_us"]
 
 
 def hover(connect, path, trace):
@@ -65,26 +65,51 @@ def hover(connect, path, trace):
     return client.hover(path, DEF)
 
 
-def test_the_hover_says_how_far_the_prediction_is_off(workspace, data, connect):
-    path, time = predicted(workspace)
+def without_llo(workspace, data):
+    trace = workspace.root / "total.xplane.pb"
+    trace.write_bytes((data / PALLAS).read_bytes().replace(b"llo_proto", b"not_known"))
+    return workspace.report(trace)
+
+
+@pytest.mark.parametrize("flags", [(), ("--python", PYTHONS["oldest"])])
+def test_the_hover_says_how_far_the_prediction_is_off(workspace, data, connect, flags):
+    path, time = predicted(workspace, flags=flags)
     found = re.search(
         r"Measured 75.8 µs; predicted ~(\S+) µs", hover(connect, path, data / PALLAS)
     )
     assert float(found[1]) == pytest.approx(time, abs=0.06)
 
 
-def test_another_number_of_buffers_is_another_kernel(workspace, data, connect):
-    path, _ = predicted(workspace, "Buffered(1)", "Buffered(2)")
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("Buffered(1)", "Buffered(2)", "other blocks or buffers"),
+        ("grid=(4, 2, 2)", "grid=(2, 2, 2)", "other loops"),
+        (
+            "when(k > 0)\n        def _()",
+            "loop(0, 20)\n        def _(_)",
+            "other loops",
+        ),
+        ("k > 0", "k >= 0", "not the code that ran"),
+        ("y_ref[...])", "y_ref[...], precision='highest')", "not the code that ran"),
+    ],
+)
+def test_an_edit_makes_another_kernel(workspace, data, connect, old, new, reason):
+    path, _ = predicted(workspace, old, new)
     text = hover(connect, path, data / PALLAS)
-    assert "other blocks or buffers" in text
+    assert reason in text
     assert "Measured" not in text
+    assert reason in str(without_llo(workspace, data)["kernels"])
+
+
+def test_a_prediction_of_under_half_the_time_lends_no_lines(workspace, data):
+    predicted(workspace, "k: (k, j)", "k: (0, 0)")
+    assert "too far from the measured" in str(without_llo(workspace, data)["kernels"])
 
 
 def test_without_its_llo_the_trace_takes_the_predictions_lines(workspace, data):
     predicted(workspace)
-    trace = workspace.root / "total.xplane.pb"
-    trace.write_bytes((data / PALLAS).read_bytes().replace(b"llo_proto", b"not_known"))
-    kernel = workspace.report(trace).kernel("outer")
+    kernel = without_llo(workspace, data).kernel("outer")
     assert (kernel["basis"], kernel["predicted_lines"]) == ("measured", True)
     assert kernel["time_us"] * 3 == pytest.approx(227.2625, abs=0.001)
     # The real schedule gives this line 7.3 µs.

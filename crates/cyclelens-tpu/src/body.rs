@@ -3,14 +3,18 @@
 //! A compile and a trace have the kernel as bytecode inside HLO, and a prediction has it as text.
 //! Both forms of one kernel give the same outline, wherever its source lines are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::bytecode::{ShapedType, Tables};
+use crate::control_flow::{ControlFlow, Follower, PREDICATES, Scalar};
 
 /// The op that allocates scratch memory within a kernel, such as the buffers of an `emit_pipeline`.
 const ALLOCATION: &str = "memref.alloca";
+const CONSTANT: &str = "arith.constant";
+const COMPARISON: &str = "arith.cmpi";
+const MATMUL: &str = "tpu.matmul";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Body {
@@ -27,6 +31,28 @@ pub struct Body {
     vectors: BTreeSet<ShapedType>,
     /// How many it has of each op that [computes](is_arithmetic).
     arithmetic: BTreeMap<String, usize>,
+    matmuls: Vec<Matmul>,
+    flow: ControlFlow,
+}
+
+/// An op that feeds the MXU.
+#[derive(Clone, Debug, PartialEq)]
+struct Matmul {
+    /// The elements of its first two vectors.
+    types: Vec<String>,
+    precision: Option<String>,
+}
+
+impl Matmul {
+    /// `precision` starts with that attribute's value, which has two spellings.
+    fn new(types: impl Iterator<Item = ShapedType>, precision: Option<&str>) -> Matmul {
+        let word = |text: &str| {
+            let text = text.trim_start_matches("#tpu.contract_precision<");
+            text.chars().take_while(char::is_ascii_alphanumeric).collect()
+        };
+        let types = types.filter(|it| it.is_vector).take(2).map(|it| it.element).collect();
+        Matmul { types, precision: precision.map(word) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,9 +85,30 @@ impl Body {
             ..Body::default()
         };
         tables.shaped_types().for_each(|shaped| body.add_type(shaped));
-        for (name, result) in tables.ops()? {
-            body.add_op(name, || tables.shaped_type(result?));
+        let (mut follower, mut results) = (Follower::default(), Vec::new());
+        for op in tables.ops()? {
+            let field = |name| tables.field(op.attributes?, name);
+            let known = |maker: Option<usize>| maker.and_then(|it| results.get(it).copied());
+            let operands =
+                Vec::from_iter(op.operands.iter().map(|it| known(it.maker).unwrap_or_default()));
+            let result = match op.name {
+                CONSTANT => (field("value").and_then(|it| tables.integer(it, "i32")))
+                    .map(|value| Scalar::Constant(value as i32)),
+                COMPARISON => (field("predicate").and_then(|it| tables.integer(it, "i64")))
+                    .and_then(|number| PREDICATES.get(usize::try_from(number).ok()?))
+                    .map(|predicate| Scalar::compared(predicate, &operands)),
+                name => Some(Scalar::of(name, &operands)),
+            };
+            results.push(result.unwrap_or_default());
+            follower.follow(op.name, op.depth, &operands, is_arithmetic(op.name));
+            body.add_op(op.name, || tables.shaped_type(op.result?));
+            if feeds_mxu(op.name, op.result.is_some()) {
+                let types = op.operands.iter().filter_map(|it| tables.shaped_type(it.of));
+                let precision = field("precision").and_then(|it| tables.text(it));
+                body.matmuls.push(Matmul::new(types, precision));
+            }
         }
+        body.flow = follower.flow;
         Some(body)
     }
 
@@ -82,14 +129,49 @@ impl Body {
             windows: list("window_params = [", '}').map(window).collect(),
             ..Body::default()
         };
-        for line in text.lines().map(str::trim_start).filter(|line| !line.starts_with("#loc")) {
+        let (mut follower, mut values) = (Follower::default(), HashMap::new());
+        for indented in text.lines().filter(|line| !line.starts_with("#loc")) {
+            let line = indented.trim_start();
             shaped_types(line).for_each(|shaped| body.add_type(shaped));
-            let op =
-                line.split_once(" = ").filter(|_| line.starts_with('%')).map_or(line, |it| it.1);
+            if line.is_empty() || line.starts_with(['}', '^']) {
+                continue;
+            }
+            let (result, op) =
+                line.split_once(" = ").filter(|_| line.starts_with('%')).unwrap_or(("", line));
             let name = op.trim_start_matches('"').split([' ', '(', '"']).next().unwrap_or_default();
             body.add_op(name, || shaped_types(line).next());
+            if feeds_mxu(name, !result.is_empty()) {
+                let precision = op.split_once("precision = ").map(|it| it.1);
+                body.matmuls.push(Matmul::new(shaped_types(line), precision));
+            }
+
+            let words = op.split(" loc(").next().unwrap_or_default().split([' ', ',', '(', ')']);
+            let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+            // A loop names its counter before its bounds.
+            let operands = words.iter().filter(|word| word.starts_with('%'));
+            let operands = operands.skip(usize::from(op.starts_with("scf.for")));
+            let operands =
+                Vec::from_iter(operands.map(|word| values.get(word).copied().unwrap_or_default()));
+            let scalar = match words[..] {
+                [CONSTANT, value, ":", "i32"] => value.parse().ok().map(Scalar::Constant),
+                [COMPARISON, predicate, ..] => (PREDICATES.iter().find(|it| **it == predicate))
+                    .map(|predicate| Scalar::compared(predicate, &operands)),
+                _ => Some(Scalar::of(name, &operands)),
+            };
+            values.insert(result, scalar.unwrap_or_default());
+            follower.follow(name, indented.len() - line.len(), &operands, is_arithmetic(name));
         }
+        body.flow = follower.flow;
         Some(body)
+    }
+
+    /// Whether it multiplies a type of 8 bits or fewer, which an MXU may do faster than `bf16`.
+    pub(crate) fn has_narrow_matmul(&self) -> bool {
+        self.matmuls.iter().flat_map(|matmul| &matmul.types).any(|name| is_narrow(name))
+    }
+
+    pub fn has_loops_of(&self, other: &Body) -> bool {
+        self.flow.loops == other.flow.loops
     }
 
     pub fn has_dynamic_grid(&self) -> bool {
@@ -121,7 +203,18 @@ impl Body {
 
 /// Integer ops are left out, since versions of JAX write a pipeline's bookkeeping differently.
 fn is_arithmetic(op: &str) -> bool {
-    op == "tpu.matmul" || op.starts_with("math.") || (op.starts_with("arith.") && op.ends_with('f'))
+    op == MATMUL || op.starts_with("math.") || (op.starts_with("arith.") && op.ends_with('f'))
+}
+
+/// Of the ops that drive the MXU by hand, only the one that pops it has a result.
+fn feeds_mxu(op: &str, has_result: bool) -> bool {
+    op == MATMUL || (op.starts_with(MATMUL) && !has_result)
+}
+
+/// Whether a number type, as MLIR or HLO names it, has 8 bits or fewer.
+pub(crate) fn is_narrow(name: &str) -> bool {
+    let bits = name.split(|c: char| !c.is_ascii_digit()).find_map(|it| it.parse::<u32>().ok());
+    bits.is_some_and(|bits| bits <= 8)
 }
 
 fn is_parallel(semantics: &str) -> bool {
@@ -205,6 +298,53 @@ mod tests {
             recorded!("two-cores-v5p/kernels/0"),
         ] {
             assert_eq!(Body::of_mlir(mlir).unwrap(), Body::of(hlo).unwrap());
+        }
+    }
+
+    #[test]
+    fn loops_conditions_and_precisions_are_told_apart() {
+        let module = |bound: &str, predicate: &str, attributes: &str| {
+            let text = format!(
+                "func.func @k() attributes {{scalar_prefetch = 0 : i64}} {{
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c4 = arith.constant 4 : i32
+  %0 = {bound} : i32 loc(#loc1)
+  scf.for %arg0 = %c0 to %0 step %c1  : i32 {{
+    %1 = arith.cmpi {predicate}, %arg0, %c0 : i32
+    %2 = arith.extui %1 : i1 to i32
+    %3 = arith.cmpi ne, %2, %c0 : i32
+    scf.if %3 {{
+      %4 = tpu.matmul %a, %b, %c {attributes} : vector<8x8xf32>, vector<8x8xf32>, vector<8x8xf32>
+    }}
+  }}
+}}"
+            );
+            Body::of_mlir(&text).unwrap()
+        };
+        let body = module("arith.constant 16", "sgt", "");
+        assert_eq!(body.flow.loops, [Some(16)]);
+        assert_eq!(body.flow.conditions, [Scalar::Comparison("sgt", [None, Some(0)])]);
+        assert_eq!(body, module("arith.muli %c4, %c4", "sgt", ""));
+        assert!(!body.has_loops_of(&module("arith.addi %c4, %c4", "sgt", "")));
+        assert_ne!(body, module("arith.constant 16", "sge", ""));
+        let [new, old] = ["<precision = fp32>", "{precision = #tpu.contract_precision<fp32>}"]
+            .map(|attributes| module("arith.constant 16", "sgt", attributes));
+        assert_eq!(new, old);
+        assert_ne!(new, body);
+    }
+
+    #[test]
+    fn a_narrow_matmul_is_told_by_either_operand() {
+        for (types, is_narrow) in [
+            (["bf16", "f32"], false),
+            (["bf16", "f8E4M3FN"], true),
+            (["i8", "i8"], true),
+            (["f4E2M1FN", "bf16"], true),
+        ] {
+            let [left, right] = types.map(|it| format!("vector<8x8x{it}>"));
+            let text = format!("scalar_prefetch = 0\n%0 = tpu.matmul %a, %b : {left}, {right}");
+            assert_eq!(Body::of_mlir(&text).unwrap().has_narrow_matmul(), is_narrow, "{types:?}");
         }
     }
 

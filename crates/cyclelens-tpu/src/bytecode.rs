@@ -1,7 +1,7 @@
 //! Reads the tables of MLIR's bytecode, which is the form that a kernel has inside HLO.
 //!
-//! It reads the strings, the attributes and the types, and each op's name and first result. Whatever
-//! is malformed reads as `None`.
+//! It reads the strings, the attributes and the types, and an outline of each op. Whatever is
+//! malformed reads as `None`.
 
 const MAGIC: &[u8] = b"ML\xefR";
 
@@ -16,6 +16,7 @@ const OPS: u8 = 4;
 const ARRAY: u64 = 0;
 const DICTIONARY: u64 = 1;
 const STRING: u64 = 2;
+const INTEGER_VALUE: u64 = 8;
 const DENSE_ARRAY: u64 = 17;
 
 // A type of the builtin dialect starts with one of these.
@@ -76,8 +77,25 @@ pub(crate) struct ShapedType {
     pub(crate) element: String,
 }
 
-/// An op, by its name within its dialect, with the index of its first result's type.
-pub(crate) type Op<'a> = (&'a str, Option<u64>);
+pub(crate) struct Op<'a> {
+    /// Its name within its dialect.
+    pub(crate) name: &'a str,
+    /// How many regions are around it.
+    pub(crate) depth: usize,
+    /// The index of its dictionary.
+    pub(crate) attributes: Option<u64>,
+    pub(crate) operands: Vec<Value>,
+    /// The index of its first result's type.
+    pub(crate) result: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Value {
+    /// The index of its type.
+    pub(crate) of: u64,
+    /// The index of the op whose result it is. A block's argument has none.
+    pub(crate) maker: Option<usize>,
+}
 
 impl<'a> Tables<'a> {
     pub(crate) fn read(bytes: &'a [u8]) -> Option<Tables<'a>> {
@@ -115,6 +133,15 @@ impl<'a> Tables<'a> {
 
     pub(crate) fn array(&self, attribute: u64) -> Option<Vec<u64>> {
         self.attribute(attribute, ARRAY)?.list(Cursor::number)
+    }
+
+    /// Reads an integer of the type `of`, which must be wider than a byte.
+    pub(crate) fn integer(&self, attribute: u64, of: &str) -> Option<i64> {
+        let mut cursor = self.attribute(attribute, INTEGER_VALUE)?;
+        at(&self.types, cursor.number()?)?.element().filter(|own| own == of)?;
+        // The lowest bit is the sign.
+        let number = cursor.number()?;
+        Some((number >> 1).cast_signed() ^ -(number & 1).cast_signed())
     }
 
     /// Reads an `array<i64: …>`.
@@ -160,9 +187,12 @@ impl<'a> Tables<'a> {
                 |cursor: &mut Cursor| str::from_utf8(at(&self.strings, cursor.number()?)?).ok();
             names.extend(dialects.list(name)?);
         }
-        let mut ops = Vec::new();
-        read_block(&mut section(self.bytes, OPS)?, &names, 0, &mut ops)?;
-        Some(ops)
+        let mut cursor = section(self.bytes, OPS)?;
+        let most_values = cursor.0.len();
+        let mut reader =
+            Reader { names, ops: Vec::new(), values: Vec::new(), base: 0, most_values };
+        reader.block(&mut cursor, 0, &mut 0)?;
+        Some(reader.ops)
     }
 
     fn string(&self, attribute: u64) -> Option<&'a [u8]> {
@@ -198,36 +228,77 @@ impl<'a> Entry<'a> {
     }
 }
 
-fn read_block<'a>(
-    cursor: &mut Cursor,
-    names: &[&'a str],
-    depth: usize,
-    ops: &mut Vec<Op<'a>>,
-) -> Option<()> {
-    let header = cursor.number().filter(|_| depth < DEEPEST)?;
-    if header & 1 == 1 {
-        let _arguments = cursor.list(|cursor| cursor.number().and(cursor.number()))?;
-    }
-    for _ in 0..header >> 1 {
-        let (name, parts) = (at(names, cursor.number()?)?, cursor.take(1)?[0]);
-        let _location = cursor.number()?;
-        if parts & HAS_ATTRIBUTES != 0 {
-            cursor.number()?;
+/// Reads ops, and finds the op that makes each of their operands.
+struct Reader<'a> {
+    names: Vec<&'a str>,
+    ops: Vec<Op<'a>>,
+    /// The values of the regions that are open, by their numbers.
+    values: Vec<Value>,
+    /// The number of the first value that the innermost region can see.
+    base: usize,
+    /// It limits how many values a damaged module can claim.
+    most_values: usize,
+}
+
+impl Reader<'_> {
+    fn region(&mut self, cursor: &mut Cursor, depth: usize) -> Option<()> {
+        let (blocks, first) = (cursor.number()?, self.values.len());
+        if blocks > 0 {
+            let end = first.checked_add(cursor.number()?.try_into().ok()?)?;
+            self.values.resize(Some(end).filter(|&end| end <= self.most_values)?, Value::default());
         }
-        let mut list =
-            |part| if parts & part == 0 { Some(Vec::new()) } else { cursor.list(Cursor::number) };
-        ops.push((name, list(HAS_RESULTS)?.first().copied()));
-        list(HAS_OPERANDS).and(list(HAS_SUCCESSORS))?;
-        let regions = if parts & HAS_REGIONS == 0 { 0 } else { cursor.number()? >> 1 };
-        for _ in 0..regions {
-            let blocks = cursor.number()?;
-            if blocks > 0 {
-                let _values = cursor.number()?;
+        let mut next = first;
+        (0..blocks).try_for_each(|_| self.block(cursor, depth, &mut next))?;
+        self.values.truncate(first);
+        Some(())
+    }
+
+    /// `next` is the number of the next value that its region defines.
+    fn block(&mut self, cursor: &mut Cursor, depth: usize, next: &mut usize) -> Option<()> {
+        let header = cursor.number().filter(|_| depth < DEEPEST)?;
+        if header & 1 == 1 {
+            let types = cursor.list(|cursor| Some(cursor.number().zip(cursor.number())?.0))?;
+            self.define(&types, None, next)?;
+        }
+        for _ in 0..header >> 1 {
+            let (name, parts) = (at(&self.names, cursor.number()?)?, cursor.take(1)?[0]);
+            let _location = cursor.number()?;
+            let attributes =
+                if parts & HAS_ATTRIBUTES == 0 { None } else { Some(cursor.number()?) };
+            let mut list = |part| {
+                if parts & part == 0 { Some(Vec::new()) } else { cursor.list(Cursor::number) }
+            };
+            let (results, operands) = (list(HAS_RESULTS)?, list(HAS_OPERANDS)?);
+            list(HAS_SUCCESSORS)?;
+            let operands = operands.into_iter().map(|number| at(&self.values[self.base..], number));
+            let operands = operands.collect::<Option<_>>()?;
+            self.define(&results, Some(self.ops.len()), next)?;
+            self.ops.push(Op {
+                name,
+                depth,
+                attributes,
+                operands,
+                result: results.first().copied(),
+            });
+
+            let regions = if parts & HAS_REGIONS == 0 { 0 } else { cursor.number()? };
+            let (outer, is_isolated) = (self.base, regions & 1 == 1);
+            if is_isolated {
+                self.base = self.values.len();
             }
-            (0..blocks).try_for_each(|_| read_block(cursor, names, depth + 1, ops))?;
+            (0..regions >> 1).try_for_each(|_| self.region(cursor, depth + 1))?;
+            self.base = outer;
         }
+        Some(())
     }
-    Some(())
+
+    fn define(&mut self, types: &[u64], maker: Option<usize>, next: &mut usize) -> Option<()> {
+        for &of in types {
+            *self.values.get_mut(*next)? = Value { of, maker };
+            *next += 1;
+        }
+        Some(())
+    }
 }
 
 fn at<T: Copy>(table: &[T], index: u64) -> Option<T> {

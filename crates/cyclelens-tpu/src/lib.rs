@@ -19,6 +19,7 @@ mod bundles;
 mod bytecode;
 mod cache;
 mod chip;
+mod control_flow;
 mod costs;
 mod damage;
 mod dataflow;

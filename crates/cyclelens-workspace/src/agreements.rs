@@ -22,7 +22,7 @@ impl Profile {
     pub fn against_predictions(&self, number: usize, predicted: &Profile) -> Option<Agreement> {
         let call = self.measured_calls.get(number)?;
         let candidates = candidates(call, self, predicted);
-        let closest = candidates.iter().max_by_key(|it| (it.refusal.is_none(), it.refusal))?;
+        let closest = candidates.iter().max_by_key(|it| (it.refusal.is_none(), &it.refusal))?;
         Some(closest.agreement(call, false))
     }
 
@@ -35,7 +35,9 @@ impl Profile {
             Some((call, own?))
         };
         let mut pairs = Vec::from_iter(trace.measured_calls.iter().filter_map(pair));
-        pairs.sort_by_key(|(_, own)| (own.refusal.is_some(), std::cmp::Reverse(own.refusal)));
+        pairs.sort_by_key(|(_, own)| {
+            (own.refusal.is_some(), std::cmp::Reverse(own.refusal.clone()))
+        });
         let has_several = pairs.iter().filter(|(_, own)| own.refusal.is_none()).count() > 1;
         pairs.iter().take(MOST_OPS).map(|(call, own)| own.agreement(call, has_several)).collect()
     }
@@ -102,7 +104,7 @@ fn has_other_source(kernel: &KernelReport, predicted: &Profile, trace: &Profile)
 
 impl Candidate<'_> {
     fn agreement(&self, call: &MeasuredCall, names_op: bool) -> Agreement {
-        match self.refusal.map_or_else(|| self.distance_from(call, names_op), Err) {
+        match self.refusal.clone().map_or_else(|| self.distance_from(call, names_op), Err) {
             Ok(distance) => Agreement::Compared(distance),
             Err(refusal) => Agreement::NotCompared(refusal.to_string()),
         }

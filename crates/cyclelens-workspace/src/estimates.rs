@@ -8,9 +8,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use cyclelens_capture::{Capture, Store};
+use cyclelens_machine::{Machine, Microseconds};
 use cyclelens_model::{
     Amount, Assumption, Basis, Clue, Compiled, Detail, Hardware, Instruction, Kernel, Place, Runs,
-    WithoutCompiler, format,
+    Unit, WithoutCompiler, format,
 };
 use cyclelens_source::{Text, Texts};
 
@@ -20,6 +21,9 @@ use crate::{canonical, from_capture};
 
 /// An estimate's kernel, and the texts that it was made of.
 type Loan = (Kernel, Texts);
+
+/// Beyond this factor, the estimate is of another kernel or misses what most of the time goes to.
+const MOST_STRETCH: f64 = 2.0;
 
 pub(crate) fn lend_lines(
     kernels: &mut [Kernel],
@@ -95,7 +99,39 @@ fn choose<'a>(
         }
     }
     let (.., loan) = chosen.ok_or(closest)?;
-    if loan.0.origin.is_uncertain() { Err(Some(Refusal::Uncertain)) } else { Ok(loan) }
+    if loan.0.origin.is_uncertain() {
+        return Err(Some(Refusal::Uncertain));
+    }
+    let chip = measured.target.as_deref().and_then(Machine::named);
+    check_stretch(&loan.0, measured.time.ok_or(None)?, chip)?;
+    Ok(loan)
+}
+
+/// Fails if `estimate` cannot be believed once it is stretched to the measured `time`.
+fn check_stretch(
+    estimate: &Kernel,
+    time: Microseconds,
+    chip: Option<&Machine>,
+) -> Result<(), Refusal> {
+    let own = estimate.time().ok_or(Refusal::Unreadable)?;
+    let stretch = time.0 / own.0;
+    if !(1.0 / MOST_STRETCH..=MOST_STRETCH).contains(&stretch) {
+        let mark = if estimate.origin.is_predicted() { "~" } else { "" };
+        return Err(Refusal::TooFar(format!("{mark}{}", format::time(own))));
+    }
+    let Some(chip) = chip else { return Ok(()) };
+    let moving = estimate.work.hbm_total().map(|size| chip.hbm.peak.value.time_to_move(size));
+    if moving.is_some_and(|moving| time < moving.into()) {
+        return Err(Refusal::AbovePeak("HBM"));
+    }
+    let cycles = estimate.total.map_or(0.0, Amount::count) * stretch;
+    let is_overfull = |&unit: &Unit| {
+        let busy: f64 = estimate.code.instructions.iter().map(|it| it.busy[unit]).sum();
+        let capacity = estimate.code.capacity[unit];
+        capacity > 0.0 && busy > capacity * cycles
+    };
+    let overfull = Unit::ALL.into_iter().find(is_overfull);
+    overfull.map_or(Ok(()), |unit| Err(Refusal::AbovePeak(unit.label_on_tpu())))
 }
 
 /// Fails if `estimate` was made of another text than the one that the trace is shown on.
@@ -176,4 +212,32 @@ fn keep_only_lines(kernel: &mut Kernel) {
     kernel.code = Compiled { instructions, ..Compiled::default() };
     kernel.hardware = Hardware::default();
     kernel.origin.lacks_stalls = true;
+}
+
+#[cfg(test)]
+mod tests {
+    use cyclelens_machine::{Bytes, Cycles};
+
+    use super::*;
+
+    #[test]
+    fn a_stretch_may_not_break_a_peak() {
+        let chip = Machine::named("v6e").unwrap();
+        let mut idle = Kernel { clock: Some(chip.clock.value), ..Kernel::default() };
+        idle.total = Some(Amount::Cycles(Cycles(100_000.0)));
+        let time = idle.time().unwrap();
+
+        // Each of these two is at 80% of one peak.
+        let (mut multiplying, mut moving) = (idle.clone(), idle);
+        let mut matmul = Instruction::default();
+        (matmul.busy[Unit::Mxu], multiplying.code.capacity[Unit::Mxu]) = (160_000.0, 2.0);
+        multiplying.code.instructions.push(matmul);
+        let size = 0.8 * time.0 * chip.hbm.peak.value.0 * 1e3;
+        moving.work.hbm_both_ways = Some(Bytes(size as u64));
+        for (kernel, name) in [(multiplying, "MXU"), (moving, "HBM")] {
+            assert_eq!(check_stretch(&kernel, time * 0.81, Some(chip)), Ok(()));
+            let refusal = Refusal::AbovePeak(name);
+            assert_eq!(check_stretch(&kernel, time * 0.79, Some(chip)), Err(refusal));
+        }
+    }
 }

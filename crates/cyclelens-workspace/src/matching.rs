@@ -14,10 +14,10 @@ use crate::{from_capture, variants};
 const ANY_TPU: &str = "TPU";
 
 /// Why an estimate is not used. The later ones come closer to it, and the closest is told.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub(crate) enum Refusal {
-    #[error("it is for another chip")]
-    OtherTarget,
+    #[error("it is for {estimated}, and the trace is from {traced}")]
+    OtherTarget { estimated: String, traced: String },
     #[error("the trace does not say which chip ran it")]
     UnknownTarget,
     #[error("its operands have other shapes or types")]
@@ -26,6 +26,8 @@ pub(crate) enum Refusal {
     OtherGrid,
     #[error("it has other blocks or buffers")]
     OtherBlocks,
+    #[error("it has other loops, or another grid in an `emit_pipeline`")]
+    OtherLoops,
     #[error("its code is not the code that ran")]
     OtherCode,
     #[error("XLA kept other operands in VMEM for it")]
@@ -42,6 +44,10 @@ pub(crate) enum Refusal {
     Uncertain,
     #[error("several differing estimates fit, and the trace does not say which of them ran")]
     Ambiguous,
+    #[error("its {0} would have to run above the chip's peak to end in the measured time")]
+    AbovePeak(&'static str),
+    #[error("its time, {0}, is too far from the measured one for its lines to be trusted")]
+    TooFar(String),
 }
 
 /// What a trace tells of one Pallas call.
@@ -113,7 +119,13 @@ impl Estimate<'_> {
     pub(crate) fn check(&self, measured: &MeasuredCall) -> Result<(), Refusal> {
         let require = |holds: bool, refusal| if holds { Ok(()) } else { Err(refusal) };
         let (target, traced) = (measured.target.as_deref(), &measured.signature);
-        require(target.is_none_or(|it| it == self.capture.manifest.target), Refusal::OtherTarget)?;
+        let estimated = &self.capture.manifest.target;
+        if let Some(traced) = target.filter(|it| it != estimated) {
+            return Err(Refusal::OtherTarget {
+                estimated: estimated.clone(),
+                traced: traced.into(),
+            });
+        }
 
         let launched: Vec<_> = self.record.operands.iter().map(variants::shape).collect();
         let own = self.signature(&launched, traced).ok_or(Refusal::Unreadable)?;
@@ -123,6 +135,7 @@ impl Estimate<'_> {
             (Some(own), Some(traced)) => {
                 require(own.has_grid_of(traced), Refusal::OtherGrid)?;
                 require(own.has_blocks_of(traced), Refusal::OtherBlocks)?;
+                require(own.has_loops_of(traced), Refusal::OtherLoops)?;
                 require(own == traced, Refusal::OtherCode)?;
                 require(!own.has_dynamic_grid(), Refusal::UnknownBlocks)?;
             }

@@ -1,7 +1,7 @@
 //! Joins what a trace and its program say of an op into its category, its kind and its work.
 
 use cyclelens_model::timeline::is_collective;
-use cyclelens_model::{OpKind, Work, is_generic, unnumbered};
+use cyclelens_model::{OpKind, Peaks, Work, is_generic, unnumbered};
 
 use super::cost::{self, Counted, Written};
 use super::totals::{Device, Family, Op};
@@ -43,7 +43,13 @@ pub(super) fn of(name: &str, op: &Op, device: &Device) -> Classified {
         (Some(counted), Family::Gpu | Family::Cpu) if !has_stated => counted_work(counted, device),
         (_, family) => {
             let peaks = match family {
-                Family::TensorCore => cost::tpu_peaks(&device.peaks, device.chip, &device.target),
+                Family::TensorCore => {
+                    let (body, target) = (op.body.as_ref(), &device.target);
+                    let is_known =
+                        cost::is_mxu_peak_known(kind, &op.stated, written.as_ref(), body, target);
+                    let peaks = cost::tpu_peaks(&device.peaks, device.chip, target);
+                    Peaks { matrix_flops: peaks.matrix_flops.filter(|_| is_known), ..peaks }
+                }
                 _ => cost::gpu_peaks(&device.peaks, None),
             };
             cost::stated_work(&op.stated, written.as_ref(), kind, &category, peaks)

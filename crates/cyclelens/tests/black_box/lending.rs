@@ -68,7 +68,7 @@ fn a_prediction_is_lent_as_strictly_as_a_compile() {
     assert_refused(&traced(&workspace, ROWS, Some("fast-v6e")), "another grid");
     assert_refused(&traced(&workspace, ROWS, None), "does not say which grid and blocks ran");
     let on_v5e = PallasTrace { kind: "TPU v5 Lite", ..PallasTrace::of_prefetched(ROWS) };
-    assert_refused(&on_v5e.report(&workspace), "another chip");
+    assert_refused(&on_v5e.report(&workspace), "it is for v4, and the trace is from v5e");
 
     let listing = workspace.path(".cyclelens/captures/0-steered-v4/kernels/0/mlir.txt");
     let text = read(&listing);
@@ -87,7 +87,7 @@ fn predicted_lines_keep_their_marks_and_claim_no_code() {
     let kernel = PallasTrace::of_fast().report(&workspace);
     assert_eq!([&kernel["basis"], &kernel["certainty"]], ["measured"; 2]);
     assert_eq!([&kernel["estimated_lines"], &kernel["predicted_lines"]], [true; 2]);
-    assert_near(kernel["time_us"].number(), 9.0, 1e-9);
+    assert_near(kernel["time_us"].number(), 3.0, 1e-9);
     let line = &kernel["lines"][0];
     assert_eq!([&kernel["spills"], &kernel["range_us"], &line["instructions"]], [&Value::Null; 3]);
     assert_lacks(kernel["assumptions"].to_string(), "does not show that it compiles");
@@ -96,7 +96,7 @@ fn predicted_lines_keep_their_marks_and_claim_no_code() {
     for profile in [TRACE, "saved.json"] {
         let text = workspace.run(&["report", profile, "--full"]).stdout;
         assert_has(&text, "measured on v6e · lines predicted");
-        assert_has(&text, "\n15,750 cycles · 9.00 µs\n");
+        assert_has(&text, "\n5,250 cycles · 3.00 µs\n");
         let body = text.lines().find(|line| line.ends_with("# body")).unwrap();
         assert!(body.trim_start().starts_with('~'), "{body}");
     }
@@ -114,6 +114,23 @@ fn a_prediction_takes_the_traces_operands_in_vmem() {
 }
 
 #[test]
+fn lines_are_not_stretched_far_or_beyond_a_peak() {
+    for capture in ["fast-v6e", "predicted/fast-v6e"] {
+        let workspace = Workspace::with_captures(&[capture]);
+        let estimated = workspace.report(&[])["kernels"].only()["time_us"].number();
+        let at = |factor: f64| {
+            let picoseconds = (estimated * factor * 1e6) as u64;
+            PallasTrace { picoseconds, ..PallasTrace::of_fast() }.report(&workspace)
+        };
+        assert_eq!([&at(0.6)["detail"], &at(1.9)["detail"]], ["lines"; 2]);
+        for factor in [0.4, 2.1] {
+            assert_refused(&at(factor), "too far from the measured one");
+            assert_eq!(at(factor)["verdict"], Value::Null);
+        }
+    }
+}
+
+#[test]
 fn a_compile_is_preferred_to_a_newer_prediction() {
     let workspace = Workspace::with_captures(&["fast-v6e", "predicted/fast-v6e"]);
     assert_has(PallasTrace::of_fast().report(&workspace)["method"].text(), "those of an estimate");
@@ -125,7 +142,7 @@ fn a_trace_that_names_no_chip_takes_lines_and_no_clock() {
         let workspace = Workspace::with_captures(&[capture]);
         let kernel = PallasTrace { kind: "", ..PallasTrace::of_fast() }.report(&workspace);
         assert_eq!([&kernel["detail"], &kernel["target"]], ["lines", "TPU"]);
-        assert_near(kernel["time_us"].number(), 9.0, 1e-9);
+        assert_near(kernel["time_us"].number(), 3.0, 1e-9);
         assert_eq!(
             [&kernel["cycles"], &kernel["verdict"], &kernel["utilization"]["valu"]],
             [&Value::Null; 3]

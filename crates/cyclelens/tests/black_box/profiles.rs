@@ -18,7 +18,7 @@ fn an_estimate_lends_its_lines_to_a_measured_time() {
         let launch = format!("{}:{}", path.display(), line_of(&path, "# launch"));
         let plane = Plane::device("/device:TPU:0", "TPU v6 Lite")
             .describe(&call, "source", Stat::Text(launch))
-            .line("XLA Ops", [Event::new(&call, 0, 9 * US)]);
+            .line("XLA Ops", [Event::new(&call, 0, 4 * US)]);
         report_of(&workspace, [plane])["kernels"].only().clone()
     };
     let share_of_body =
@@ -26,7 +26,7 @@ fn an_estimate_lends_its_lines_to_a_measured_time() {
 
     let kernel = measured("512,256");
     assert_eq!(kernel["basis"], "measured");
-    assert_near(kernel["time_us"].number(), 9.0, 0.009);
+    assert_near(kernel["time_us"].number(), 4.0, 0.004);
     assert_has(kernel["method"].text(), "scaled to that time");
     let estimated = workspace.report(&[]);
     assert_near(share_of_body(&kernel), share_of_body(estimated["kernels"].only()), 1e-3);

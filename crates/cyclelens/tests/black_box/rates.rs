@@ -71,6 +71,30 @@ fn an_op_near_a_peak_gets_its_verdict_and_no_finding() {
 }
 
 #[test]
+fn a_kernel_that_may_multiply_narrow_types_is_not_held_against_the_peak_for_bfloat16() {
+    for (chip, dtype, has_peak) in [
+        ("TPU v6 Lite", "bf16", true),
+        ("TPU v6 Lite", "s8", false),
+        ("TPU v8i", "f8e4m3fn", false),
+        // Without its code, nothing shows that it does not narrow its operands.
+        ("TPU v8t", "bf16", false),
+    ] {
+        let hlo = PALLAS.hlo.replace("(f32", &format!("({dtype}"));
+        for flops in [9 * GIGA, 50 * GIGA] {
+            let launch = Launch { hlo: &hlo, model_flops: flops, flops, bytes: 30 * MB, ..PALLAS };
+            let plane = Plane::device("/device:TPU:0", chip)
+                .with("peak_teraflops_per_second", Stat::Number(100))
+                .with("peak_hbm_bw_gigabytes_per_second", Stat::Number(1000));
+            let report = read(plane.line("XLA Ops", [event(launch, 0)]).finish());
+            let kernel = report["kernels"].only();
+            assert_near(kernel["flops_per_second"].number(), flops as f64 * 1e4, 1.0);
+            assert_eq!(kernel["of_peak"]["mxu"].is_number(), has_peak, "{chip} {dtype}");
+            assert_eq!(kernel["verdict"].is_object(), has_peak && flops == 9 * GIGA);
+        }
+    }
+}
+
+#[test]
 fn fixes_go_by_the_time_that_could_be_saved_and_not_by_the_time_taken() {
     let large = Launch { time: 1000, model_flops: 65 * GIGA, flops: 65 * GIGA, ..MATMUL };
     let report = report_of(&[large, Launch { time: 500, ..ADD }, Launch { time: 400, ..PALLAS }]);

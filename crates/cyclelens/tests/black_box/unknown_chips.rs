@@ -98,7 +98,7 @@ fn a_trace_of_an_unknown_chip_has_times_and_nothing_of_another_chip() {
     for kind in ["TPU v3", "TPU v4 Lite", "TPU7", "TPU9x"] {
         let kernel = PallasTrace { kind, ..PallasTrace::of_fast() }.report(&workspace);
         assert_eq!([&kernel["target"], &kernel["detail"]], [kind, "op"]);
-        assert_eq!((kernel["time_us"].number(), &kernel["cycles"]), (9.0, &Value::Null));
+        assert_eq!((kernel["time_us"].number(), &kernel["cycles"]), (3.0, &Value::Null));
         assert_has(kernel["method"].text(), format!("no model of {kind}"));
     }
 }

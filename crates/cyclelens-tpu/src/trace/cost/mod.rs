@@ -13,6 +13,6 @@ mod written;
 
 pub(super) use self::counted::{Counted, Counter};
 pub(super) use self::kinds::{category, kind};
-pub(super) use self::peaks::{of_gpu as gpu_peaks, of_tpu as tpu_peaks};
+pub(super) use self::peaks::{is_mxu_peak_known, of_gpu as gpu_peaks, of_tpu as tpu_peaks};
 pub(super) use self::stated::work as stated_work;
 pub(super) use self::written::Written;

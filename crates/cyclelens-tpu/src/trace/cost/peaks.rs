@@ -1,9 +1,11 @@
 //! The peaks of a traced device.
 
 use cyclelens_machine::{Datasheet, Gpu, Machine, Precision, Target, Vendor};
-use cyclelens_model::Peaks;
+use cyclelens_model::{OpKind, Peaks};
 
-use crate::trace::stated;
+use super::written::Written;
+use crate::body::Body;
+use crate::trace::stated::{self, Stated};
 
 /// Two figures for one chip's bandwidth may differ by this share.
 const TOLERANCE: f64 = 0.02;
@@ -24,6 +26,29 @@ pub(crate) fn of_tpu(stated: &stated::Peaks, chip: Option<&Machine>, target: &st
         matrix_flops: gigaflops.map(|peak| peak * 1e9),
         vector_flops: None,
         hbm_bytes: gigabytes.map(|peak| peak * 1e9),
+    }
+}
+
+/// Whether the MXU's peak for an op's types follows from the one for `bfloat16`.
+///
+/// Types of 8 bits or fewer may be faster. XLA states by how much for its own ops, but not for a
+/// kernel. On a chip with no model they may be 12 times as fast, and XLA's factor was never checked.
+pub(crate) fn is_mxu_peak_known(
+    kind: OpKind,
+    stated: &Stated,
+    written: Option<&Written>,
+    body: Option<&Body>,
+    target: &str,
+) -> bool {
+    let has_narrow_operand = written.is_some_and(Written::has_narrow_operand);
+    let is_adjusted = stated.model_flops.zip(stated.flops).is_some_and(|(own, run)| own > run);
+    match (kind, body, Datasheet::named(target)) {
+        (_, Some(body), _) => !body.has_narrow_matmul(),
+        (OpKind::Xla, _, Some(_)) => !has_narrow_operand && !is_adjusted,
+        (OpKind::Xla, _, None) => true,
+        // It may narrow its operands itself.
+        (_, None, Some(_)) => false,
+        (_, None, None) => is_adjusted || !has_narrow_operand,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads the text of one HLO op, as a TPU's trace has it:
 //! `%add.1 = f32[8,128]{1,0:T(8,128)S(1)} add(f32[8,128]{1,0:T(8,128)} %a, f32[] %b)`.
 
+use crate::body::is_narrow;
 use crate::xla::split_outside;
 
 pub(crate) struct Written<'a> {
@@ -37,6 +38,10 @@ impl<'a> Written<'a> {
         [self.results, self.operands].iter().any(|types| types.contains("S(5)"))
     }
 
+    pub(super) fn has_narrow_operand(&self) -> bool {
+        self.operands.match_indices('[').any(|(at, _)| is_narrow(dtype_before(self.operands, at)))
+    }
+
     pub(super) fn results(&self) -> Option<Placed> {
         placed(self.results)
     }
@@ -53,10 +58,14 @@ impl Placed {
     }
 }
 
+fn dtype_before(types: &str, bracket: usize) -> &str {
+    types[..bracket].rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default()
+}
+
 fn placed(types: &str) -> Option<Placed> {
     let mut sum = Placed::default();
     for (at, _) in types.match_indices('[') {
-        let dtype = types[..at].rsplit(|c: char| !c.is_ascii_alphanumeric()).next()?;
+        let dtype = dtype_before(types, at);
         let (sizes, rest) = types[at + 1..].split_once(']')?;
         let sizes = sizes.split_terminator(',').map(|size| Some(size.parse::<u64>().ok()? as f64));
         let layout = rest.strip_prefix('{').and_then(|it| it.split('}').next()).unwrap_or_default();

@@ -33,8 +33,16 @@ fn measured_at(factor: f64) -> (Workspace, PathBuf) {
 }
 
 #[test]
+fn a_gap_too_large_for_lines_is_still_shown() {
+    let (workspace, _) = measured_at(4.0);
+    let text = hover(&workspace, "k.py", "kernel");
+    assert_has(&text, ", 75% less.");
+    assert_lacks(&text, "lines predicted");
+}
+
+#[test]
 fn either_profile_says_how_far_it_is_from_the_other() {
-    let (workspace, path) = measured_at(2.0);
+    let (workspace, path) = measured_at(1.25);
     let (definition, mut client) = (line_of(&path, "def kernel"), Client::start(&workspace));
     client.open_annotated(&path);
     assert_lacks(client.hover(&path, definition), "Measured");
@@ -42,11 +50,11 @@ fn either_profile_says_how_far_it_is_from_the_other() {
     open(&mut client, &workspace);
     assert_has(client.hint(&path, definition), "v6e measured, lines predicted");
     assert!(client.hint(&path, line_of(&path, "# body")).starts_with('~'));
-    assert_has(client.hover(&path, definition), ", 50% less.");
+    assert_has(client.hover(&path, definition), ", 20% less.");
 
     client.act(&path, definition, "Show f32[512,256]");
     client.wait_for_hint(&path, definition, "v6e predicted");
-    assert_has(client.hover(&path, definition), ", 50% less.");
+    assert_has(client.hover(&path, definition), ", 20% less.");
     assert_lacks(client.hover(&path, line_of(&path, "# body")), "Measured");
 }
 
@@ -72,7 +80,7 @@ fn a_prediction_that_comes_after_the_trace_is_compared_unless_the_code_differs()
 fn another_chip_shape_or_grid_is_not_compared() {
     let own = || PallasTrace::of_prefetched(ROWS);
     for (trace, reason) in [
-        (PallasTrace { kind: "TPU v6 Lite", ..own() }, "it is for another chip"),
+        (PallasTrace { kind: "TPU v6 Lite", ..own() }, "it is for v4, and the trace is from v6e"),
         (PallasTrace { kind: "", ..own() }, "does not say which chip"),
         (PallasTrace::of_prefetched("f32[64,128]"), "other shapes or types"),
         (PallasTrace { code: Some("fast-v6e"), ..own() }, "another grid"),
@@ -91,7 +99,7 @@ fn the_traces_operands_in_vmem_are_predicted_there() {
     let workspace = Workspace::with_captures(&["predicted/steered-v4"]);
     PallasTrace::of_prefetched("f32[32,128]{1,0:S(1)}").write(&workspace);
     let text = hover(&workspace, "steered.py", "prefetched");
-    assert_has(&text, "Measured 9.00 µs; predicted ~");
+    assert_has(&text, "Measured 2.00 µs; predicted ~");
     assert_has(&text, "with `x_ref` in VMEM, as in the trace");
     assert_has(&text, "whether its integer operands were the same");
     assert_lacks(hover(&workspace, "steered.py", "loops"), "trace");

@@ -25,7 +25,7 @@ impl PallasTrace {
             kind: "TPU v4",
             call: format!("{ROWS} custom-call(s32[4]{{0}} %rows, {input} %x)"),
             code: Some("steered-v4"),
-            picoseconds: 9 * US,
+            picoseconds: 2 * US,
         }
     }
 
@@ -35,7 +35,7 @@ impl PallasTrace {
             kind: "TPU v6 Lite",
             call: "f32[512,256] custom-call(f32[512,256] %x)".to_owned(),
             code: Some("fast-v6e"),
-            picoseconds: 9 * US,
+            picoseconds: 3 * US,
         }
     }
 
