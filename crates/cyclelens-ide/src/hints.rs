@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclelens_model::format::{bar, bytes, count, time};
+use cyclelens_model::format::{bar, bytes, time};
 use cyclelens_model::{Cost, KernelReport, Measure, Quantity, breakdown, words};
 use cyclelens_source::Fate;
 use serde::Serialize;
@@ -218,13 +218,7 @@ pub(crate) fn figure(
     match (measure, kernel.time_of(cost), per_iteration) {
         (Measure::Share, ..) => words::share(kernel, cost),
         (Measure::Time, Some(taken), _) => format!("{mark}{}", time(taken)),
-        (Measure::PerIteration, _, Some(each)) if each < 0.5 => {
-            format!("{}<1 cy/it", words::ratio_mark(kernel))
-        }
-        (Measure::PerIteration, _, Some(each)) => {
-            let mark = if kernel.origin.has_predicted_lines { "~" } else { mark };
-            format!("{mark}{} cy/it", count(each))
-        }
+        (Measure::PerIteration, _, Some(each)) => words::per_iteration(kernel, each),
         _ => words::short(kernel, cost),
     }
 }

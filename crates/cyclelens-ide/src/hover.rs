@@ -159,7 +159,8 @@ fn whole_kernel(kernel: &KernelReport) -> Vec<String> {
 /// Says why an uncertain figure is so, and what would cure that.
 fn doubts(kernel: &KernelReport) -> Option<String> {
     let certainty = kernel.origin.certainty().filter(|_| kernel.origin.is_uncertain())?;
-    let causes = kernel.origin.doubts().map(|cause| format!("\n- {}", message(&cause.to_string())));
+    let causes =
+        kernel.origin.doubts().map(|cause| format!("\n- {}", message(&cause.below(certainty))));
     let causes: String = causes.collect();
     let sequel = if kernel.program.is_some() { "" } else { ", so it has no verdict" };
     Some(format!("**This is {}**{sequel}.\n{causes}", certainty.noun()))

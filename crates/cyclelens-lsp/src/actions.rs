@@ -79,6 +79,7 @@ impl Menu<'_> {
     fn items(&self, action: Action) -> Vec<CodeAction> {
         match action {
             Action::Estimate => self.estimate(),
+            Action::EstimatePrograms if self.has_only_floors() => Vec::new(),
             Action::EstimatePrograms => vec![self.estimate_programs()],
             Action::EstimateOnly(kernel) => {
                 let title = format!("Estimate only {kernel}, and stop there");
@@ -112,14 +113,23 @@ impl Menu<'_> {
         } else {
             format!(", through {}", invocation.command.label())
         };
-        let quantity = if self.is_triton { "instructions" } else { "cycles" };
+        let quantity = match self.is_triton {
+            true => "instructions",
+            false if self.has_only_floors() => "a floor",
+            false => "cycles",
+        };
         let title = format!("Estimate {quantity} ({}{through})", self.target(&invocation).name());
         let mut items = vec![self.item(title, Call::Estimate { line: self.line })];
         if !runs_this_file && self.file.text.syntax().is_script {
             let call = Call::EstimateScript { script: self.uri };
-            items.push(self.item("Estimate cycles by running this file", call));
+            items.push(self.item(format!("Estimate {quantity} by running this file"), call));
         }
         items
+    }
+
+    /// Whether the usual target has no compiler, which whole programs need, and no cycles.
+    fn has_only_floors(&self) -> bool {
+        self.target(&self.invocation()).datasheet().is_some()
     }
 
     /// Where the usual estimate has whole programs already, this offers one without them.
@@ -150,7 +160,8 @@ impl Menu<'_> {
         };
         let others = Target::all()
             .iter()
-            .filter(|other| *other != usual && other.is_gpu() == self.is_triton);
+            .filter(|other| *other != usual && other.is_gpu() == self.is_triton)
+            .filter(|other| !self.is_program || other.datasheet().is_none());
         others.map(item).collect()
     }
 

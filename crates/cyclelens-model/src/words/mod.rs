@@ -246,6 +246,16 @@ pub fn kernel_stalls(kernel: &KernelReport) -> Option<String> {
     if kernel.origin.is_partial { None } else { stalls(kernel, &kernel.stalls, kernel.total?) }
 }
 
+/// `776 cy/it` or `488 ns/it`, for what one iteration costs.
+pub fn per_iteration(kernel: &KernelReport, each: f64) -> String {
+    let mark = if kernel.origin.has_predicted_lines { "~" } else { mark(kernel) };
+    match Noun::of(kernel.quantity) {
+        Some(noun) if each < 0.5 => format!("{}<1 {}/it", ratio_mark(kernel), noun.short),
+        Some(noun) => format!("{mark}{} {}/it", format::count(each), noun.short),
+        None => format!("{mark}{}/it", figure(kernel.quantity.of(each))),
+    }
+}
+
 /// `64 iterations of 776 cycles`. An unrolled loop has no iterations.
 pub fn iterations(kernel: &KernelReport, entry: &LoopReport) -> Option<String> {
     let count = entry.iterations?;
@@ -258,8 +268,11 @@ pub fn iterations(kernel: &KernelReport, entry: &LoopReport) -> Option<String> {
         let each = iteration_requests(entry).map_or(String::new(), |it| format!(", each {it}"));
         return Some(format!("{} in all programs{each}", counted(count, one, many)));
     }
-    let each = entry.per_iteration.map(|each| each.round() as u64);
-    let each = each.map(|each| format!(" of {}{} cycles", ratio_mark(kernel), exact(each)));
+    let mark = if kernel.work.floor.is_some() { mark(kernel) } else { ratio_mark(kernel) };
+    let each = entry.per_iteration.map(|each| match Noun::of(kernel.quantity) {
+        Some(noun) => format!(" of {mark}{} {}", exact(each.round() as u64), noun.many),
+        None => format!(" of {mark}{}", figure(kernel.quantity.of(each))),
+    });
     Some(format!("{}{}{}", count_mark(kernel), counted(count, one, many), each.unwrap_or_default()))
 }
 

@@ -38,7 +38,11 @@ pub fn operands(kernel: &KernelReport) -> Vec<String> {
             let floor = kernel.hardware.on_gpu().and_then(|gpu| gpu.roofline);
             let mark = floor.map_or(count_mark(kernel), |floor| floor.certainty.mark());
             (moved.0 > 0).then(|| match significant(times).as_str() {
-                "1" => format!("{verb} {mark}once"),
+                "1" => match mark {
+                    "≥" => format!("{verb} at least once"),
+                    "~" => format!("{verb} about once"),
+                    _ => format!("{verb} once"),
+                },
                 _ if times < 0.995 => format!("{mark}{} {verb}", percent(times)),
                 count => format!("{verb} {mark}{count} times"),
             })

@@ -81,7 +81,56 @@ fn the_editor_shows_a_floor() {
     assert_eq!(client.hint(&path, definition), "≥244 ns · tpu8i floor");
     let hover = client.hover(&path, definition);
     assert_has(&hover, "Never validated on tpu8i");
+    assert_has(&hover, "so it has no verdict.\n\n- Only this chip");
+    assert_has(&hover, "written at least once");
     assert_lacks(&hover, "cycles");
+}
+
+#[test]
+fn a_grid_step_of_a_floor_is_a_time() {
+    let workspace = relabelled(&[], "attention-v6e", "tpu8i", |_| {});
+    let kernel = workspace.report(&[])["kernels"].only().clone();
+    let grid = kernel["loops"].with("kind", "grid");
+    let steps = grid["iterations"].number();
+    let each = format!("≥{:.0} ns", kernel["time_us"].number() * 1e3 / steps);
+    let text = workspace.run(&["report", "--full"]).stdout;
+    assert_has(&text, format!("{steps} grid steps of {each}"));
+    assert_lacks(&text, "cycles");
+
+    let settings = json!({ "hints": { "unit": "per-iteration" } });
+    let mut client = Client::start_with(&workspace, "utf-16", settings);
+    let path = workspace.path(grid["file"].text());
+    client.open_annotated(&path);
+    assert_eq!(client.hint(&path, grid["line"].whole()), each + "/it");
+    assert!(client.hints(&path).values().all(|hint| !hint.contains("cy")));
+}
+
+#[test]
+fn floors_are_compared_only_if_neither_leaves_out_work() {
+    let save = |target, shared: Value| {
+        let edit = |kernel: &mut Value| kernel["call"]["shared_with_xla"] = shared.clone();
+        relabelled(&[], "fast-v6e", target, edit).report(&[]).to_string()
+    };
+    let workspace = Workspace::with_captures(&["predicted/fast-v6e"]);
+    workspace.write("8i.json", save("tpu8i", json!([])));
+    workspace.write("8t.json", save("tpu8t", json!([])));
+    workspace.write("part.json", save("tpu8t", json!([1])));
+    assert_has(workspace.run(&["diff", "8i.json", "8t.json"]).stdout, "▼33%");
+    for [before, after] in [["8i.json", "part.json"], ["part.json", "8i.json"]] {
+        let text = workspace.run(&["diff", before, after]).stdout;
+        assert_has(&text, "not comparable, since a floor leaves out");
+        assert!(!text.contains(['▲', '▼']), "{text}");
+    }
+}
+
+#[test]
+fn the_editor_offers_neither_cycles_nor_programs_for_such_a_chip() {
+    let workspace = relabelled(&[], "fast-v6e", "tpu8i", |_| {});
+    let (path, mut client) = (workspace.path("k.py"), Client::start(&workspace));
+    client.open_annotated(&path);
+    let titles = client.titles(&path, line_of(&path, "def kernel"), "Estimate").join("\n");
+    assert_has(&titles, "Estimate a floor (tpu8i");
+    assert_lacks(&titles, "whole programs");
 }
 
 #[test]
@@ -89,7 +138,7 @@ fn a_trace_of_such_a_chip_keeps_its_time_and_takes_no_lines_from_a_floor() {
     let workspace = relabelled(&[], "fast-v6e", "tpu8i", |_| {});
     let kernel = PallasTrace { kind: "TPU v8i", ..PallasTrace::of_fast() }.report(&workspace);
     assert_eq!([&kernel["target"], &kernel["detail"]], ["tpu8i", "op"]);
-    assert_eq!((kernel["time_us"].number(), &kernel["cycles"]), (9.0, &Value::Null));
+    assert_eq!((kernel["time_us"].number(), &kernel["cycles"]), (3.0, &Value::Null));
     assert_has(kernel["method"].text(), "only a lower bound");
 }
 
