@@ -38,8 +38,16 @@ def start_ups(*nanoseconds: float) -> Settings:
     return {f"dma.{name}": it for name, it in zip(names, nanoseconds, strict=True)}
 
 
+def speeds(read: float, write: float) -> Settings:
+    return {"hbm.read": read, "hbm.write": write}
+
+
+def reads(start_up: float, speed: float) -> Settings:
+    return {"dma.read_start": start_up, "hbm.read": speed}
+
+
 NARROW, WIDE = ("v5e", "v5p"), ("v6e", "tpu7x")
-# The first choice is nothing, or what another chip is known to have.
+# The first choice is nothing, or what other timings have shown.
 CONSTANTS = [
     one_of("core.interval.eup", [2, 1], *NARROW),
     one_of("core.interval.lane_reduce", [8, 4], *NARROW),
@@ -51,6 +59,9 @@ CONSTANTS = [
     one_of("dma.write_share", [1.0, 0.75, 0.5], "v5p", *WIDE),
     one_of("dma.turnaround", [0.131, 0.0], "v5p"),
     Constant(("v6e",), [start_ups(300, 404, 230, 400), start_ups(660, 890, 510, 880)]),
+    one_of("mxu.loss", [0.0, 0.03], *WIDE),
+    Constant(("tpu7x",), [speeds(3200, 3200), speeds(3390, 3030)]),
+    Constant(("v4",), [reads(461, 973), reads(505, 955)]),
     one_of("dma.read_pause", [400, 1000], "v4"),
     one_of("dma.turnaround", [0.131, 0.065, 0.0], "v4"),
 ]

@@ -38,6 +38,7 @@ def earned(unfitted: Mapping[Row, Priced]) -> dict[str, dict[str, float]]:
         if len(broadest) >= FEWEST:
             share = max(within(it) for it in (own, broadest, below) if it)
             share = math.ceil(100 * share) / 100
-            if len(own) + sum(abs(miss) <= share for miss in ceilings) >= FEWEST:
+            inside = sum(abs(miss) <= share for miss in ceilings)
+            if len(own) + inside >= FEWEST:
                 found[chip][kind] = share
     return found

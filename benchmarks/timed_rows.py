@@ -28,7 +28,7 @@ TITLES = {
     "ragged_dot": "ragged dot",
     "v2_ragged_dot": "ragged dot v2",
     "linear_softmax_cross_entropy_loss": "cross-entropy",
-    "linear_softmax_cross_entropy_loss_vjp": "cross-entropy's gradient",
+    "linear_softmax_cross_entropy_loss_vjp": "cross-entropy",
 }
 # These problems of `v2_ragged_dot` return residuals, and XLA then copies the output.
 WITH_RESIDUALS = {"tpu7x": (88, 89), "v5e": (3, 5, 7, 16), "v5p": (96, 98)}

@@ -4,12 +4,13 @@ import generated_kernels
 import pytest
 
 # Google's figures for one device: bf16 FLOPs, int8 operations and HBM bytes a second.
-# They are those of JAX's tpu_info. A device is one core of v4 and tpu7x, and both of v5p.
+# They are those of JAX's tpu_info, but for v5p's bandwidth, which is higher in Cloud TPU's
+# documentation. A device is one core of tpu7x, and both of v4 and v5p.
 # Its peak for tpu7x is at 2.2 GHz, and the chip runs at 1.9 by default.
 PEAKS = {
-    "v4": (137.5e12, 137.5e12, 615e9),
+    "v4": (275e12, 275e12, 1230e9),
     "v5e": (197e12, 394e12, 820e9),
-    "v5p": (459e12, 918e12, 2460e9),
+    "v5p": (459e12, 918e12, 2765e9),
     "v6e": (920e12, 1840e12, 1640e9),
     "tpu7x": (1155e12 * 1.9 / 2.2, 1155e12 * 1.9 / 2.2, 3700e9),
 }

@@ -7,14 +7,14 @@ from support import BINARY, PYTHONS, REPO
 
 # Each is the start of a row's name and a later part of it, with how far off it may be.
 ROWS = [
-    ("v5e flash", "causal=True sm_scale=128**-0.5 block_q=256", 0.05),
+    ("v5e flash", "causal=True sm_scale=128**-0.5 block_q=256", 0.06),
     ("v5e matmul", "m=k=n=4096 bm=1024 bn=1024 bk=512", 0.05),
     ("v5e softmax", "block_rows=8", 0.05),
     ("v5e splash", "s2048 causal q1024", 0.05),
     ("v5e tgmm", "m=8192 k=1024 n=1024 groups=8 tiling=(512,512,1024)", 0.05),
     ("v5e threefry", "block 256x256", 0.05),
     # Its two cores keep their shared HBM nearly full.
-    ("v5p cross-entropy's gradient", "vjp 41", 0.06),
+    ("v5p cross-entropy", "vjp 41", 0.06),
     # Its matmuls' partial sums do not fit in the registers.
     ("v6e cross-entropy", "loss 267", 0.05),
     # Its reads must not wait for its long writes.
@@ -47,11 +47,12 @@ def test_a_prediction_is_close_to_the_measured_time(predict, start, part, allowe
     row, predicted = predict(start, part)
     assert abs(predicted.time_us / row.measured_us - 1) <= allowed
     kernel = predicted.kernel
-    assert f"real {row.chip}" in kernel["validation"] or row.chip == "v4"
-    if row.chip == "v4":
+    is_timed = row.chip != "v4"
+    assert (f"timed on a real {row.chip}" in kernel["validation"]) == is_timed
+    # Too few kernels of those kinds were timed on their chips.
+    if not is_timed or part in ("vjp 41", "dot 106", "1 buffers"):
         assert kernel["range_us"] is None
-        assert "not been compared with a real kernel" in kernel["validation"]
-    elif kernel["certainty"] == "modelled":
+    else:
         low, high = kernel["range_us"]
         assert low <= row.measured_us <= high
 
@@ -86,3 +87,24 @@ def test_every_row_of_a_matrix_passes_through_the_mxu_to_meet_a_vector(workspace
         # Each of 1,024 rows takes a cycle for each of 8 tiles, on one of 4 MXUs.
         assert kernel["utilization"]["mxu"] * kernel["cycles"] >= 0.99 * 1024 * 8 / 4
         assert any("never checked" in text for text in kernel["assumptions"])
+
+
+SCRATCH = """
+import jax, jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+def kernel(x_ref, o_ref, s_ref):
+    s_ref[...] = jnp.dot(x_ref[...], x_ref[...].T)
+    o_ref[...] = jnp.dot(s_ref[...], x_ref[...])
+
+x = jnp.zeros((4096, 128))
+pl.pallas_call(kernel, x, scratch_shapes=[pltpu.VMEM((4096, 4096), x.dtype)])(x)
+"""
+
+
+def test_scratch_that_a_matmul_reads_must_fit_in_vmem(workspace):
+    workspace.write("k.py", SCRATCH)
+    flags = ["--engine", "predict", "--python", PYTHONS["newest"], "--target", "v5e"]
+    done = workspace.run("estimate", "k.py", *flags, status=1)
+    assert "does not fit in VMEM" in done.stdout

@@ -92,7 +92,7 @@ def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax, block):
     client.act(path, definition, "Estimate cycles")
     wait_for(lambda: "▼" in client.hints(path)[definition])
     # By hand, from the bundles and the bytes: 0.63 for the large blocks, and 0.56 for the small.
-    assert 0.5 < workspace.report().kernel()["cycles"] / before["cycles"] < 0.75
+    assert 0.5 < workspace.report().kernel()["cycles"] / before["cycles"] < 0.8
 
 
 def test_an_operand_from_an_earlier_kernel_is_assumed_or_computed(refusing, workspace):

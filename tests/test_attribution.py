@@ -119,7 +119,9 @@ def test_mxu_utilization_matches_the_flops(by_engine, target):
     kernel = report.kernel("matmul")
     available = kernel["cycles"] * kernel["cores"] * PEAK[target]
     assert kernel["utilization"]["mxu"] * available == approx(2 * 1024**3, rel=0.02)
-    assert kernel["cores"] == (2 if target == "v5p" else 1)
+    # libtpu compiles for one core of a v4.
+    has_two = target == "v5p" or (target, kernel["basis"]) == ("v4", "predicted")
+    assert kernel["cores"] == 1 + has_two
     loop, dot = kernel.loop("loop"), kernel.line("dot")
     assert loop["iterations"] == 8
     assert loop["utilization"]["mxu"] > 0.6
@@ -138,7 +140,8 @@ def test_only_v5e_claims_error_bars(estimated, target):
     kernel = estimated("matmul.py", target=target).kernel("matmul")
     assert target in kernel["validation"]
     assert ("median error" in kernel["validation"]) == (target == "v5e")
-    assert any("v5e's" in a for a in kernel["assumptions"]) == (target != "v5e")
+    is_measured = target in ("v4", "v5e")
+    assert any("DMA latencies" in a for a in kernel["assumptions"]) != is_measured
 
 
 @pytest.mark.libtpu

@@ -309,18 +309,18 @@ def test_a_trace_of_a_real_tpu_shows_on_its_lines(workspace, screen, data):
     screen.see(r" 28 +o_ref\[\.\.\.\] \+= dot.* 7\.[23]\d µs 10% ")
 
 
-def give_three_buffers(screen):
+def give_buffers(screen, count):
     """The tutorial's fix: go to the warning, and take its quick fix."""
     screen.see(r"^W +\d+ .*pl\.Buffered\(1\)")
     screen.type("gg]d")
-    screen.act("Give this operand 3 buffers")
-    screen.see(r"pl\.Buffered\(3\)\) +stale")
+    screen.act(f"Give this operand {count} buffers")
+    screen.see(rf"pl\.Buffered\({count}\)\) +stale")
 
 
 def test_the_tutorials_keys_mend_a_recorded_kernel(workspace, screen):
     workspace.add_capture("pipeline-tpu7x")
     screen.type(":edit pipeline.py\r")
-    give_three_buffers(screen)
+    give_buffers(screen, 4)
     screen.type("/def pipeline\r")
     screen.act("Clear")
     screen.see(r"def pipeline\(x_hbm, o_hbm\):$")
@@ -333,13 +333,13 @@ def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace, screen):
     screen.see("A compile would be closer")
     assert "Press ENTER" not in screen.do("capture-pane", "-p")
     # By hand: the matmuls take 131k cycles, and the first and last transfers 23k.
-    # With one buffer, seven steps also wait 13k each for 20 MiB to move.
-    screen.see(r"def matmul.* ~2[3-6]\dk cy.* · tpu7x predicted$")
-    give_three_buffers(screen)
+    # With one buffer, seven steps also wait 8k each for a read that shares HBM.
+    screen.see(r"def matmul.* ~2[1-4]\dk cy.* · tpu7x predicted$")
+    give_buffers(screen, 3)
     screen.type(":write\r/def matmul\r")
     screen.act("Estimate cycles (tpu7x)")
-    screen.see(r"def matmul.* ~1[5-7]\dk cy.* ~▼[34]\d% · tpu7x predicted$")
-    assert re.search(r"~▼[34]\d%", workspace.run("diff", "@1", "@0").stdout)
+    screen.see(r"def matmul.* ~1[5-7]\dk cy.* ~▼[23]\d% · tpu7x predicted$")
+    assert re.search(r"~▼[23]\d%", workspace.run("diff", "@1", "@0").stdout)
 
 
 def test_the_help_page_has_its_tags(workspace, environment):

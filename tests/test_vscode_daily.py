@@ -171,8 +171,8 @@ def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace):
         code.act("Estimate for tpu7x")
         definition = code.line("def matmul")
         # By hand: the matmuls take 131k cycles, and the first and last transfers 23k.
-        # With one buffer, seven steps also wait 13k each for 20 MiB to move.
-        expect(definition).to_contain_text(re.compile(r"~2[3-6]\dk\scy"))
+        # With one buffer, seven steps also wait 8k each for a read that shares HBM.
+        expect(definition).to_contain_text(re.compile(r"~2[1-4]\dk\scy"))
         expect(code.status).to_contain_text("tpu7x predicted")
 
         expect(page.locator(".squiggly-warning").first).to_be_visible()
@@ -184,7 +184,7 @@ def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace):
         expect(code.line("pl.Buffered(3)")).to_contain_text("stale")
 
         page.keyboard.press("Control+Alt+e")
-        expect(definition).to_contain_text(re.compile(r"~1[5-7]\dk\scy.*~▼[34]\d%"))
+        expect(definition).to_contain_text(re.compile(r"~1[5-7]\dk\scy.*~▼[23]\d%"))
         code.command("cyclelens: Show the Pipeline and the Units")
         picture = page.frame_locator("iframe.webview").frame_locator("#active-frame")
         expect(picture.get_by_text("x_hbm in")).to_be_visible()

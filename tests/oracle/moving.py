@@ -266,6 +266,14 @@ FAMILIES = [
 
 DIFFERENCES = [
     Difference(
+        r"x.reshape.* of float32\[\d+, 1\]|column: x.max\(axis=1\)|x\[:, 3\] of|idiom: .*\.sum\(1\)",
+        ("load", "store", "valu", "xlu"),
+        0,
+        1,
+        "To turn a column into a row, Mosaic first gives each element a vreg of its own, and then "
+        "undoes that. Timed cross-entropy kernels leave no time for it.",
+    ),
+    Difference(
         r"mask: |broadcast: jnp.where",
         ("valu",),
         0.4,

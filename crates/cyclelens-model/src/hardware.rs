@@ -17,6 +17,8 @@ pub enum Hardware {
 pub struct TpuDetails {
     /// The cores that share one launch. Costs are those of the slowest.
     pub cores: u32,
+    /// If one of those has much less work than the slowest, this is its share of that one's.
+    pub lighter_core: Option<f64>,
     /// The share of the time in which a transfer moved data.
     pub dma_busy: Option<f64>,
     /// How long it takes before a read's first data moves.
@@ -64,7 +66,14 @@ pub struct Vmem {
 
 impl Default for TpuDetails {
     fn default() -> TpuDetails {
-        TpuDetails { cores: 1, dma_busy: None, dma_start_up: None, mxu_width: None, vmem: None }
+        TpuDetails {
+            cores: 1,
+            lighter_core: None,
+            dma_busy: None,
+            dma_start_up: None,
+            mxu_width: None,
+            vmem: None,
+        }
     }
 }
 

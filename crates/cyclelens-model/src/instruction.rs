@@ -101,6 +101,8 @@ pub struct Loop {
     pub bundles: Range<u32>,
     /// All of its iterations in one launch, on all cores.
     pub iterations: u64,
+    /// Those on the slowest core, whose cost this is.
+    pub own_iterations: u64,
     pub cost: f64,
     /// The part of that cost in which it waited.
     pub stalled: f64,

@@ -62,11 +62,21 @@ pub(crate) fn report(
 /// Fills in the cost of one iteration for each loop, and for each line in its innermost loop.
 pub(crate) fn divide_by_iterations(kernel: &Kernel, report: &mut KernelReport) {
     let cores = f64::from(report.hardware.cores());
-    let divide = |cost: Cost, iterations: Option<u64>| {
-        Some(cost.0 as f64 * cores / iterations.filter(|&count| count > 0)? as f64)
+    // Costs are those of the slowest core, so only its own iterations divide them.
+    let own_iterations = |entry: &LoopReport| {
+        let is_there = |it: &&Loop| kernel.sources.place(it.span.first_line()) == entry.place;
+        let loops = kernel.code.loops.iter().filter(is_there);
+        let (own, all) =
+            loops.fold((0, 0), |sum, it| (sum.0 + it.own_iterations, sum.1 + it.iterations));
+        let is_counted = entry.kind == LoopKind::Loop && all > 0;
+        let share = if is_counted { own as f64 / all as f64 } else { 1.0 / cores };
+        Some(entry.iterations? as f64 * share)
+    };
+    let divide = |cost: Cost, iterations: Option<f64>| {
+        Some(cost.0 as f64 / iterations.filter(|&count| count > 0.0)?)
     };
     for entry in &mut report.loops {
-        entry.per_iteration = divide(entry.cost, entry.iterations);
+        entry.per_iteration = divide(entry.cost, own_iterations(entry));
     }
     // The scheduler moves a few instructions across a loop's ends, so the costliest one decides.
     let mut costliest: BTreeMap<Line, &Instruction> = BTreeMap::new();
@@ -78,6 +88,7 @@ pub(crate) fn divide_by_iterations(kernel: &Kernel, report: &mut KernelReport) {
             }
         }
     }
+    let steps = kernel.call.grid_steps.map(|steps| steps as f64 / cores);
     for (line, instruction) in costliest {
         let around =
             kernel.code.loops.iter().filter(|entry| entry.bundles.contains(&instruction.bundle));
@@ -88,7 +99,7 @@ pub(crate) fn divide_by_iterations(kernel: &Kernel, report: &mut KernelReport) {
             .loops
             .iter()
             .find(|entry| entry.kind == LoopKind::Loop && Some(&entry.place) == innermost.as_ref());
-        let iterations = entry.map_or(kernel.call.grid_steps, |entry| entry.iterations);
+        let iterations = entry.map_or(steps, own_iterations);
         let at = kernel.sources.place(line);
         if let Ok(index) = report.lines.binary_search_by(|line| line.place.cmp(&at)) {
             report.lines[index].per_iteration = divide(report.lines[index].inclusive, iterations);

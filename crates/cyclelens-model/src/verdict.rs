@@ -34,8 +34,15 @@ pub(crate) fn of(kernel: &KernelReport) -> Option<Verdict> {
     if dma_busy.is_none() && kernel.share_of(waited) > 1.0 - SATURATED {
         return None;
     }
-    let message = format!(
-        "Bound by latency: nothing is full. The nearest limit is {name}, at {share} ({floor})."
-    );
+    let message = match kernel.hardware.tpu()?.lighter_core {
+        Some(lighter) => format!(
+            "Bound by uneven work: one core has {} of the other's. Over both, the nearest limit \
+             is {name}, at {share} ({floor}).",
+            words::ratio(kernel, lighter)
+        ),
+        None => format!(
+            "Bound by latency: nothing is full. The nearest limit is {name}, at {share} ({floor})."
+        ),
+    };
     Some(Verdict { bound: Bound::Latency, of_limit, message })
 }

@@ -65,7 +65,8 @@ pub(crate) fn buffers(
 }
 
 /// Whether it is scratch that one stretch of code fills, and then only loads and stores whole. The
-/// compiler hands such values on without it: timed kernels fit in VMEM only so.
+/// compiler hands such values on without it: timed kernels fit in VMEM only so. That takes elementwise
+/// users, since any other may need all of the values at once.
 fn is_forwarded(graph: &Graph, uses: &Uses, argument: &Argument) -> bool {
     let users = uses.users(argument.value);
     let is_whole = |&user: &OpId| {
@@ -79,7 +80,15 @@ fn is_forwarded(graph: &Graph, uses: &Uses, argument: &Argument) -> bool {
         let Some(shape) = vector.and_then(|&it| graph.type_of(it).vector_shape()) else {
             return false;
         };
-        is_unmasked && shape.iter().map(|&size| size as u64).eq(argument.shape.iter().copied())
+        let mut readers = op.results.iter().flat_map(|&loaded| uses.users(loaded));
+        let is_streamed = readers.all(|&it| {
+            ["arith.", "math.", "tpu.vector_store"]
+                .iter()
+                .any(|name| graph.op(it).name.starts_with(name))
+        });
+        is_unmasked
+            && is_streamed
+            && shape.iter().map(|&size| size as u64).eq(argument.shape.iter().copied())
     };
     let (Some(&first), Some(&last)) = (users.first(), users.last()) else { return false };
     // An op that was pruned has no parent.

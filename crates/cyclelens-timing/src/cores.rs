@@ -34,6 +34,14 @@ pub fn run_all<R>(
     runs
 }
 
+/// Takes the cycles that each core works, slowest core first. Returns the least as a share of the
+/// first, if that is too small for the cores to count as alike.
+pub fn lighter_share(mut works: impl Iterator<Item = f64>) -> Option<f64> {
+    const ALIKE: f64 = 0.8;
+    let slowest = works.next()?;
+    works.map(|work| work / slowest).reduce(f64::min).filter(|&share| share < ALIKE)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

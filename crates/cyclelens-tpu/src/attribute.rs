@@ -8,6 +8,7 @@ use cyclelens_model::{
     StackId, TpuDetails, Work,
 };
 use cyclelens_timing::add_waits;
+use cyclelens_timing::cores::lighter_share;
 use cyclelens_timing::physics::{self, Outcome};
 
 use crate::bundles::{self, Program};
@@ -90,6 +91,7 @@ fn add_totals(kernel: &mut Kernel, schedule: &Schedule, timing: &Timing, launch:
     kernel.code.capacity = schedule.occupancy.as_ref().map(|t| t.capacity).unwrap_or_default();
     kernel.hardware = Hardware::Tpu(TpuDetails {
         cores: timing.runs.len() as u32,
+        lighter_core: lighter_share(timing.runs.iter().map(|run| run.bundle_cycles.iter().sum())),
         dma_busy: timed_by.map(|_| run.dma_busy_cycles / run.cycles.max(1.0)),
         dma_start_up: timed_by.map(|chip| chip.clock.value.cycles_in(chip.dma.read_start.value)),
         mxu_width: machine.map(|machine| machine.mxu.width.value),
@@ -133,6 +135,7 @@ fn add_loops(
         kernel.code.loops.push(model::Loop {
             span: kernel.sources.stack(stack)[0],
             iterations: timing.runs.iter().map(|run| run.issued[branch.bundle]).sum(),
+            own_iterations: run.issued[branch.bundle],
             cost: run.bundle_cycles[bundles.clone()].iter().sum::<f64>() + waited,
             stalled: stalled[bundles.clone()].iter().sum::<f64>() + waited,
             bundles: bundles.start as u32..bundles.end as u32,

@@ -211,15 +211,20 @@ pub(super) fn small_blocks(finder: &Finder, tpu: &TpuDetails) -> Option<Finding>
     let steps = waiting_on(finder, line).filter(is_wait).map(|i| i.executions).fold(0.0, f64::max);
     let work = (finder.total - finder.tallies.whole.stalled(StallReason::awaits_transfer)) / steps;
     (steps >= LEAST_STEPS && work < start_up).then(|| {
+        // A start-up hides behind the last block's data as well as behind its work.
+        let moving = tpu.dma_busy.unwrap_or(0.0) * finder.total / steps;
+        let factor = (start_up / work.max(moving).max(1.0)).ceil().max(2.0);
+        let may_overflow = tpu.vmem.is_some_and(|it| it.used.0 as f64 * factor > it.limit.0 as f64);
+        let limit =
+            if may_overflow { " They may then need a higher `vmem_limit_bytes`." } else { "" };
         let message = format!(
             "Each of the {} steps has {}{} cycles of work, and a transfer needs {} just to start, \
-             so {} go to waiting. Make the blocks at least {} times as large.",
+             so {} go to waiting. Make the blocks at least {factor} times as large.{limit}",
             exact(steps.round() as u64),
             words::ratio_mark(finder.report),
             count(work),
             count(start_up),
             finder.part(waited),
-            (start_up / work.max(1.0)).ceil(),
         );
         let launch = finder.kernel.call.stack.first().map(Span::first_line);
         let place = launch.or(line).map(|line| finder.kernel.sources.place(line));

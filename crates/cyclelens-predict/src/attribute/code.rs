@@ -170,6 +170,7 @@ impl Writer<'_> {
             self.kernel.code.loops.push(Loop {
                 span: self.kernel.sources.stack(stack)[0],
                 iterations: self.outcome.taken_by_all(program.at(each.body)),
+                own_iterations: self.outcome.played.slowest().taken[program.at(each.body)],
                 cost: inside.iter().fold(stalled, |sum, it| sum + it.work),
                 stalled,
                 bundles,

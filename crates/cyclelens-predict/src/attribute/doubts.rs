@@ -21,9 +21,10 @@ use crate::graph::{LATE_UNROLL, OpId};
 use crate::play::{MOST_IN_ALL, Played, Player};
 use crate::schedule::Cost;
 
-/// Shuffles of sublanes follow Mosaic's open passes, and timed kernels show that today's compiler does
-/// one of them with a tenth of the instructions. So with more of the cycles than this, they are unchecked.
-const MOST_SHUFFLING: f64 = 1.0 / 3.0;
+/// With more of the cycles than this, two kinds of moves count as unchecked. Shuffles of sublanes follow
+/// Mosaic's open passes, and today's compiler does one of them with a tenth of the instructions. Copies of
+/// a load for several branches were only timed as a small part of their kernels.
+const MOST_DOUBTFUL: f64 = 1.0 / 3.0;
 
 /// The assumptions of the play go before any that `kernel` has.
 pub(super) fn add(outcome: &Outcome, kernel: &mut Kernel) {
@@ -103,12 +104,14 @@ fn cycles_by_op(outcome: &Outcome, counts: impl Fn(&Cost) -> bool) -> BTreeMap<O
 
 fn unchecked_ops(outcome: &Outcome, kernel: &mut Kernel) -> Option<WithoutCompiler> {
     let run = outcome.played.slowest();
-    let is_shuffle =
-        |it: &Cost| it.is_relayout && it.known == Known::Passes && it.unit != Unit::Xlu;
-    let shuffling: f64 = cycles_by_op(outcome, is_shuffle).values().sum();
-    let trusts_shuffles = shuffling <= MOST_SHUFFLING * run.cycles;
-    let by_op =
-        cycles_by_op(outcome, |it| it.known == Known::Guess || !trusts_shuffles && is_shuffle(it));
+    let is_doubtful = |it: &Cost| match it.known {
+        Known::Passes => it.is_relayout && it.unit != Unit::Xlu,
+        Known::Timed => matches!(it.unit, Unit::Load | Unit::Store),
+        Known::Schedule | Known::Guess => false,
+    };
+    let doubtful: f64 = cycles_by_op(outcome, is_doubtful).values().sum();
+    let is_much = doubtful > MOST_DOUBTFUL * run.cycles;
+    let by_op = cycles_by_op(outcome, |it| it.known == Known::Guess || is_much && is_doubtful(it));
     let mut by_line: BTreeMap<OpAt, f64> = BTreeMap::new();
     for (op, cycles) in by_op.into_iter().filter(|(_, cycles)| *cycles > 0.0) {
         *by_line.entry(op_at(outcome, op, kernel)).or_default() += cycles;

@@ -8,6 +8,7 @@ mod range;
 
 use cyclelens_machine::Cycles;
 use cyclelens_model::{Amount, Fact, Hardware, Kernel, TpuDetails};
+use cyclelens_timing::cores::lighter_share;
 
 pub(crate) use self::outcome::Outcome;
 pub use self::range::kind_of;
@@ -18,6 +19,9 @@ pub(crate) fn attribute(outcome: &Outcome, kernel: &mut Kernel) {
     kernel.total = Some(Amount::Cycles(Cycles(run.cycles)));
     kernel.hardware = Hardware::Tpu(TpuDetails {
         cores: outcome.played.runs.len() as u32,
+        lighter_core: lighter_share(
+            outcome.played.runs.iter().map(|run| outcome.cycles_worked(run)),
+        ),
         dma_busy: Some(run.moved.busy_cycles / run.cycles.max(1.0)),
         dma_start_up: Some(machine.clock.value.cycles_in(machine.dma.read_start.value)),
         mxu_width: Some(machine.mxu.width.value),

@@ -5,7 +5,7 @@ use cyclelens_model::{HbmTraffic, OperandTraffic, Vmem, Work};
 use crate::flow::Action;
 use crate::graph::Graph;
 use crate::interface::Memory;
-use crate::play::{Played, Player};
+use crate::play::{Played, Player, Run};
 use crate::schedule::Priced;
 use crate::tiles::padded_size;
 
@@ -34,6 +34,10 @@ impl Outcome<'_> {
     /// Returns how often all cores together took the action with this `index`.
     pub(super) fn taken_by_all(&self, index: usize) -> u64 {
         self.played.runs.iter().map(|run| run.taken[index]).sum()
+    }
+
+    pub(super) fn cycles_worked(&self, run: &Run) -> f64 {
+        self.blocks().map(|(index, priced)| priced.cycles * run.taken[index] as f64).sum()
     }
 
     pub(super) fn traffic_of(&self, operand: usize) -> HbmTraffic {

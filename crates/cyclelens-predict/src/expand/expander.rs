@@ -268,6 +268,9 @@ impl<'a> Expander<'a> {
     /// Keeps the results of an op for the other blocks that use them.
     fn send_out(&mut self, id: OpId) {
         self.code.begin(id);
+        if self.graph.op(id).name.ends_with("load") && self.has_users_in_several_regions(id) {
+            self.code.known_by(Known::Timed);
+        }
         for result in &self.graph.op(id).results {
             let is_needed =
                 self.layouts.uses.users(*result).iter().any(|user| !self.block.contains(user));

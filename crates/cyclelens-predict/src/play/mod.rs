@@ -21,7 +21,7 @@ use cyclelens_timing::{Chronicle, Launch, cores};
 pub(crate) use self::core::Run;
 use self::core::{Conditions, Core};
 pub(crate) use self::prices::{MOST_IN_ALL, Prices};
-use crate::flow::Program;
+use crate::flow::{Action, Program};
 use crate::interface::Interface;
 use crate::schedule;
 
@@ -92,7 +92,21 @@ impl Player<'_> {
             played.runs = run_cores(&played);
         }
         played.runs.sort_by(|a, b| b.cycles.total_cmp(&a.cycles));
+        let mut others = played.runs.split_off(1);
+        others.retain(|run| self.has_work(run));
+        played.runs.append(&mut others);
         played
+    }
+
+    /// A core that is given no step of a pipeline has nothing but a few scalar ops.
+    fn has_work(&self, run: &Run) -> bool {
+        let mut taken = self.program.actions.iter().zip(&run.taken).filter(|(_, runs)| **runs > 0);
+        !run.guesses.is_empty()
+            || taken.any(|(action, _)| match *action {
+                Action::Run(block) => self.prices.of(block).lead.is_some(),
+                Action::Start(_) => true,
+                _ => false,
+            })
     }
 
     /// Plays the start of the slowest core's run again, to learn when things happen in it. A step

@@ -158,3 +158,42 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn an_op_that_enters_the_eup_twice_keeps_it_busy() {
+    for chip in ["v5e", "v6e", "tpu7x"] {
+        let priced = priced(chip, |code| {
+            for vreg in loads(code, 512) {
+                let power = code.eup("exp", vreg);
+                let sum = code.valu("add", &[power]);
+                let sigmoid = code.eup("reciprocal", sum);
+                code.store(&[sigmoid]);
+            }
+        });
+        assert!(priced.cycles < 1.2 * 1024.0, "{chip}: {}", priced.cycles);
+    }
+}
+
+#[test]
+fn partial_sums_that_outnumber_the_registers_do_not_hold_up_the_mxus() {
+    let priced = priced("v6e", |code| {
+        let mut sums: Vec<Option<Node>> = vec![None; 1024];
+        for step in 0..8 {
+            for (group, four) in sums.chunks_mut(4).enumerate() {
+                let rows = code.load(step * 256 + group as u64, &[]);
+                let matmul = Kind::Matmul { mxu: group as u8 % 2, cycles: 8 };
+                let product = code.add_distinct(matmul, "matmul", &[rows]);
+                for (sum, delay) in four.iter_mut().zip([0, 2, 4, 6]) {
+                    let popped = code.add(Kind::Pop, "pop", delay, &[product]);
+                    *sum = Some(sum.map_or(popped, |sum| code.valu("add", &[sum, popped])));
+                }
+            }
+        }
+        for sum in sums.into_iter().flatten() {
+            code.store(&[sum]);
+        }
+    });
+    // The chip itself loses 3%.
+    let multiplying = 8.0 * 256.0 * 8.0 / 2.0;
+    assert!((1.03..1.1).contains(&(priced.cycles / multiplying)), "{}", priced.cycles);
+}

@@ -167,6 +167,7 @@ fn add_loops(
                     span,
                     bundles: entry.bundles.start as u32..entry.bundles.end as u32,
                     iterations,
+                    own_iterations: iterations,
                     cost: work + stalled,
                     stalled,
                     counters: inside.loop_counters.get(&index).and_then(|counted| {
