@@ -88,7 +88,8 @@ class Fitter:
     def fit(self, leaves_out: Callable[[Row], bool] = lambda row: False) -> Chosen:
         roles = (Role.KERNEL, Role.MICROBENCHMARK)
         rows = [it for it in self._captures if it.role in roles and not leaves_out(it)]
-        chosen, before = dict.fromkeys(CONSTANTS, 0), {}
+        chosen = dict.fromkeys(CONSTANTS, 0)
+        before: Chosen = {}
         while chosen != before:
             before = dict(chosen)
             for constant in CONSTANTS:
@@ -102,7 +103,7 @@ class Fitter:
 
     def cross_validate(self, group: Callable[[Row], str]) -> dict[Row, Priced]:
         """Prices each group of rows with the constants that the other groups choose."""
-        priced = {}
+        priced: dict[Row, Priced] = {}
         for name in {group(row) for row in self._captures}:
             rows = [row for row in self._captures if group(row) == name]
             priced |= self.price(rows, self.fit(leaves_out=rows.__contains__))

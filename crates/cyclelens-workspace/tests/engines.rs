@@ -22,16 +22,13 @@ const CAPTURES: [&str; 10] = [
 ];
 
 /// The kernels whose predictions are known to miss.
-const EXPLAINED: [&str; 4] = [
+const EXPLAINED: [&str; 2] = [
     // The compiler's bookkeeping for two cores is longer than ours. We wait for `x_ref` instead, which
     // puts that `BlockSpec` just ahead of the matmul.
     "two-cores-v5p/0 matmul",
-    // Four lines have about a quarter of the cycles each, so a small error changes the hottest.
-    "steered-v4/0 prefetched",
     // The wait for `exp` overlaps with the loop's branch. The compile has those cycles on the line
     // of the loop, and we have them on that of `exp`.
     "fast-v6e/0 kernel",
-    "mended-v6e/0 kernel",
 ];
 
 struct Pair {
