@@ -45,8 +45,8 @@ class Case:
         return "np.int32([" in self.source
 
 
-def generate(seed: int, target: str, count: int) -> list[Case]:
-    """A case depends only on the seed, the target and its own number."""
+def generate(seed: int, target: str, cores: int, count: int) -> list[Case]:
+    """A case depends only on the seed, the target, its cores and its own number."""
     families = [_grid_matmul, _emitted_matmul, _manual_copies, _gather]
     cases = []
     for number in range(count):
@@ -54,7 +54,7 @@ def generate(seed: int, target: str, count: int) -> list[Case]:
         # v4's MXU takes no integers.
         dtype = draw.choice([t for t in BYTES if (t, target) != ("int8", "v4")])
         family = families[number % len(families)]
-        cases.append(family(f"{family.__name__[1:]}_{number}", draw, dtype, target))
+        cases.append(family(f"{family.__name__[1:]}_{number}", draw, dtype, cores))
     return cases
 
 
@@ -176,7 +176,7 @@ class _Matmul:
         return times * math.prod(self.size[axis] for axis in axes)
 
 
-def _grid_matmul(name: str, draw: random.Random, dtype: str, target: str) -> Case:
+def _grid_matmul(name: str, draw: random.Random, dtype: str, cores: int) -> Case:
     """The compiler's own pipeline, which two cores may share."""
     matmul = _Matmul(draw, dtype)
     batch = draw.choice([1, 1, 2])
@@ -198,18 +198,17 @@ call = pl.pallas_call(
 )
 {launch}({matmul.arguments(*[batch] * (batch > 1))})
 """
-    cores = 2 if is_parallel and target == "v5p" else 1
-    return matmul.case(name, source, batch, cores)
+    return matmul.case(name, source, batch, cores if is_parallel else 1)
 
 
-def _emitted_matmul(name: str, draw: random.Random, dtype: str, target: str) -> Case:
+def _emitted_matmul(name: str, draw: random.Random, dtype: str, cores: int) -> Case:
     matmul = _Matmul(draw, dtype)
     buffers = [draw.randint(2, 3), draw.randint(2, 3), 2]
     call = draw.choice(
         [
             f"pl.pallas_call({name}, {matmul.result}, in_specs=[HBM, HBM], out_specs=HBM",
             f"pl.kernel({name}, {matmul.result}, mesh=CORES",
-        ][: 1 if target == "v5p" else 2]
+        ][: 1 if cores > 1 else 2]
     )
     source = f"""\
 def {name}(x, w, o):
@@ -227,7 +226,7 @@ def {name}(x, w, o):
     return matmul.case(name, source)
 
 
-def _manual_copies(name: str, draw: random.Random, dtype: str, target: str) -> Case:
+def _manual_copies(name: str, draw: random.Random, dtype: str, cores: int) -> Case:
     """Copies boxes that have up to two strides, on the trips that SMEM chooses."""
     trips, slots = draw.randint(1, 5), draw.randint(1, 3)
     box = draw.randint(1, 2), ROWS * draw.randint(1, 2), LANES * draw.randint(1, 2)
@@ -273,7 +272,7 @@ pl.pallas_call(
     )
 
 
-def _gather(name: str, draw: random.Random, dtype: str, target: str) -> Case:
+def _gather(name: str, draw: random.Random, dtype: str, cores: int) -> Case:
     """A table names each step's block, and the grid's size may be an operand too."""
     table = [draw.randrange(3) for _ in range(draw.randint(2, 9))]
     block = ROWS * draw.randint(1, 4), LANES * draw.randint(1, 3)

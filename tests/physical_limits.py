@@ -20,7 +20,9 @@ OPERANDS_IN_HBM = "--xla_msa_enable=false"
 
 def faults(workspace, python, target: str, seed: int, count: int) -> list[str]:
     """Estimates `count` kernels in one run, with the workspace's engine, and describes whatever is wrong."""
-    cases = generated_kernels.generate(seed, target, count)
+    # libtpu compiles for one core of a v4.
+    has_two = target == "v5p" or (target, workspace.engine) == ("v4", "predict")
+    cases = generated_kernels.generate(seed, target, 1 + has_two, count)
     workspace.write("generated.py", generated_kernels.script(cases))
     workspace.env["LIBTPU_INIT_ARGS"] = OPERANDS_IN_HBM
     flags = ["--target", target, "--python", python]
