@@ -108,3 +108,31 @@ def test_scratch_that_a_matmul_reads_must_fit_in_vmem(workspace):
     flags = ["--engine", "predict", "--python", PYTHONS["newest"], "--target", "v5e"]
     done = workspace.run("estimate", "k.py", *flags, status=1)
     assert "does not fit in VMEM" in done.stdout
+
+
+SHARED_LOAD = """
+import jax, jax.numpy as jnp
+from jax.experimental import pallas as pl
+
+def launch(name, index):
+    def kernel(w_ref, o_ref):
+        w = w_ref[index]
+        @pl.when(pl.program_id(0) == 0)
+        def _():
+            o_ref[...] = w[:8]
+        @pl.when(pl.program_id(0) == 511)
+        def _():
+            o_ref[...] = w.max(0, keepdims=True) + w[:8]
+    shape = (1024, 1024) if index is ... else (2, 1024, 1024)
+    pl.pallas_call(kernel, jnp.zeros((8, 1024)), grid=(512,), name=name)(jnp.zeros(shape))
+
+launch("whole", ...)
+launch("indexed", 1)
+"""
+
+
+def test_copying_a_load_for_several_branches_is_a_guess_where_it_dominates(workspace):
+    workspace.write("k.py", SHARED_LOAD)
+    flags = ["--engine", "predict", "--python", PYTHONS["newest"], "--target", "v5e"]
+    kernels = workspace.estimate("k.py", *flags).kernels
+    assert [kernel["certainty"] for kernel in kernels] == ["guessed"] * 2

@@ -240,35 +240,42 @@ impl<'a> Expander<'a> {
     /// What comes from scalars alone is made in each block that uses it. A load moves to its users too,
     /// unless those are in several branches. Timed kernels show that it is then kept for them.
     fn is_made_again(&self, id: OpId) -> bool {
-        let mut op = self.graph.op(id);
-        // Indexing a ref with an integer loads an axis of size 1, and then drops it.
+        let op = self.source_of(id);
+        let names =
+            ["arith.constant", "tpu.iota", "vector.broadcast", "vector.load", "tpu.vector_load"];
+        names.contains(&op.name.as_str())
+            && op.operands.iter().all(|&it| self.shape(it).is_none())
+            && !self.is_shared_load(id)
+    }
+
+    /// Whether the op is a load whose users are in several regions.
+    fn is_shared_load(&self, id: OpId) -> bool {
+        let uses = &self.layouts.uses;
+        let users = self.graph.op(id).results.iter().flat_map(|&result| uses.users(result));
+        let mut parents = users.map(|&user| uses.parent(user));
+        self.source_of(id).name.ends_with("load")
+            && parents.next().is_some_and(|first| parents.any(|other| other != first))
+    }
+
+    /// Returns the op that makes an op's vregs. Indexing a ref with an integer loads an axis of size 1,
+    /// and then drops it.
+    fn source_of(&self, id: OpId) -> &Op {
+        let op = self.graph.op(id);
         if op.name == "vector.shape_cast"
             && let (&[source], &[result]) = (op.operands.as_slice(), op.results.as_slice())
             && let Some(load) = self.layouts.definer(source)
             && self.shape(source).and_then(<[_]>::last_chunk::<2>)
                 == self.shape(result).and_then(<[_]>::last_chunk)
         {
-            op = load;
+            return load;
         }
-        if op.name.ends_with("load") && self.has_users_in_several_regions(id) {
-            return false;
-        }
-        let names =
-            ["arith.constant", "tpu.iota", "vector.broadcast", "vector.load", "tpu.vector_load"];
-        names.contains(&op.name.as_str()) && op.operands.iter().all(|&it| self.shape(it).is_none())
-    }
-
-    fn has_users_in_several_regions(&self, id: OpId) -> bool {
-        let uses = &self.layouts.uses;
-        let users = self.graph.op(id).results.iter().flat_map(|&result| uses.users(result));
-        let mut parents = users.map(|&user| uses.parent(user));
-        parents.next().is_some_and(|first| parents.any(|other| other != first))
+        op
     }
 
     /// Keeps the results of an op for the other blocks that use them.
     fn send_out(&mut self, id: OpId) {
         self.code.begin(id);
-        if self.graph.op(id).name.ends_with("load") && self.has_users_in_several_regions(id) {
+        if self.is_shared_load(id) {
             self.code.known_by(Known::Timed);
         }
         for result in &self.graph.op(id).results {

@@ -7,7 +7,7 @@ use super::queues::Queues;
 use super::task::{NONE, Task, needs};
 use crate::code::{Code, Kind, Operation};
 
-/// The instructions that lead to an effect, in the order of the code.
+/// The instructions that lead to an effect, in the order of the code as `batches` interleaves it.
 pub(super) struct Tasks {
     pub(super) all: Vec<Task>,
     /// The users of task `n` are `users[starts[n]..starts[n + 1]]`.
