@@ -46,6 +46,8 @@ mod sources;
 mod stopping;
 mod store;
 mod target;
+mod trial;
+mod warm;
 
 pub use connect::Connection;
 pub use counters::CounterError;
@@ -68,3 +70,5 @@ pub use setup::set_up;
 pub use sources::{last_change, read_code};
 pub use store::{Capture, Draft, EDITOR_FILE, FailedRun, Store};
 pub use target::{Targets, Unsupported};
+pub use trial::Trial;
+pub use warm::WarmWorkers;

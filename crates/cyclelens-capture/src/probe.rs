@@ -38,7 +38,9 @@ pub fn probe(
         targets: Targets::choose(Some(target), None),
         options: Options { engine, ..Options::default() },
     };
-    let draft =
-        run(&Request { root, command, kernel: None, task, writable: Vec::new(), host }, observer)?;
+    let draft = run(
+        &Request { root, command, kernel: None, task, writable: Vec::new(), host, trial: None },
+        observer,
+    )?;
     Ok(Probe { capture: draft.publish()?, _workspace: workspace })
 }

@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use crate::Error;
 use crate::error::io;
 use crate::process_tree::Tree;
+use crate::{Error, WarmWorkers};
 
 /// Hears how a run goes, and can end it.
 pub trait Observer {
@@ -26,6 +26,11 @@ pub trait Observer {
     /// Whether this process's standard input is meant for the user's program.
     fn shares_input(&self) -> bool {
         false
+    }
+
+    /// A caller that will run the program again keeps these, to spare each run its imports.
+    fn workers(&self) -> Option<&WarmWorkers> {
+        None
     }
 }
 

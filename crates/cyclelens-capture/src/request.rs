@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Command, Engine, Interpreter, Programs, Recording, Runner, Targets};
+use crate::{Command, Engine, Interpreter, Programs, Recording, Runner, Targets, Trial};
 
 pub struct Request {
     /// The workspace, with symbolic links resolved.
@@ -14,6 +14,7 @@ pub struct Request {
     /// The folders that an estimated program may really change, absolute or from the workspace.
     pub writable: Vec<String>,
     pub host: Host,
+    pub trial: Option<Trial>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use crate::Observer;
+use crate::{Observer, WarmWorkers};
 
 /// How long the driver gets to answer the request, and then to write its profile.
 const TO_ANSWER: Duration = Duration::from_secs(15);
@@ -64,5 +64,9 @@ impl Observer for Stopping<'_> {
 
     fn shares_input(&self) -> bool {
         self.user.shares_input()
+    }
+
+    fn workers(&self) -> Option<&WarmWorkers> {
+        self.user.workers()
     }
 }

@@ -54,6 +54,7 @@ mod tally;
 mod throughput;
 pub mod timeline;
 mod trace_change;
+pub mod tuning;
 mod variant;
 mod verdict;
 mod vmem_overflow;

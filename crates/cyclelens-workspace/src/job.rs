@@ -147,6 +147,7 @@ impl Job {
             task,
             writable: settings.writable.0.clone(),
             host,
+            trial: None,
         };
         let mut draft = run(&request, observer)?;
         draft.capture.manifest.asked = asked;

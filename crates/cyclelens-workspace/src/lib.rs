@@ -43,6 +43,7 @@ mod structure;
 mod trace_diff;
 mod traces;
 mod triton;
+pub mod tuning;
 mod upkeep;
 mod variants;
 mod watched;

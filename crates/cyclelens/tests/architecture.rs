@@ -33,10 +33,11 @@ const RULES: &[Rule] = &[
     Rule { name: "cyclelens-timing",    does_io: false, may_use: &["text", "machine", "model"] },
     Rule { name: "cyclelens-tpu",       does_io: true,  may_use: &["text", "machine", "model", "timing"] },
     Rule { name: "cyclelens-predict",   does_io: false, may_use: &["text", "machine", "model", "timing"] },
+    Rule { name: "cyclelens-tune",      does_io: false, may_use: &["text", "machine", "model", "source"] },
     Rule { name: "cyclelens-gpu",       does_io: true,  may_use: &["text", "machine", "model"] },
     Rule { name: "cyclelens-capture",   does_io: true,  may_use: &["text", "machine"] },
     Rule { name: "cyclelens-ide",       does_io: false, may_use: &["text", "machine", "model", "source"] },
-    Rule { name: "cyclelens-workspace", does_io: true,  may_use: &["text", "machine", "model", "source", "json", "capture", "timing", "tpu", "predict", "gpu"] },
+    Rule { name: "cyclelens-workspace", does_io: true,  may_use: &["text", "machine", "model", "source", "json", "capture", "timing", "tpu", "predict", "gpu", "tune"] },
     Rule { name: "cyclelens-lsp",       does_io: true,  may_use: &["text", "machine", "model", "source", "json", "capture", "ide", "workspace"] },
     Rule { name: "cyclelens",           does_io: true,  may_use: &["text", "machine", "model", "source", "json", "capture", "ide", "workspace", "lsp"] },
 ];

@@ -33,6 +33,7 @@ fn play(task: Task, events: Value, last_line: &str) -> Result<Manifest, Error> {
     let mut manifest = Manifest::new(command.clone());
     let host = Host::There(Runner::default());
     let request = Request {
+        trial: None,
         root: "/project".into(),
         command,
         kernel: None,

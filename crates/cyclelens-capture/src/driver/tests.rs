@@ -63,6 +63,7 @@ pub(crate) fn fits(source: &str, annotation: &str, value: &Value) -> bool {
 pub(crate) fn driver_request(program: Program, task: Task) -> DriverRequest {
     let runner = Runner::default();
     let request = Request {
+        trial: None,
         writable: Vec::new(),
         root: "/project".into(),
         command: Command { args: vec!["--small".to_owned()], ..Command::of(program) },

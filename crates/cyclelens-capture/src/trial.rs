@@ -1,0 +1,11 @@
+//! A run that tries an edit, without changing the user's files.
+
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trial {
+    /// The texts that are run in place of files, by the names that a capture gives those files.
+    pub texts: BTreeMap<String, String>,
+    /// The wanted kernel is also run in the interpreter, on random inputs.
+    pub keeps_results: bool,
+}
