@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
-use cyclelens_capture::Observer;
+use cyclelens_capture::{Observer, WarmWorkers};
 use cyclelens_ide::headline;
 use cyclelens_model::Report;
 use cyclelens_model::format::counted;
@@ -36,6 +36,7 @@ pub(crate) struct Runs {
     started: AtomicU64,
     /// The user is told only once that a compile would be closer.
     advised_on_engine: Once,
+    workers: Arc<WarmWorkers>,
 }
 
 struct Run {
@@ -54,6 +55,7 @@ enum Update {
 struct Reporter {
     run: Arc<Run>,
     updates: UnboundedSender<Update>,
+    workers: Arc<WarmWorkers>,
 }
 
 impl Runs {
@@ -65,6 +67,7 @@ impl Runs {
             active: Mutex::default(),
             started: AtomicU64::new(0),
             advised_on_engine: Once::new(),
+            workers: Arc::default(),
         }
     }
 
@@ -86,7 +89,7 @@ impl Runs {
         std::thread::spawn(move || {
             let _span = tracing::info_span!("run", number).entered();
             tracing::info!("{}", run.title());
-            let reporter = Reporter { run: run.clone(), updates };
+            let reporter = Reporter { run: run.clone(), updates, workers: runs.workers.clone() };
             let result = catch_unwind(AssertUnwindSafe(|| runs.execute(&run.job, &reporter)));
             runs.loader.load_failed_runs(&run.job.root);
             match result {
@@ -211,6 +214,10 @@ impl Observer for Reporter {
 
     fn is_cancelled(&self) -> bool {
         self.run.is_cancelled.load(Ordering::Relaxed)
+    }
+
+    fn workers(&self) -> Option<&WarmWorkers> {
+        Some(&self.workers)
     }
 }
 
