@@ -38,6 +38,10 @@ impl<'a> Attempt<'a> {
 
     /// Only a failure of the program itself is remembered, and not one of its tools.
     pub(crate) fn note(self, store: &Store, result: Result<&Manifest, &Error>) {
+        // How a trial has ended says nothing of the user's files.
+        if self.request.trial.is_some() {
+            return;
+        }
         let kernel = match result {
             Ok(_)
             | Err(

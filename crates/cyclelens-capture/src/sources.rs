@@ -43,6 +43,9 @@ impl Sources {
     /// Returns the cells of the script, if that is a notebook.
     pub(crate) fn notebook(&self, request: &Request) -> Result<Option<Notebook>, Error> {
         let Program::Script(name) = &request.command.program else { return Ok(None) };
+        if let Some(text) = replaced(request, name).filter(|_| is_notebook(name)) {
+            return Ok(Some(Notebook::split(text)));
+        }
         let read = self
             .files
             .get(name)
@@ -66,6 +69,12 @@ impl Sources {
         }
         paths.extend(read.keys().cloned());
         for path in paths {
+            if let Some(text) = replaced(request, &path) {
+                // Python has read it in the encoding that it declares.
+                let known = read.remove(&path).flatten();
+                draft.keep_source(&path, Some(known.as_deref().unwrap_or(text.as_bytes())))?;
+                continue;
+            }
             let known = read.remove(&path).or_else(|| self.files.remove(&path).map(Some));
             let text = match &request.host {
                 Host::Here(_) if !generated.contains(&path) => {
@@ -112,6 +121,11 @@ impl Sources {
         let changed = fs::metadata(path).ok().and_then(|metadata| last_change(&metadata));
         changed.is_some_and(|time| self.started < time && time <= SystemTime::now())
     }
+}
+
+/// Returns the text that a trial runs in place of a file.
+fn replaced<'a>(request: &'a Request, name: &str) -> Option<&'a String> {
+    request.trial.as_ref()?.texts.get(name)
 }
 
 /// Leaves out what `manifest` follows by its copies, and what is not on this machine to stay.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Trial {
     /// The texts that are run in place of files, by the names that a capture gives those files.
     pub texts: BTreeMap<String, String>,

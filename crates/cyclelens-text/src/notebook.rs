@@ -55,10 +55,14 @@ pub fn is_notebook(path: &str) -> bool {
 
 /// Returns the number of the cell that a line of a notebook's text is in, and the line within that.
 pub fn position(text: &str, line: u32) -> (usize, u32) {
-    let marks = (1..=line).zip(text.lines()).filter_map(|(at, text)| {
-        Some((text.strip_prefix(MARK[0])?.strip_suffix(MARK[1])?.parse().ok()?, line - at))
-    });
+    let marks =
+        (1..=line).zip(text.lines()).filter_map(|(at, text)| Some((marked(text)?, line - at)));
     marks.last().unwrap_or((1, line))
+}
+
+/// Returns the number of the cell that a line announces, if it is a mark.
+fn marked(line: &str) -> Option<usize> {
+    line.strip_prefix(MARK[0])?.strip_suffix(MARK[1])?.parse().ok()
 }
 
 impl Notebook {
@@ -74,6 +78,16 @@ impl Notebook {
             Source::Whole(text) => Some(text),
             Source::Lines(lines) => Some(lines.concat()),
         })))
+    }
+
+    /// Finds the cells of a text that was joined, and may have been edited since.
+    pub fn split(text: &str) -> Notebook {
+        let lines = Vec::from_iter((1..).zip(text.lines()));
+        let cells = lines.split(|(_, line)| marked(line).is_some()).filter_map(|lines| {
+            let text = Vec::from_iter(lines.iter().map(|(_, line)| *line)).join("\n");
+            Some(Cell { first_line: lines.first()?.0, text })
+        });
+        Notebook { text: text.to_owned(), cells: cells.collect() }
     }
 
     /// Joins all of a notebook's cells. One that holds no code is given as `None`.
@@ -115,6 +129,10 @@ mod tests {
         ]}"#;
         let Notebook { text, cells } = Notebook::read(json).unwrap();
         assert_eq!(text, "a\nb\n\n# %% [cell 3]\n\n# %% [cell 4]\nc\nd\n");
+        let parts = |cells: &[Cell]| {
+            Vec::from_iter(cells.iter().map(|it| (it.first_line, it.text.clone())))
+        };
+        assert_eq!(parts(&Notebook::split(&text).cells), parts(&cells));
         assert_eq!(Vec::from_iter(cells.iter().map(Cell::lines)), [1..4, 5..6, 7..9]);
         assert_eq!(
             [2, 5, 7, 8].map(|line| position(&text, line)),

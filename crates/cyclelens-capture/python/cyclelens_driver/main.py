@@ -18,6 +18,7 @@ from cyclelens_driver.host import (
     paths,
     processes,
     reads,
+    replacing,
     script,
     standard_input,
     system,
@@ -93,6 +94,8 @@ class _Hooks:
     def __init__(self, request: Request, reporter: Reporter) -> None:
         self._request, self._reporter = request, reporter
         self.endings = processes.Endings(reporter)
+        if request.trial is not None:
+            replacing.install(request.root, request.trial.texts, reporter)
         reads.follow_imports(reporter)
         following.install(reporter)
         if isinstance(request.task, Estimate):

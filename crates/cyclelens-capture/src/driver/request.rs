@@ -16,7 +16,7 @@ use crate::linux_paths;
 use crate::store::GENERATED;
 use crate::{
     CounterError, Engine, Host, Length, Options, Profiler, Program, Programs, Recording, Request,
-    Targets, Task,
+    Targets, Task, Trial,
 };
 
 /// The passes of the TPU compiler whose dumps an estimate reads.
@@ -40,6 +40,7 @@ pub(crate) struct DriverRequest {
     pub(crate) attempt: usize,
     is_remote: bool,
     pub(crate) task: DriverTask,
+    trial: Option<Trial>,
 }
 
 /// A whole request, as the driver reads it. On another machine, `agent.py` adds the folders.
@@ -156,6 +157,7 @@ impl DriverRequest {
             attempt: 0,
             is_remote,
             task,
+            trial: request.trial.clone(),
         })
     }
 }

@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 use super::event::{Event, EventLog};
 use super::files;
 use super::request::{DriverRequest, Placed};
-use crate::{Command, Host, Profiler, Program, Recording, Request, Runner, Targets, Task};
+use crate::{Command, Host, Profiler, Program, Recording, Request, Runner, Targets, Task, Trial};
 
 const REQUEST_PY: &str = include_str!("../../python/cyclelens_driver/protocol/request.py");
 const EVENTS_PY: &str = include_str!("../../python/cyclelens_driver/protocol/events.py");
@@ -63,7 +63,10 @@ pub(crate) fn fits(source: &str, annotation: &str, value: &Value) -> bool {
 pub(crate) fn driver_request(program: Program, task: Task) -> DriverRequest {
     let runner = Runner::default();
     let request = Request {
-        trial: None,
+        trial: Some(Trial {
+            texts: [("run.py".into(), String::new())].into(),
+            keeps_results: true,
+        }),
         writable: Vec::new(),
         root: "/project".into(),
         command: Command { args: vec!["--small".to_owned()], ..Command::of(program) },

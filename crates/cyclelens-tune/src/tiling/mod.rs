@@ -51,7 +51,8 @@ impl Tiling {
 
     /// Tells what `fault` could not compare, as a clause that can follow "because".
     pub fn unchecked(&self, original: &Tiling) -> Option<String> {
-        let (_, unknown) = self.operands.iter().zip(&original.operands).find(|(_, it)| it.covered.is_none())?;
+        let (_, unknown) =
+            self.operands.iter().zip(&original.operands).find(|(_, it)| it.covered.is_none())?;
         Some(format!("it cannot be told how much of `{}` the kernel covers", unknown.name))
     }
 }

@@ -40,9 +40,15 @@ def install(root: str, texts: Mapping[str, str], reporter: Reporter) -> None:
     if not names:
         return
 
+    endings = tuple(map(os.path.basename, names))
+
     def name_of(file: object) -> str | None:
-        is_path = isinstance(file, (str, bytes, os.PathLike))
-        return names.get(_identity(os.fsdecode(file))) if is_path else None  # type: ignore[arg-type]
+        if not isinstance(file, (str, bytes, os.PathLike)):
+            return None
+        path = os.path.normcase(os.fsdecode(file))
+        # Resolving the path of each of JAX's modules would slow its import.
+        may_be = path.endswith(endings) or os.path.islink(path)
+        return names.get(_identity(path)) if may_be else None
 
     def open_text(original: Original[IO[Any]], *args: Any, **options: Any) -> IO[Any]:
         opened = original(*args, **options)

@@ -21,7 +21,7 @@ from jax.interpreters import mlir
 from cyclelens_driver.host import log, system
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import engine, equations, frames, jax_internals, sites
-from cyclelens_driver.pallas.analysis import counting
+from cyclelens_driver.pallas.analysis import counting, tiling
 from cyclelens_driver.pallas.compile import libtpu, lowering
 from cyclelens_driver.pallas.compile.queue import CompileQueue
 from cyclelens_driver.pallas.compile.slices import DescribedSlice, Slice
@@ -330,6 +330,8 @@ class _Session:
                 self._estimate.tpu.cores_per_device,
                 self._request.kernel_folder(record.number),
             )
+            if self._request.trial is not None:
+                tiling.write(record, self._request.kernel_folder(record.number))
             launches = math.ceil(record.runs / math.prod(kernel.mesh_axes.values()))
             self._reporter.emit(
                 events.Launched(

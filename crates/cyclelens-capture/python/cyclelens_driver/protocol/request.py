@@ -128,6 +128,16 @@ class Notebook:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A run that tries an edit, without changing the user's files."""
+
+    # The texts that are run in place of files, by the names that a capture gives those.
+    texts: dict[str, str]
+    # The wanted kernel is also run in the interpreter, on random inputs.
+    keeps_results: bool
+
+
+@dataclass(frozen=True)
 class Request:
     # The workspace, and the capture's folder.
     root: str
@@ -148,6 +158,7 @@ class Request:
     # A runner has started the driver.
     is_remote: bool
     task: Estimate | Recording
+    trial: Trial | None
 
     @staticmethod
     def read() -> Request:
@@ -155,6 +166,7 @@ class Request:
         if stored := fields["notebook"]:
             cells = [Cell(**cell) for cell in stored["cells"]]
             fields["notebook"] = Notebook(stored["text"], cells)
+        fields["trial"] = fields["trial"] and Trial(**fields["trial"])
         return Request(task=_task(fields.pop("task")), **fields)
 
     def kernel_folder(self, number: int) -> Path:
