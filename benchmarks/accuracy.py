@@ -15,6 +15,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
 from pathlib import Path
 
 import error_plot
@@ -106,6 +107,8 @@ def cross_validate(
             "are_microbenchmarks": own[0].role is Role.MICROBENCHMARK,
             "ranges": earned[chip],
         }
+        if misses := ratio_errors({row: times[row] for row in own}):
+            entries[chip]["ratio_error"] = round(statistics.median(misses), 3)
         kinds = [by_family[row].kind for row in own]
         for kind in sorted(set(kinds)):
             share = earned[chip].get(kind)
@@ -144,24 +147,46 @@ def print_misses(estimates: Mapping[Row, Estimate]) -> None:
             print(f"{error:+7.1%}  {row} ({row.role.name.lower()}, {certainty})")
 
 
-def print_choices(times: Times) -> None:
-    """For each problem with several block sizes, tells what trusting the estimate costs."""
+def by_problem(times: Times) -> dict[str, list[Row]]:
+    """Groups the rows that differ only in their block sizes."""
     problems: dict[str, list[Row]] = {}
     for row in times:
         rest = " ".join(sorted(re.sub(BLOCK_SIZES, "", row.name).split()))
         problems.setdefault(f"{row.chip} {row.family} {rest}", []).append(row)
+    return {problem: rivals for problem, rivals in problems.items() if len(rivals) > 1}
+
+
+def rival_pairs(times: Times) -> list[tuple[float, float]]:
+    """Lists the estimated and the measured ratio of each two block sizes of a problem."""
+    return [
+        (times[slow] / times[fast], slow.measured_us / fast.measured_us)
+        for rivals in by_problem(times).values()
+        for fast, slow in combinations(sorted(rivals, key=times.__getitem__), 2)
+    ]
+
+
+def ratio_errors(times: Times) -> list[float]:
+    return [abs(estimated / real - 1) for estimated, real in rival_pairs(times)]
+
+
+def print_choices(times: Times) -> None:
+    """For each problem with several block sizes, tells what trusting the estimate costs."""
     lost = {
         problem: min(rivals, key=times.__getitem__).measured_us
         / min(row.measured_us for row in rivals)
         - 1
-        for problem, rivals in problems.items()
-        if len(rivals) > 1
+        for problem, rivals in by_problem(times).items()
     }
     close = sum(loss <= CHOICE for loss in lost.values())
     print(f"\nBlock sizes within {CHOICE:.0%} of the fastest: {close} of {len(lost)}")
     for problem, loss in sorted(lost.items()):
         if loss > 0:
             print(f"{loss:+7.1%}  {problem}")
+    if pairs := rival_pairs(times):
+        tie = statistics.median(ratio_errors(times))
+        for name, is_tied in (("within", True), ("beyond", False)):
+            right = [real > 1 for own, real in pairs if (own <= 1 + tie) == is_tied]
+            print(f"Pairs {name} {tie:.1%}: {sum(right)} of {len(right)} in order")
 
 
 def write_plots(engine: str, times: Times, other: str, others: Times) -> None:

@@ -61,6 +61,13 @@ impl Machine {
         Target::named(name).ok()?.tpu()
     }
 
+    /// Returns the share by which two configurations of a kernel must differ for the model to tell
+    /// their order. Few chips have timings of such pairs, so the largest error stands for all.
+    pub fn ratio_error() -> f64 {
+        let errors = Machine::all().filter_map(|it| it.predicted.as_ref()?.ratio_error);
+        errors.reduce(f64::max).expect("the accuracy benchmark has written a ratio's error")
+    }
+
     /// Finds a machine by the name that a trace gives its device, such as `TPU v6 Lite`.
     pub fn of_device(kind: &str) -> Option<&'static Machine> {
         let version = version_of(kind);

@@ -19,6 +19,8 @@ pub struct Predicted {
     pub worst_family: String,
     /// The share of a prediction within which nine in ten measurements of each kind lay.
     pub ranges: BTreeMap<KernelKind, f64>,
+    /// The median error of the ratio between two block sizes of one problem, if such pairs were timed.
+    pub ratio_error: Option<f64>,
 }
 
 /// Kernels are predicted more or less closely by what takes their time.

@@ -26,6 +26,8 @@ pub struct TpuDetails {
     /// The rows, and the columns, of an MXU.
     pub mxu_width: Option<u32>,
     pub vmem: Option<Vmem>,
+    /// The VMEM that a prediction expects its spills to take. What a compile uses includes them.
+    pub spilled: Bytes,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -73,6 +75,7 @@ impl Default for TpuDetails {
             dma_start_up: None,
             mxu_width: None,
             vmem: None,
+            spilled: Bytes(0),
         }
     }
 }

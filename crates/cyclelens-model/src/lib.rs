@@ -50,6 +50,7 @@ mod side_by_side;
 mod sources;
 mod stall;
 mod summary;
+mod sweeps;
 mod tally;
 mod throughput;
 pub mod timeline;
@@ -106,6 +107,7 @@ pub use side_by_side::{rivals, set_side_by_side};
 pub use sources::{FileId, Place, Sources, Span, StackId, is_triton_library};
 pub use stall::StallReason;
 pub use summary::summarize;
+pub use sweeps::sweeps;
 pub use timeline::Timeline;
 pub use trace_change::{
     Compared, OpChange, Pace, TraceChange, Traced, WithoutSteps, condensed, kind_of,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Certainty};
+use crate::{Basis, Certainty, KernelReport};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {
@@ -32,6 +32,8 @@ pub struct Tuning {
     /// Whether libtpu has compiled the best candidate.
     pub compile: Check,
     pub ending: Ending,
+    /// Whole sentences on what else the user should know.
+    pub remarks: Vec<String>,
     /// The digest of each of the user's files that the original ran, by its absolute path.
     pub digests: BTreeMap<String, String>,
 }
@@ -74,6 +76,7 @@ pub struct Figures {
     pub range: Option<(f64, f64)>,
     pub certainty: Certainty,
     pub basis: Basis,
+    /// For a prediction, these are its buffers and what it is expected to spill.
     pub vmem_bytes: Option<u64>,
 }
 
@@ -120,7 +123,52 @@ pub enum Ending {
     Cancelled,
 }
 
+impl Figures {
+    pub fn of(kernel: &KernelReport) -> Option<Figures> {
+        let tpu = kernel.hardware.tpu()?;
+        Some(Figures {
+            cycles: kernel.cycles()?.0.round() as u64,
+            time_us: kernel.time?.0,
+            range: kernel.origin.range().map(|range| (range.low, range.high)),
+            certainty: kernel.origin.certainty()?,
+            basis: kernel.origin.basis,
+            vmem_bytes: tpu.vmem.map(|vmem| vmem.used.plus(tpu.spilled).0),
+        })
+    }
+}
+
+impl Candidate {
+    pub fn cause(&self) -> Option<Cause> {
+        self.rejected.as_ref().map(|rejection| rejection.cause)
+    }
+}
+
 impl Tuning {
+    /// Returns the best candidate, unless that is the original.
+    pub fn proposal(&self) -> Option<&Candidate> {
+        self.candidates.get(self.best.filter(|&best| best != self.original)?)
+    }
+
+    /// Returns how many times as fast as the original `candidate` is. Only sure figures of one engine
+    /// are compared, and only for the same work.
+    pub fn speed_up(&self, candidate: &Candidate) -> Option<f64> {
+        let original = &self.candidates[self.original];
+        let sure = |it: &Candidate| {
+            let is_alike = matches!(it.cause(), None | Some(Cause::Vmem));
+            it.figures.filter(|figures| is_alike && figures.certainty == Certainty::Modelled)
+        };
+        let (before, after) = (sure(original)?, sure(candidate)?);
+        (before.basis == after.basis).then(|| before.time_us / after.time_us)
+    }
+
+    /// Whether the model cannot tell `candidate` from the fastest.
+    pub fn is_tied(&self, candidate: &Candidate) -> bool {
+        let accepted = |it: &Candidate| it.figures.filter(|_| it.rejected.is_none());
+        accepted(&self.candidates[0]).zip(accepted(candidate)).is_some_and(|(fastest, own)| {
+            own.basis == fastest.basis && own.time_us <= fastest.time_us * (1.0 + self.tie)
+        })
+    }
+
     /// Lists the tunables to which `candidate` gives another value, with the old and the new one.
     pub fn changes<'a>(
         &'a self,

@@ -97,6 +97,7 @@ fn add_totals(kernel: &mut Kernel, schedule: &Schedule, timing: &Timing, launch:
         mxu_width: machine.map(|machine| machine.mxu.width.value),
         vmem: machine
             .and_then(|machine| hlo::vmem(&schedule.hlo, &machine.vmem, launch.vmem_limit)),
+        ..TpuDetails::default()
     });
     kernel.identity.target = machine.map(|machine| machine.name.clone());
     if kernel.identity.variant.is_empty() {

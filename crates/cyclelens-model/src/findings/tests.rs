@@ -34,12 +34,11 @@ fn findings(hardware: Hardware, lines: Vec<Instruction>, change: fn(&mut Kernel)
 
 fn tpu(dma_busy: f64) -> Hardware {
     Hardware::Tpu(TpuDetails {
-        cores: 1,
-        lighter_core: None,
         dma_busy: Some(dma_busy),
         dma_start_up: Some(Cycles(600.0)),
         mxu_width: Some(128),
         vmem: Some(Vmem { used: Bytes(1 << 20), limit: Bytes(2 << 20), capacity: Bytes(4 << 20) }),
+        ..TpuDetails::default()
     })
 }
 

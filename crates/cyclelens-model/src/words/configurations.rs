@@ -1,4 +1,4 @@
-//! The table that sets the configurations of a Triton kernel side by side.
+//! The table that sets the configurations of a kernel side by side.
 
 use cyclelens_machine::Limit;
 
@@ -115,7 +115,7 @@ pub fn configuration(kernel: &KernelReport, set: &[&KernelReport]) -> String {
 }
 
 /// Lists a kernel's constants and options, and then what else tells it from its twins.
-fn settings(kernel: &KernelReport) -> Vec<Parameter> {
+pub(super) fn settings(kernel: &KernelReport) -> Vec<Parameter> {
     let variant = &kernel.identity.variant;
     let others = variant.distinction.split(' ').filter_map(|word| word.split_once('='));
     variant

@@ -7,7 +7,10 @@ mod gpu;
 mod groups;
 mod prediction;
 mod program;
+mod ranking;
 mod stalls;
+mod sweep;
+pub mod tuning;
 mod work;
 
 use std::collections::BTreeMap;

@@ -26,6 +26,7 @@ pub(crate) fn attribute(outcome: &Outcome, kernel: &mut Kernel) {
         dma_start_up: Some(machine.clock.value.cycles_in(machine.dma.read_start.value)),
         mxu_width: Some(machine.mxu.width.value),
         vmem: Some(outcome.vmem),
+        spilled: outcome.blocks().map(|(_, priced)| priced.spilled).max().unwrap_or_default(),
     });
     kernel.code.capacity = schedule::capacity(machine);
     kernel.work = outcome.work();

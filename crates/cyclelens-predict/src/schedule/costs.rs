@@ -82,8 +82,8 @@ pub(super) fn share(code: &Code, tasks: &Tasks, packed: &Packed, machine: &Machi
         costs: ledger.costs,
         issued: issued.collect(),
         code_length: is_filled.iter().filter(|is_filled| **is_filled).count(),
-        is_lower_bound: false,
         timeline,
+        ..Priced::default()
     }
 }
 

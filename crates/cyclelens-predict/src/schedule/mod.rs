@@ -21,6 +21,7 @@ mod queues;
 mod registers;
 mod run_ahead;
 mod slots;
+mod spill_room;
 mod stalls;
 mod task;
 mod tasks;
@@ -43,6 +44,7 @@ pub(crate) fn schedule(code: &Code, machine: &Machine) -> Priced {
     let order = slots::by_time(&tasks, order, machine);
     let packed = registers::pack(&tasks, &order, machine);
     let mut priced = costs::share(code, &tasks, &packed, machine);
+    priced.spilled = spill_room::needed(code, &tasks, &order, machine);
     losses::add(&mut priced, machine);
     priced
 }

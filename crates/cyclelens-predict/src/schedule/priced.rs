@@ -1,5 +1,6 @@
 //! What scheduling a block gives.
 
+use cyclelens_machine::Bytes;
 use cyclelens_model::{PerUnit, StallReason, Unit};
 
 use crate::code::{Known, Multiplied};
@@ -20,6 +21,8 @@ pub(crate) struct Priced {
     pub(crate) tail: f64,
     /// The length of its code, for the core's capacity.
     pub(crate) code_length: usize,
+    /// The VMEM that its spills take.
+    pub(crate) spilled: Bytes,
     /// It was too large to schedule, so `cycles` is only what its busiest unit needs.
     pub(crate) is_lower_bound: bool,
     /// What the units do in each of its cycles, for pictures.
