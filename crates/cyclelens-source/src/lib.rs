@@ -3,6 +3,7 @@
 //! Internal to cyclelens: this API is no promise. The crate does no I/O and knows no profile.
 //! Lines count from 1, and columns in UTF-8 bytes from 0.
 
+pub mod code;
 mod dependencies;
 mod frames;
 mod line_map;
@@ -89,6 +90,12 @@ impl Text {
     pub fn line(&self, line: u32) -> Option<&str> {
         let start = *self.line_starts.get((line as usize).checked_sub(1)?)?;
         self.text[start..].split('\n').next()
+    }
+
+    /// Returns how many bytes of the text stand before a line and a column.
+    pub fn offset(&self, (line, column): (u32, u32)) -> Option<usize> {
+        let is_in_line = self.line(line)?.is_char_boundary(column as usize);
+        is_in_line.then(|| self.line_starts[line as usize - 1] + column as usize)
     }
 
     /// Whether the line holds a comment and nothing else.

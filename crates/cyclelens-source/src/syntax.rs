@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use tree_sitter::{Node, Parser, Point};
+use tree_sitter::{Node, Parser, Point, Tree};
 
 #[derive(Debug, Default)]
 pub struct Syntax {
@@ -73,12 +73,7 @@ const LOOP_CALLS: [(&str, usize, &str); 4] = [
 
 impl Syntax {
     pub(crate) fn parse(text: &str) -> Syntax {
-        let mut parser = Parser::new();
-        let tree = parser
-            .set_language(&tree_sitter_python::LANGUAGE.into())
-            .ok()
-            .and_then(|()| parser.parse(text, None));
-        let Some(tree) = tree else { return Syntax::default() };
+        let Some(tree) = tree(text) else { return Syntax::default() };
         let mut reader = Reader { text, ..Reader::default() };
         let root = tree.root_node();
         for statement in
@@ -100,6 +95,12 @@ impl Syntax {
             .iter()
             .find(|function| (*function.lines.start()..=function.line).contains(&line))
     }
+}
+
+pub(crate) fn tree(text: &str) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_python::LANGUAGE.into()).ok()?;
+    parser.parse(text, None)
 }
 
 #[derive(Default)]
