@@ -81,7 +81,8 @@ impl<'a> Reader<'a> {
     fn definition(&mut self, node: Node, whole: Node) {
         let name = node.child_by_field_name("name").map_or("", |name| self.of(name));
         let is_class = node.kind() == "class_definition";
-        let id = self.open(if is_class { ScopeKind::Class } else { ScopeKind::Function }, name, whole);
+        let id =
+            self.open(if is_class { ScopeKind::Class } else { ScopeKind::Function }, name, whole);
         if !name.is_empty() {
             self.bind(name, Source::Definition(id), whole);
         }
@@ -185,7 +186,11 @@ impl<'a> Reader<'a> {
         let is_in_class = self.code[self.scope].kind == ScopeKind::Class;
         if is_in_class && node.child_by_field_name("type").is_some() {
             let name = self.of(target).to_owned();
-            self.add_parameter(Parameter { name, passing: Passing::ByPositionOrKeyword, default: value });
+            self.add_parameter(Parameter {
+                name,
+                passing: Passing::ByPositionOrKeyword,
+                default: value,
+            });
         } else if node.kind() == "augmented_assignment" {
             let old = self.expression(target);
             let form = Form::Arithmetic(old, self.operator(node), value?);
@@ -199,7 +204,9 @@ impl<'a> Reader<'a> {
 
     /// Reads the head of a `for`, in a statement or a comprehension.
     fn iteration(&mut self, node: Node) {
-        if let [Some(target), Some(items)] = ["left", "right"].map(|it| node.child_by_field_name(it)) {
+        if let [Some(target), Some(items)] =
+            ["left", "right"].map(|it| node.child_by_field_name(it))
+        {
             let value = self.expression(items);
             self.assign(target, value, vec![Step::AnyItem], items);
         }
@@ -221,7 +228,9 @@ impl<'a> Reader<'a> {
                     let step = if has_rest { Step::AnyItem } else { Step::Item(index) };
                     match items.get(index) {
                         Some(item) => self.assign(target, *item, Vec::new(), statement),
-                        None => self.assign(target, value, [&steps[..], &[step]].concat(), statement),
+                        None => {
+                            self.assign(target, value, [&steps[..], &[step]].concat(), statement)
+                        }
                     }
                 }
             }
@@ -300,7 +309,9 @@ impl<'a> Reader<'a> {
                 let key = entry.child_by_field_name("key").map(|key| self.expression(key));
                 (key, self.expression(entry.child_by_field_name("value").unwrap_or(entry)))
             }))),
-            "list_comprehension" | "set_comprehension" | "dictionary_comprehension"
+            "list_comprehension"
+            | "set_comprehension"
+            | "dictionary_comprehension"
             | "generator_expression" => {
                 let was_certain = std::mem::replace(&mut self.is_certain, false);
                 for clause in children(node).into_iter().filter(|it| it.kind() == "for_in_clause") {
@@ -308,15 +319,20 @@ impl<'a> Reader<'a> {
                 }
                 self.is_certain = was_certain;
                 let body = field("body")?;
-                Form::Comprehension(self.expression(body.child_by_field_name("value").unwrap_or(body)))
+                Form::Comprehension(
+                    self.expression(body.child_by_field_name("value").unwrap_or(body)),
+                )
             }
             "call" => self.call(node)?,
             "list_splat" | "dictionary_splat" => Form::Unpacked(*self.expressions(node).first()?),
             "binary_operator" => {
-                let (left, right) = (self.expression(field("left")?), self.expression(field("right")?));
+                let (left, right) =
+                    (self.expression(field("left")?), self.expression(field("right")?));
                 let operator = self.operator(node);
                 let folded = match (&self.code[left].form, &self.code[right].form) {
-                    (Form::Count(left), Form::Count(right)) => constants::fold(*left, operator, *right),
+                    (Form::Count(left), Form::Count(right)) => {
+                        constants::fold(*left, operator, *right)
+                    }
                     _ => None,
                 };
                 folded.map_or(Form::Arithmetic(left, operator, right), Form::Count)
@@ -347,9 +363,10 @@ impl<'a> Reader<'a> {
         let nodes = if list.kind() == "argument_list" { children(list) } else { vec![list] };
         let arguments = Vec::from_iter(nodes.into_iter().map(|node| {
             match ["name", "value"].map(|field| node.child_by_field_name(field)) {
-                [Some(name), Some(value)] if node.kind() == "keyword_argument" => {
-                    Argument { keyword: Some(self.of(name).to_owned()), value: self.expression(value) }
-                }
+                [Some(name), Some(value)] if node.kind() == "keyword_argument" => Argument {
+                    keyword: Some(self.of(name).to_owned()),
+                    value: self.expression(value),
+                },
                 _ => Argument { keyword: None, value: self.expression(node) },
             }
         }));
@@ -373,7 +390,13 @@ impl<'a> Reader<'a> {
             self.code.expressions[part.0].parent = Some(id);
         }
         let (place, bytes) = (place(node), node.byte_range());
-        self.code.expressions.push(Expression { form, place, bytes, scope: self.scope, parent: None });
+        self.code.expressions.push(Expression {
+            form,
+            place,
+            bytes,
+            scope: self.scope,
+            parent: None,
+        });
         id
     }
 

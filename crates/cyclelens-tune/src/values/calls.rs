@@ -46,9 +46,13 @@ impl<'a> Calls<'a> {
             wrapped.extend(calls.wrapped(call, MOST_HOPS));
         }
         // A wrapped function that is not seen to be called, such as a kernel, is called as it is.
-        let inner = |site: &Site| Vec::from_iter(site.calls.iter().rev().skip(1).map(|it| (site.function, *it)));
+        let inner = |site: &Site| {
+            Vec::from_iter(site.calls.iter().rev().skip(1).map(|it| (site.function, *it)))
+        };
         let continued = BTreeSet::from_iter(direct.iter().chain(&wrapped).flat_map(inner));
-        wrapped.retain(|site| site.calls.last().is_some_and(|it| !continued.contains(&(site.function, *it))));
+        wrapped.retain(|site| {
+            site.calls.last().is_some_and(|it| !continued.contains(&(site.function, *it)))
+        });
         for site in direct.into_iter().chain(wrapped) {
             calls.sites.entry(site.function).or_default().push(site);
         }
@@ -67,7 +71,13 @@ impl<'a> Calls<'a> {
 
     /// Lists what a parameter may hold, or the part of that which `steps` lead to. `caller` is the
     /// call that is meant, where that is known.
-    pub(super) fn given(&self, function: ScopeId, parameter: usize, steps: &[Step], caller: Option<ExpressionId>) -> Vec<Part> {
+    pub(super) fn given(
+        &self,
+        function: ScopeId,
+        parameter: usize,
+        steps: &[Step],
+        caller: Option<ExpressionId>,
+    ) -> Vec<Part> {
         let all = Vec::from_iter(self.sites.get(&function).into_iter().flatten());
         let those = |is_it: &dyn Fn(ExpressionId) -> bool| {
             let sites = all.iter().filter(|site| site.calls.last().is_some_and(|it| is_it(*it)));
@@ -114,7 +124,8 @@ impl<'a> Calls<'a> {
             }
             (Passing::OtherKeywords, [Step::Field(name), rest @ ..]) => (name, rest),
             (Passing::OtherKeywords, _) => {
-                let named = arguments().filter(|it| it.keyword.is_some() || self.is_mapping(it.value));
+                let named =
+                    arguments().filter(|it| it.keyword.is_some() || self.is_mapping(it.value));
                 parts.extend(named.map(|it| (it.value, Vec::new())));
                 return true;
             }
@@ -163,7 +174,9 @@ impl<'a> Calls<'a> {
         let Form::Unpacked(mapping) = program.form(unpacked) else { return false };
         let mapping = program.resolved(*mapping);
         match program.form(mapping) {
-            Form::Dict(entries) => entries.iter().any(|it| it.0.and_then(|it| program.string(it)) == Some(key)),
+            Form::Dict(entries) => {
+                entries.iter().any(|it| it.0.and_then(|it| program.string(it)) == Some(key))
+            }
             _ => program.called(mapping) == "dict" && program.keyword(mapping, key).is_some(),
         }
     }
@@ -176,11 +189,16 @@ impl<'a> Calls<'a> {
         match program.form(id) {
             Form::Lambda(function) => return vec![plain(*function, false)],
             Form::Call(..) => return self.wrapped(id, hops),
-            Form::Either(options) => return options.iter().flat_map(|it| self.meant(*it, hops)).collect(),
+            Form::Either(options) => {
+                return options.iter().flat_map(|it| self.meant(*it, hops)).collect();
+            }
             Form::Attribute(_, name) if program.import_path(id).is_none() => {
                 let methods = self.methods.get(name.as_str()).into_iter().flatten();
                 let is_static = |method: ScopeId| {
-                    program.code[method].decorators.iter().any(|it| program.last_name(*it) == "staticmethod")
+                    program.code[method]
+                        .decorators
+                        .iter()
+                        .any(|it| program.last_name(*it) == "staticmethod")
                 };
                 return methods.map(|method| plain(*method, !is_static(*method))).collect();
             }

@@ -33,7 +33,11 @@ pub(super) struct Flow<'a> {
 type Lead = (Part, Option<ExpressionId>);
 
 impl<'a> Flow<'a> {
-    pub(super) fn new(program: &'a Program<'a>, calls: &'a Calls<'a>, reach: &'a Reach<'a>) -> Flow<'a> {
+    pub(super) fn new(
+        program: &'a Program<'a>,
+        calls: &'a Calls<'a>,
+        reach: &'a Reach<'a>,
+    ) -> Flow<'a> {
         let (mut stored, mut given) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for store in &program.code.stores {
             stored.entry(store.field.clone()).or_default().push((store.value, store.steps.clone()));
@@ -60,7 +64,10 @@ impl<'a> Flow<'a> {
         let (mut found, mut seen) = (BTreeMap::new(), HashSet::new());
         while let Some((distance, tag, lead)) = pending.pop_first() {
             let ((id, steps), caller) = &lead;
-            if steps.len() > MOST_STEPS || self.reach.is_unlikely_entry(*id) || !seen.insert(lead.clone()) {
+            if steps.len() > MOST_STEPS
+                || self.reach.is_unlikely_entry(*id)
+                || !seen.insert(lead.clone())
+            {
                 continue;
             }
             if steps.iter().all(|step| *step == Step::AnyItem) {
@@ -68,7 +75,9 @@ impl<'a> Flow<'a> {
             }
             let is_arithmetic = matches!(self.program.form(*id), Form::Arithmetic(..));
             let distance = distance + if is_arithmetic { ARITHMETIC } else { 1 };
-            pending.extend(self.earlier(*id, steps, *caller).into_iter().map(|it| (distance, tag, it)));
+            pending.extend(
+                self.earlier(*id, steps, *caller).into_iter().map(|it| (distance, tag, it)),
+            );
         }
         found
     }
@@ -78,20 +87,26 @@ impl<'a> Flow<'a> {
         let program = self.program;
         let bindings = program.bindings(id);
         if !bindings.is_empty() {
-            let mut leads = Vec::from_iter(bindings.iter().flat_map(|it| self.held(*it, steps, caller)));
+            let mut leads =
+                Vec::from_iter(bindings.iter().flat_map(|it| self.held(*it, steps, caller)));
             if let Form::Attribute(_, name) = program.form(id) {
                 leads.extend(self.stored(name, steps).map(|part| (part, None)));
             }
             return leads;
         }
-        let all = |ids: &[ExpressionId], steps: &[Step]| Vec::from_iter(ids.iter().map(|it| (*it, steps.to_vec())));
+        let all = |ids: &[ExpressionId], steps: &[Step]| {
+            Vec::from_iter(ids.iter().map(|it| (*it, steps.to_vec())))
+        };
         let rest = steps.get(1..).unwrap_or_default();
         let parts = match program.form(id) {
-            Form::Attribute(_, name) if is_fact_of_array(name) && !self.is_field(name) => Vec::new(),
+            Form::Attribute(_, name) if is_fact_of_array(name) && !self.is_field(name) => {
+                Vec::new()
+            }
             Form::Attribute(owner, name) => self.field(*owner, name, steps),
             Form::Subscript(owner, index) => self.item(*owner, *index, steps),
             Form::Sequence(items) => {
-                let is_unpacked = |it: &ExpressionId| matches!(program.form(*it), Form::Unpacked(_));
+                let is_unpacked =
+                    |it: &ExpressionId| matches!(program.form(*it), Form::Unpacked(_));
                 match steps.first() {
                     Some(Step::Item(index)) if !items.iter().any(is_unpacked) => {
                         all(items.get(*index..=*index).unwrap_or_default(), rest)
@@ -102,7 +117,9 @@ impl<'a> Flow<'a> {
             Form::Dict(entries) => {
                 let parts = entries.iter().filter_map(|(key, value)| match (key, steps.first()) {
                     (None, _) => Some((*value, steps.to_vec())),
-                    (Some(key), Some(Step::Field(name))) if program.string(*key) != Some(name) => None,
+                    (Some(key), Some(Step::Field(name))) if program.string(*key) != Some(name) => {
+                        None
+                    }
                     _ => Some((*value, rest.to_vec())),
                 });
                 parts.collect()
@@ -116,7 +133,9 @@ impl<'a> Flow<'a> {
                 _ => all(&[*left, *right], steps),
             },
             Form::Slice(parts) | Form::Other(parts) => all(parts, steps),
-            Form::Call(callee, _) if self.calls.callees(id).is_empty() => self.result(id, *callee, steps),
+            Form::Call(callee, _) if self.calls.callees(id).is_empty() => {
+                self.result(id, *callee, steps)
+            }
             Form::Call(..) => {
                 let callees = self.calls.callees(id).iter();
                 return callees.flat_map(|it| self.returned(*it, id, steps)).collect();
@@ -129,7 +148,9 @@ impl<'a> Flow<'a> {
     fn held(&self, id: BindingId, steps: &[Step], caller: Option<ExpressionId>) -> Vec<Lead> {
         let binding = &self.program.code[id];
         let parts = match (&binding.source, steps) {
-            (Source::Value(value, first), _) => return vec![((*value, [first, steps].concat()), caller)],
+            (Source::Value(value, first), _) => {
+                return vec![((*value, [first, steps].concat()), caller)];
+            }
             (Source::Appended(item), _) => {
                 return vec![((*item, steps.get(1..).unwrap_or_default().to_vec()), caller)];
             }
@@ -144,7 +165,9 @@ impl<'a> Flow<'a> {
                 }
                 given
             }
-            (Source::Definition(class), [Step::Field(name), rest @ ..]) => self.member(*class, name, rest, None),
+            (Source::Definition(class), [Step::Field(name), rest @ ..]) => {
+                self.member(*class, name, rest, None)
+            }
             _ => Vec::new(),
         };
         parts.into_iter().map(|part| (part, None)).collect()
@@ -160,8 +183,12 @@ impl<'a> Flow<'a> {
         let is_list = |it: ExpressionId| matches!(self.program.form(it), Form::Sequence(_));
         let step = match self.program.form(index) {
             Form::String(name) => return self.field(owner, name, steps),
-            Form::Count(at) if *at < 16 || is_list(self.program.resolved(owner)) => Step::Item(*at as usize),
-            Form::Slice(_) => return vec![(owner, inside(Step::AnyItem, steps.get(1..).unwrap_or_default()))],
+            Form::Count(at) if *at < 16 || is_list(self.program.resolved(owner)) => {
+                Step::Item(*at as usize)
+            }
+            Form::Slice(_) => {
+                return vec![(owner, inside(Step::AnyItem, steps.get(1..).unwrap_or_default()))];
+            }
             _ => Step::AnyItem,
         };
         vec![(owner, inside(step, steps))]
@@ -180,21 +207,32 @@ impl<'a> Flow<'a> {
                 None if self.program.bound_in(callee, name).is_empty() => self.by_name(steps),
                 None => self.member(callee, name, rest, Some(call)),
             },
-            [Step::Item(index), rest @ ..] if *index < scope.parameters.len() => given(*index, rest),
+            [Step::Item(index), rest @ ..] if *index < scope.parameters.len() => {
+                given(*index, rest)
+            }
             _ => (0..scope.parameters.len()).flat_map(|index| given(index, &[])).collect(),
         };
         parts.into_iter().map(|part| (part, None)).collect()
     }
 
     /// Follows a class's field, constant or property.
-    fn member(&self, class: ScopeId, name: &str, steps: &[Step], call: Option<ExpressionId>) -> Vec<Part> {
+    fn member(
+        &self,
+        class: ScopeId,
+        name: &str,
+        steps: &[Step],
+        call: Option<ExpressionId>,
+    ) -> Vec<Part> {
         let code = &self.program.code;
-        let parts = self.program.bound_in(class, name).iter().flat_map(|it| match &code[*it].source {
-            Source::Value(value, first) => vec![(*value, [first, steps].concat())],
-            Source::Parameter(index) => self.calls.given(class, *index, steps, call),
-            Source::Definition(method) => code[*method].results.iter().map(|it| (*it, steps.to_vec())).collect(),
-            _ => Vec::new(),
-        });
+        let parts =
+            self.program.bound_in(class, name).iter().flat_map(|it| match &code[*it].source {
+                Source::Value(value, first) => vec![(*value, [first, steps].concat())],
+                Source::Parameter(index) => self.calls.given(class, *index, steps, call),
+                Source::Definition(method) => {
+                    code[*method].results.iter().map(|it| (*it, steps.to_vec())).collect()
+                }
+                _ => Vec::new(),
+            });
         parts.collect()
     }
 
@@ -214,12 +252,17 @@ impl<'a> Flow<'a> {
         let positional = Vec::from_iter(program.positional(call));
         let with = |it: &ExpressionId| (*it, steps.to_vec());
         match (program.called(call), owner, &positional[..]) {
-            ("get" | "pop" | "setdefault", Some(owner), [key, default @ ..])
-            | ("getattr", _, &[owner, ref key, ref default @ ..]) => {
-                return self.item(owner, *key, steps).into_iter().chain(default.iter().map(with)).collect();
+            ("get" | "pop" | "setdefault", Some(owner), &[key, ref default @ ..])
+            | ("getattr", _, &[owner, key, ref default @ ..]) => {
+                return self
+                    .item(owner, key, steps)
+                    .into_iter()
+                    .chain(default.iter().map(with))
+                    .collect();
             }
             ("field", ..) => {
-                let made = program.keyword(call, "default_factory").map(|it| self.calls.functions(it));
+                let made =
+                    program.keyword(call, "default_factory").map(|it| self.calls.functions(it));
                 let made = made.into_iter().flatten().flat_map(|it| &program.code[it].results);
                 return made.chain(&program.keyword(call, "default")).map(with).collect();
             }
@@ -229,7 +272,9 @@ impl<'a> Flow<'a> {
         let mut parts = match steps {
             [Step::Field(name), rest @ ..] => match program.keyword(call, name) {
                 Some(value) => return vec![(value, rest.to_vec())],
-                None if positional.is_empty() && program.called(call) != "replace" => self.by_name(steps),
+                None if positional.is_empty() && program.called(call) != "replace" => {
+                    self.by_name(steps)
+                }
                 None => positional.iter().chain(&owner).map(with).collect(),
             },
             // Such functions as `zip` and `product` rearrange their arguments' items.
@@ -247,12 +292,14 @@ impl<'a> Flow<'a> {
     /// Where it is not known which object has a field, any field of that name may be meant.
     fn by_name(&self, steps: &[Step]) -> Vec<Part> {
         let [Step::Field(name), rest @ ..] = steps else { return Vec::new() };
-        let given = self.given.get(name.as_str()).into_iter().flatten().map(|it| (*it, rest.to_vec()));
+        let given =
+            self.given.get(name.as_str()).into_iter().flatten().map(|it| (*it, rest.to_vec()));
         self.classes().flat_map(|class| self.member(class, name, rest, None)).chain(given).collect()
     }
 
     fn is_field(&self, name: &str) -> bool {
-        self.stored.contains_key(name) || self.classes().any(|it| !self.program.bound_in(it, name).is_empty())
+        self.stored.contains_key(name)
+            || self.classes().any(|it| !self.program.bound_in(it, name).is_empty())
     }
 
     fn classes(&self) -> impl Iterator<Item = ScopeId> {
@@ -269,9 +316,10 @@ impl<'a> Flow<'a> {
 /// Lists a call's keyword arguments, or a dict's entries that have strings as their keys.
 pub(super) fn fields<'a>(program: &'a Program, id: ExpressionId) -> Vec<(&'a str, ExpressionId)> {
     match program.form(id) {
-        Form::Dict(entries) => {
-            entries.iter().filter_map(|(key, value)| Some((program.string((*key)?)?, *value))).collect()
-        }
+        Form::Dict(entries) => entries
+            .iter()
+            .filter_map(|(key, value)| Some((program.string((*key)?)?, *value)))
+            .collect(),
         _ => (program.arguments(id).iter())
             .filter_map(|argument| Some((argument.keyword.as_deref()?, argument.value)))
             .collect(),

@@ -32,7 +32,11 @@ impl Size {
 }
 
 /// Finds the size that each literal in a block's shape, a grid, a slice or a kernel's shapes is.
-pub(super) fn sizes(program: &Program, calls: &Calls, reach: &Reach) -> BTreeMap<ExpressionId, Size> {
+pub(super) fn sizes(
+    program: &Program,
+    calls: &Calls,
+    reach: &Reach,
+) -> BTreeMap<ExpressionId, Size> {
     let mut found = Found { program, sizes: BTreeMap::new(), blocks: Vec::new() };
     for &id in &reach.relevant {
         match program.called(id) {
@@ -65,7 +69,9 @@ struct Found<'a> {
 
 impl Found<'_> {
     fn add(&mut self, literal: Option<ExpressionId>, along: Along) {
-        if let Some(literal) = literal && let Some(size) = Size::of(self.program, literal, along) {
+        if let Some(literal) = literal
+            && let Some(size) = Size::of(self.program, literal, along)
+        {
             self.sizes.entry(literal).or_insert(size);
         }
     }
@@ -80,7 +86,9 @@ impl Found<'_> {
 
     fn block(&mut self, spec: ExpressionId, axes: &[Along]) {
         let mut shape = Vec::new();
-        for (at, item) in self.items(self.program.argument(spec, 0, "block_shape")).into_iter().enumerate() {
+        for (at, item) in
+            self.items(self.program.argument(spec, 0, "block_shape")).into_iter().enumerate()
+        {
             let along = axes.get(at).copied().unwrap_or(Along::Unknown);
             self.add(Some(item), along);
             shape.insert(0, Size::of(self.program, item, along));
@@ -98,8 +106,14 @@ impl Found<'_> {
     fn divisor(&self, id: ExpressionId) -> Option<ExpressionId> {
         match self.program.form(id) {
             Form::Arithmetic(_, "//" | "/", divisor) => Some(*divisor),
-            _ if matches!(self.program.called(id), "ceil" | "int") => self.divisor(self.program.positional(id).next()?),
-            _ => self.program.positional(id).nth(1).filter(|_| self.program.called(id).ends_with("div")),
+            _ if matches!(self.program.called(id), "ceil" | "int") => {
+                self.divisor(self.program.positional(id).next()?)
+            }
+            _ => self
+                .program
+                .positional(id)
+                .nth(1)
+                .filter(|_| self.program.called(id).ends_with("div")),
         }
     }
 
@@ -107,7 +121,8 @@ impl Found<'_> {
     fn product(&self, id: ExpressionId) -> Option<(ExpressionId, Along)> {
         let program = self.program;
         let Form::Arithmetic(left, "*", right) = *program.form(id) else { return None };
-        let (literal, index) = if program.count(left).is_some() { (left, right) } else { (right, left) };
+        let (literal, index) =
+            if program.count(left).is_some() { (left, right) } else { (right, left) };
         program.count(literal)?;
         let terms = program.inwards(index).into_iter().map(|it| program.resolved(it));
         let mut indices = terms.filter(|it| program.called(*it) == "program_id");
@@ -118,7 +133,8 @@ impl Found<'_> {
     fn slice(&mut self, call: ExpressionId) {
         let program = self.program;
         let Some(size) = program.argument(call, 1, "size") else { return };
-        let start = program.argument(call, 0, "start").map(|it| program.inwards(program.resolved(it)));
+        let start =
+            program.argument(call, 0, "start").map(|it| program.inwards(program.resolved(it)));
         let products = start.into_iter().flatten().filter_map(|it| self.product(it));
         let mut equal = products.filter(|it| program.count(it.0) == program.count(size));
         let along = equal.next().map_or(Along::Unknown, |it| it.1);
@@ -127,7 +143,9 @@ impl Found<'_> {
 
     /// Finds the size that a literal equals, the earliest of `likely` if that can be.
     fn equal(&self, literal: ExpressionId, likely: &[Along]) -> Option<Along> {
-        let known = |along: &Along| self.sizes.values().any(|it| Some(*it) == Size::of(self.program, literal, *along));
+        let known = |along: &Along| {
+            self.sizes.values().any(|it| Some(*it) == Size::of(self.program, literal, *along))
+        };
         likely.iter().copied().find(known)
     }
 
@@ -157,9 +175,11 @@ impl Found<'_> {
             let items = self.items(Some(shape));
             for (at, item) in items.iter().enumerate() {
                 // The output's block comes last, and an accumulator has its shape.
-                let blocks = self.blocks.iter().rev().filter_map(|it| *it.get(items.len() - 1 - at)?);
+                let blocks =
+                    self.blocks.iter().rev().filter_map(|it| *it.get(items.len() - 1 - at)?);
                 let same_place = blocks.filter(|it| Some(it.count) == program.count(*item));
-                let others = self.sizes.values().map(|it| it.along).filter(|it| *it != Along::Nothing);
+                let others =
+                    self.sizes.values().map(|it| it.along).filter(|it| *it != Along::Nothing);
                 let likely = same_place.map(|it| it.along).chain([Along::Unknown]).chain(others);
                 let likely = Vec::from_iter(likely.filter(|it| !taken.contains(it)));
                 if let Some(along) = self.equal(*item, &likely) {

@@ -80,12 +80,19 @@ fn analyse<T>(texts: &Texts, lines: &[(String, u32)], ask: impl FnOnce(&Analysis
 
 fn written(program: &Program, suspect: &Suspect, name: String) -> Written {
     let first = suspect.literals[0];
-    let mut places = Vec::from_iter(suspect.literals.iter().map(|it| program.code[*it].place.clone()));
+    let mut places =
+        Vec::from_iter(suspect.literals.iter().map(|it| program.code[*it].place.clone()));
     places.sort_by_key(|place| place.start);
     let value = match program.form(first) {
         Form::Count(count) => Value::Count(*count),
         Form::Flag(flag) => Value::Flag(*flag),
         _ => Value::Other,
     };
-    Written { name, file: program.path(first).to_owned(), places, text: program.text(first).to_owned(), value }
+    Written {
+        name,
+        file: program.path(first).to_owned(),
+        places,
+        text: program.text(first).to_owned(),
+        value,
+    }
 }

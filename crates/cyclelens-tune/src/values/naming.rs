@@ -61,7 +61,9 @@ impl<'a> Names<'a> {
         let mut name = self.given[&whole].clone();
         let mut between = program.outwards(id).take_while(|it| *it != whole);
         match between.next().and_then(|it| program.code[it].parent).map(|it| program.form(it)) {
-            Some(Form::Arithmetic(_, "//" | "/", right)) if *right == id => name.short += ".divisor",
+            Some(Form::Arithmetic(_, "//" | "/", right)) if *right == id => {
+                name.short += ".divisor"
+            }
             Some(Form::Arithmetic(_, "*", _)) => name.short += ".factor",
             _ => {}
         }
@@ -89,12 +91,16 @@ impl<'a> Names<'a> {
         let spellings = Vec::from_iter(named.iter().map(|(id, name)| self.spellings(*id, name)));
         let mut counts = BTreeMap::<&str, usize>::new();
         spellings.iter().flatten().for_each(|it| *counts.entry(it).or_default() += 1);
-        let shortest = |all: &Vec<String>| all.iter().find(|it| counts[it.as_str()] == 1).or(all.last()).cloned();
+        let shortest = |all: &Vec<String>| {
+            all.iter().find(|it| counts[it.as_str()] == 1).or(all.last()).cloned()
+        };
         spellings.iter().filter_map(shortest).collect()
     }
 
     fn give(&mut self, id: ExpressionId, short: &str, owner: &str) {
-        self.given.entry(id).or_insert_with(|| Name { short: short.to_owned(), owner: owner.to_owned() });
+        self.given
+            .entry(id)
+            .or_insert_with(|| Name { short: short.to_owned(), owner: owner.to_owned() });
     }
 
     fn give_parts(&mut self, id: ExpressionId) {
@@ -117,7 +123,9 @@ impl<'a> Names<'a> {
                     Some(spec) => self.given.get(&spec).cloned(),
                     None => own,
                 };
-                let short = name.as_ref().map_or("buffers".to_owned(), |it| format!("{}.buffers", it.short));
+                let short = name
+                    .as_ref()
+                    .map_or("buffers".to_owned(), |it| format!("{}.buffers", it.short));
                 if let Some(count) = program.argument(id, 0, "buffer_count") {
                     self.give(count, &short, &name.unwrap_or_default().owner);
                 }
@@ -129,8 +137,12 @@ impl<'a> Names<'a> {
             }
             (_, Form::Dict(entries)) if own.is_some() => {
                 for (key, value) in entries {
-                    let Some(key) = key.filter(|it| !program.string(*it).is_some_and(is_word)) else { continue };
-                    let words = program.text(key).split(|it: char| !it.is_alphanumeric() && it != '_');
+                    let Some(key) = key.filter(|it| !program.string(*it).is_some_and(is_word))
+                    else {
+                        continue;
+                    };
+                    let words =
+                        program.text(key).split(|it: char| !it.is_alphanumeric() && it != '_');
                     let key = Vec::from_iter(words.filter(|it| !it.is_empty())).join("-");
                     self.give(*value, &format!("{short}[{key}]"), &owner);
                 }

@@ -33,9 +33,8 @@ impl<'a> Program<'a> {
             Some((files.clone().find(|file| file.name == *path)?.file, *line))
         });
         let lines = lines.collect();
-        let modules = files.map(|file| {
-            (dotted(&file.name).trim_end_matches(".__init__").to_owned(), file.file)
-        });
+        let modules = files
+            .map(|file| (dotted(&file.name).trim_end_matches(".__init__").to_owned(), file.file));
         let modules = modules.collect();
         Program { code, texts, lines, bound, modules }
     }
@@ -111,7 +110,12 @@ impl<'a> Program<'a> {
         self.arguments(call).iter().find(is_it).map(|it| it.value)
     }
 
-    pub(super) fn argument(&self, call: ExpressionId, at: usize, name: &str) -> Option<ExpressionId> {
+    pub(super) fn argument(
+        &self,
+        call: ExpressionId,
+        at: usize,
+        name: &str,
+    ) -> Option<ExpressionId> {
         self.keyword(call, name).or_else(|| self.positional(call).nth(at))
     }
 
@@ -191,7 +195,12 @@ impl<'a> Program<'a> {
     }
 
     /// Lists the bindings that can hold at a point of a scope, or else when it launches the kernel.
-    pub(super) fn holding(&self, scope: ScopeId, name: &str, at: Option<(u32, u32)>) -> Vec<BindingId> {
+    pub(super) fn holding(
+        &self,
+        scope: ScopeId,
+        name: &str,
+        at: Option<(u32, u32)>,
+    ) -> Vec<BindingId> {
         let all = self.bound_in(scope, name);
         if all.len() < 2 {
             return all.to_vec();
@@ -205,8 +214,11 @@ impl<'a> Program<'a> {
 
     /// Finds the last of the lines that is in the scope, and in no function of it.
     fn last_own_line(&self, id: ScopeId) -> Option<u32> {
-        let inner = self.code.scopes.iter().filter(|it| it.parent == Some(id) && !it.name.is_empty());
-        let is_own = |line: &u32| !inner.clone().any(|it| (it.place.start.0..=it.place.end.0).contains(line));
+        let inner =
+            self.code.scopes.iter().filter(|it| it.parent == Some(id) && !it.name.is_empty());
+        let is_own = |line: &u32| {
+            !inner.clone().any(|it| (it.place.start.0..=it.place.end.0).contains(line))
+        };
         self.lines_in(id, &self.code[id].place).filter(is_own).max()
     }
 
@@ -234,7 +246,13 @@ impl<'a> Program<'a> {
         found.collect()
     }
 
-    fn through_imports(&self, own: Vec<BindingId>, file: ScopeId, name: &str, hops: usize) -> Vec<BindingId> {
+    fn through_imports(
+        &self,
+        own: Vec<BindingId>,
+        file: ScopeId,
+        name: &str,
+        hops: usize,
+    ) -> Vec<BindingId> {
         // Only a name that the file does not bind can come from `import *`.
         let bindings = if own.is_empty() { self.bound_in(file, "*") } else { &own };
         let followed = bindings.iter().flat_map(|id| match self.imported(*id) {

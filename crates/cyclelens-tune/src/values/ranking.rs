@@ -34,7 +34,11 @@ pub(super) struct Suspect {
 }
 
 impl<'a> Analysis<'a> {
-    pub(super) fn new(program: &'a Program<'a>, calls: &'a Calls<'a>, reach: &'a Reach<'a>) -> Analysis<'a> {
+    pub(super) fn new(
+        program: &'a Program<'a>,
+        calls: &'a Calls<'a>,
+        reach: &'a Reach<'a>,
+    ) -> Analysis<'a> {
         let flow = Flow::new(program, calls, reach);
         let uses = uses::find(program, calls, reach).into_iter();
         let sources = flow.sources(uses.map(|(kind, part)| (kind.distance(), kind, part)));
@@ -46,7 +50,8 @@ impl<'a> Analysis<'a> {
         let sizes = literals::sizes(program, self.calls, self.reach);
         let mut groups = BTreeMap::<Size, Vec<ExpressionId>>::new();
         sizes.iter().for_each(|(literal, size)| groups.entry(*size).or_default().push(*literal));
-        let of_arrays = self.sources_of(|it| makes_array(program, it) && !self.reach.is_in_kernel(it));
+        let of_arrays =
+            self.sources_of(|it| makes_array(program, it) && !self.reach.is_in_kernel(it));
         let of_results = self.sources_of(|it| self.computes(it));
 
         let mut nearest_first = Vec::from_iter(&self.sources);
@@ -67,10 +72,12 @@ impl<'a> Analysis<'a> {
             if is_of_problem && of_results.contains_key(&id) {
                 continue;
             }
-            let is_late = is_of_problem || of_arrays.contains_key(&id) || kind == Use::Block(Along::Nothing);
+            let is_late =
+                is_of_problem || of_arrays.contains_key(&id) || kind == Use::Block(Along::Nothing);
             let is_plain = suggests_tuning(&name.short) || self.is_bare(id);
             let rank = (is_late, distance + if is_plain { 0 } else { 8 }, id);
-            ranked.push((rank, Suspect { name, literals: [id].into_iter().chain(others).collect() }));
+            ranked
+                .push((rank, Suspect { name, literals: [id].into_iter().chain(others).collect() }));
         }
         ranked.sort_by_key(|it| it.0);
         ranked.into_iter().map(|it| it.1).collect()
@@ -82,7 +89,9 @@ impl<'a> Analysis<'a> {
         let short = name.as_ref().map_or("", |it| &it.short);
         let count = match program.form(id) {
             Form::Count(count @ 1..) => *count,
-            Form::Flag(_) if kind == Use::Unroll || short.to_lowercase().contains("unroll") => return name,
+            Form::Flag(_) if kind == Use::Unroll || short.to_lowercase().contains("unroll") => {
+                return name;
+            }
             _ => return None,
         };
         if matches!(kind, Use::Buffers | Use::Unroll) && self.names.given(id).is_some() {
@@ -97,15 +106,20 @@ impl<'a> Analysis<'a> {
         }
         // In `(n + size - 1) // size` and in `max(size, 1)`, the literal is no size.
         let is_part = self.names.given(id).is_none();
-        let is_term = matches!(program.code[id].parent.map(|it| program.form(it)), Some(Form::Arithmetic(..)))
-            && !(suggests_tuning(short) && (short.ends_with(".factor") || short.ends_with(".divisor")));
+        let is_term = matches!(
+            program.code[id].parent.map(|it| program.form(it)),
+            Some(Form::Arithmetic(..))
+        ) && !(suggests_tuning(short)
+            && (short.ends_with(".factor") || short.ends_with(".divisor")));
         if is_part && (is_term || count == 1) || suggests_no_size(short) {
             return None;
         }
         name.or_else(|| {
             let call = program.outwards(id).map(|it| program.called(it)).find(|it| !it.is_empty());
             let function = &program.code[program.code[id].scope];
-            let short = call.or(function.parent.map(|_| function.name.as_str())).filter(|it| !it.is_empty());
+            let short = call
+                .or(function.parent.map(|_| function.name.as_str()))
+                .filter(|it| !it.is_empty());
             Some(Name { short: short.unwrap_or("size").to_owned(), owner: String::new() })
         })
     }
@@ -116,7 +130,10 @@ impl<'a> Analysis<'a> {
         program.outwards(id).any(|it| {
             matches!(program.form(it), Form::Slice(_))
                 || is_scratch(program, it)
-                || matches!(program.called(it), "BlockSpec" | "ds" | "dslice" | "Slice" | "loop" | "range")
+                || matches!(
+                    program.called(it),
+                    "BlockSpec" | "ds" | "dslice" | "Slice" | "loop" | "range"
+                )
         })
     }
 
@@ -141,7 +158,8 @@ impl<'a> Analysis<'a> {
     fn computes(&self, id: ExpressionId) -> bool {
         let program = self.program;
         let is_in_subscript = || {
-            let mut around = program.outwards(id).filter_map(|it| Some((it, program.code[it].parent?)));
+            let mut around =
+                program.outwards(id).filter_map(|it| Some((it, program.code[it].parent?)));
             around.any(|(part, whole)| matches!(program.form(whole), Form::Subscript(_, index) if *index == part))
         };
         matches!(program.form(id), Form::Comparison(_) | Form::Arithmetic(..))
@@ -151,7 +169,10 @@ impl<'a> Analysis<'a> {
     }
 
     /// Finds what may reach the parts of the expressions that are chosen.
-    fn sources_of(&self, is_chosen: impl Fn(ExpressionId) -> bool) -> BTreeMap<ExpressionId, (u32, ())> {
+    fn sources_of(
+        &self,
+        is_chosen: impl Fn(ExpressionId) -> bool,
+    ) -> BTreeMap<ExpressionId, (u32, ())> {
         let chosen = self.reach.relevant.iter().filter(|it| is_chosen(**it));
         let parts = chosen.flat_map(|it| self.program.form(*it).parts());
         self.flow.sources(parts.map(|part| (0, (), (part, Vec::new()))))

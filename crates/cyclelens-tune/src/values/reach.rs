@@ -30,7 +30,8 @@ impl<'a> Reach<'a> {
     pub(super) fn new(program: &'a Program<'a>, calls: &'a Calls<'a>) -> Reach<'a> {
         let code = &program.code;
         let mut contents = HashMap::<_, (Vec<_>, Vec<_>)>::new();
-        let outermost = Vec::from_iter(program.expressions().filter(|it| code[*it].parent.is_none()));
+        let outermost =
+            Vec::from_iter(program.expressions().filter(|it| code[*it].parent.is_none()));
         for id in &outermost {
             contents.entry(code[*id].scope).or_default().0.push(*id);
         }
@@ -41,7 +42,8 @@ impl<'a> Reach<'a> {
         }
         let (relevant, kernels) = Default::default();
         let unlikely = unlikely_entries(program);
-        let mut reach = Reach { program, calls, relevant, has_launch: false, kernels, unlikely, contents };
+        let mut reach =
+            Reach { program, calls, relevant, has_launch: false, kernels, unlikely, contents };
 
         let launches = program.expressions().filter(|it| is_launch(program, *it));
         let launches = BTreeMap::from_iter(launches.map(|it| (it, reach.launched(it))));
@@ -52,13 +54,15 @@ impl<'a> Reach<'a> {
         };
         let meant = those(&|call, _| program.is_on_lines(call))
             .or_else(|| those(&|_, kernels| kernels.iter().any(|it| program.holds_lines(*it))));
-        let others = launches.keys().filter(|it| meant.as_ref().is_some_and(|meant| !meant.contains(it)));
+        let others =
+            launches.keys().filter(|it| meant.as_ref().is_some_and(|meant| !meant.contains(it)));
         let others = BTreeSet::from_iter(others.copied());
 
         let scopes = (0..code.scopes.len()).map(ScopeId);
         let functions = scopes.filter(|it| code[*it].kind == ScopeKind::Function);
         let functions = Vec::from_iter(functions.filter(|it| program.holds_lines(*it)));
-        let mut start = Vec::from_iter(outermost.iter().copied().filter(|it| program.is_on_lines(*it)));
+        let mut start =
+            Vec::from_iter(outermost.iter().copied().filter(|it| program.is_on_lines(*it)));
         if start.is_empty() && functions.is_empty() {
             start = outermost;
         }
@@ -81,16 +85,20 @@ impl<'a> Reach<'a> {
         let scopes = self.program.code.scopes.iter().enumerate();
         let decorated = scopes.filter(|(_, scope)| scope.decorators.contains(&launch));
         let handed = self.program.argument(launch, 0, "kernel").into_iter();
-        let handed = handed.flat_map(|it| self.program.inwards(it)).flat_map(|it| self.calls.functions(it));
+        let handed =
+            handed.flat_map(|it| self.program.inwards(it)).flat_map(|it| self.calls.functions(it));
         handed.chain(decorated.map(|it| ScopeId(it.0))).collect()
     }
 
     fn find_kernels(&mut self, mut pending: Vec<ScopeId>) {
         let program = self.program;
-        let takes_refs = |it: &ScopeId| program.code[*it].parameters.iter().any(|it| it.name.ends_with("_ref"));
+        let takes_refs =
+            |it: &ScopeId| program.code[*it].parameters.iter().any(|it| it.name.ends_with("_ref"));
         pending.extend((0..program.code.scopes.len()).map(ScopeId).filter(takes_refs));
         while let Some(function) = pending.pop() {
-            if self.kernels.insert(function) && let Some((own, inner)) = self.contents.get(&function) {
+            if self.kernels.insert(function)
+                && let Some((own, inner)) = self.contents.get(&function)
+            {
                 let all = own.iter().flat_map(|it| program.inwards(*it));
                 pending.extend(all.flat_map(|it| self.calls.callees(it)).chain(inner));
             }
@@ -98,10 +106,17 @@ impl<'a> Reach<'a> {
     }
 
     /// Marks these expressions and functions, and all that they use, but for the other launches.
-    fn spread(&mut self, mut pending: Vec<ExpressionId>, mut functions: Vec<ScopeId>, others: &BTreeSet<ExpressionId>) {
+    fn spread(
+        &mut self,
+        mut pending: Vec<ExpressionId>,
+        mut functions: Vec<ScopeId>,
+        others: &BTreeSet<ExpressionId>,
+    ) {
         let (program, code) = (self.program, &self.program.code);
-        let foreign = others.iter().flat_map(|it| self.launched(*it).into_iter().chain([code[*it].scope]));
-        let mut done = HashSet::<ScopeId>::from_iter(foreign.filter(|it| !program.holds_lines(*it)));
+        let foreign =
+            others.iter().flat_map(|it| self.launched(*it).into_iter().chain([code[*it].scope]));
+        let mut done =
+            HashSet::<ScopeId>::from_iter(foreign.filter(|it| !program.holds_lines(*it)));
         // The kernel that is meant may be the very function that another launch runs.
         for launch in pending.iter().filter(|it| is_launch(program, **it)) {
             self.launched(*launch).iter().for_each(|it| _ = done.remove(it));
@@ -110,7 +125,9 @@ impl<'a> Reach<'a> {
         let mut followed = HashSet::new();
         loop {
             while let Some(function) = functions.pop() {
-                if done.insert(function) && let Some((own, inner)) = self.contents.get(&function) {
+                if done.insert(function)
+                    && let Some((own, inner)) = self.contents.get(&function)
+                {
                     pending.extend(own.iter().chain(&code[function].decorators));
                     functions.extend(inner);
                 }
@@ -124,7 +141,8 @@ impl<'a> Reach<'a> {
                 functions.extend(self.calls.functions(id));
             }
             if let Form::Attribute(_, field) = program.form(id) {
-                pending.extend(code.stores.iter().filter(|it| it.field == *field).map(|it| it.value));
+                pending
+                    .extend(code.stores.iter().filter(|it| it.field == *field).map(|it| it.value));
             }
             for binding in program.bindings(id).into_iter().filter(|it| followed.insert(*it)) {
                 match &code[binding].source {
@@ -150,11 +168,17 @@ fn unlikely_entries(program: &Program) -> HashSet<ExpressionId> {
     let tables = Vec::from_iter(program.expressions().filter_map(|id| {
         let entries = match program.form(id) {
             // A dict of names and numbers is one configuration, however long it is.
-            Form::Dict(entries) if entries.iter().all(|(key, value)| {
-                is_compound(*value) || key.is_some_and(|key| program.string(key).is_none())
-            }) => Vec::from_iter(entries.iter().map(|(key, value)| (key.unwrap_or(*value), *value))),
+            Form::Dict(entries)
+                if entries.iter().all(|(key, value)| {
+                    is_compound(*value) || key.is_some_and(|key| program.string(key).is_none())
+                }) =>
+            {
+                Vec::from_iter(entries.iter().map(|(key, value)| (key.unwrap_or(*value), *value)))
+            }
             Form::Sequence(items) if items.len() > MOST_ENTRIES * MOST_ENTRIES => {
-                let is_spec = |it: &ExpressionId| program.called(*it) == "BlockSpec" || matches!(program.form(*it), Form::Name(_));
+                let is_spec = |it: &ExpressionId| {
+                    program.called(*it) == "BlockSpec" || matches!(program.form(*it), Form::Name(_))
+                };
                 if items.iter().any(is_spec) || program.code[id].parent.is_some() {
                     return None;
                 }

@@ -25,7 +25,8 @@ fn files(files: &[(&str, &str)]) -> (Texts, Vec<(String, u32)>) {
 fn listed(texts: &Texts, lines: &[(String, u32)]) -> String {
     let found = suspects(texts, lines).into_iter().map(|it| {
         assert_eq!(named(texts, lines, &it.name).as_ref(), Ok(&it));
-        let places = if it.places.len() > 1 { format!("×{}", it.places.len()) } else { String::new() };
+        let places =
+            if it.places.len() > 1 { format!("×{}", it.places.len()) } else { String::new() };
         format!("{}={}{places}", it.name, it.text)
     });
     Vec::from_iter(found).join(" ")
@@ -40,7 +41,10 @@ fn check(text: &str, expected: &str) {
 #[test]
 fn the_examples_have_their_blocks_first_and_their_problems_last() {
     let attention = include_str!("../../../../examples/attention.py");
-    check(&attention.replace("pallas_call(", "pallas_call(  # <"), "BLOCK_Q=256 BLOCK_K=256 LENGTH=2048");
+    check(
+        &attention.replace("pallas_call(", "pallas_call(  # <"),
+        "BLOCK_Q=256 BLOCK_K=256 LENGTH=2048",
+    );
     let buffering = include_str!("../../../../examples/buffering.py");
     check(
         &buffering.replace("pallas_call(", "pallas_call(  # <"),

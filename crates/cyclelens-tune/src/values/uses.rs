@@ -45,14 +45,21 @@ impl Use {
 pub(super) fn find(program: &Program, calls: &Calls, reach: &Reach) -> Vec<(Use, Part)> {
     let mut uses = Vec::new();
     for &id in &reach.relevant {
-        let mut add = |kind, value: Option<ExpressionId>| uses.extend(value.map(|it| (kind, (it, Vec::new()))));
-        if let Form::Slice(bounds) = program.form(id) && reach.is_in_kernel(id) {
+        let mut add = |kind, value: Option<ExpressionId>| {
+            uses.extend(value.map(|it| (kind, (it, Vec::new()))))
+        };
+        if let Form::Slice(bounds) = program.form(id)
+            && reach.is_in_kernel(id)
+        {
             bounds.iter().for_each(|bound| add(Use::Bound, Some(*bound)));
         }
         if !calls.callees(id).is_empty() {
             continue;
         }
-        add(Use::Unroll, program.keyword(id, "unroll").filter(|_| reach.is_in_kernel(id) || !reach.has_launch));
+        add(
+            Use::Unroll,
+            program.keyword(id, "unroll").filter(|_| reach.is_in_kernel(id) || !reach.has_launch),
+        );
         match program.called(id) {
             "BlockSpec" => {
                 let Some(shape) = program.argument(id, 0, "block_shape") else { continue };
@@ -61,7 +68,9 @@ pub(super) fn find(program: &Program, calls: &Calls, reach: &Reach) -> Vec<(Use,
                     add(Use::Block(Along::Unknown), Some(shape));
                 }
                 let items = axes.into_iter().enumerate();
-                uses.extend(items.map(|(at, along)| (Use::Block(along), (shape, vec![Step::Item(at)]))));
+                uses.extend(
+                    items.map(|(at, along)| (Use::Block(along), (shape, vec![Step::Item(at)]))),
+                );
             }
             "Buffered" => add(Use::Buffers, program.argument(id, 0, "buffer_count")),
             "ds" | "dslice" | "Slice" => add(Use::Slice, program.argument(id, 1, "size")),
@@ -96,7 +105,9 @@ pub(super) fn block_axes(program: &Program, calls: &Calls, spec: ExpressionId) -
     let [result] = program.code[function].results[..] else { return Vec::new() };
     let indices = match program.form(result) {
         Form::Sequence(indices) => indices.clone(),
-        Form::Name(_) if !matches!(program.form(program.resolved(result)), Form::Sequence(_)) => vec![result],
+        Form::Name(_) if !matches!(program.form(program.resolved(result)), Form::Sequence(_)) => {
+            vec![result]
+        }
         _ => return Vec::new(),
     };
     if indices.iter().any(|it| matches!(program.form(*it), Form::Unpacked(_))) {
@@ -127,7 +138,8 @@ fn may_launch(program: &Program, calls: &Calls, call: ExpressionId) -> bool {
         Some(path) => !is_general(&path) && program.bindings(function).is_empty(),
         // It is a method, or the result of a wrapper. A name that nothing binds is Python's own.
         None => {
-            let is_builtin = matches!(program.form(function), Form::Name(_)) && program.bindings(function).is_empty();
+            let is_builtin = matches!(program.form(function), Form::Name(_))
+                && program.bindings(function).is_empty();
             !is_builtin && passes_sizes_on(program, call)
         }
     }

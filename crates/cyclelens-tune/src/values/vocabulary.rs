@@ -58,7 +58,9 @@ pub(super) fn passes_sizes_on(program: &Program, call: ExpressionId) -> bool {
     let Form::Call(callee, _) = program.form(call) else { return false };
     let name = program.called(call);
     match program.import_path(*callee) {
-        Some(path) if is_general(&path) && has("jax numpy", package(&path)) => has(ARITHMETIC, name),
+        Some(path) if is_general(&path) && has("jax numpy", package(&path)) => {
+            has(ARITHMETIC, name)
+        }
         _ => !has(ARRAY_MAKERS, name) && !has(ARRAY_METHODS, name),
     }
 }
@@ -103,7 +105,8 @@ pub(super) fn option(program: &Program, call: ExpressionId) -> Option<(String, E
         _ => return None,
     };
     let spellings = program.positional(call).map_while(|it| program.string(it));
-    let given = ["dest", "name"].into_iter().find_map(|it| program.string(program.keyword(call, it)?));
+    let given =
+        ["dest", "name"].into_iter().find_map(|it| program.string(program.keyword(call, it)?));
     let name = given.or(spellings.min_by_key(|it| !it.starts_with("--")))?;
     Some((name.trim_start_matches('-').replace('-', "_"), default))
 }
