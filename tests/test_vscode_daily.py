@@ -177,7 +177,7 @@ def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace):
 
         expect(page.locator(".squiggly-warning").first).to_be_visible()
         page.keyboard.press("F8")
-        expect(page.locator(".marker-widget")).to_contain_text("Give it 3 buffers")
+        expect(page.locator(".marker-widget")).to_contain_text("Try 3 buffers")
         code.look("warning")
         page.keyboard.press("Escape")
         code.act("Give this operand 3 buffers")

@@ -74,6 +74,7 @@ impl Finding {
             at_stake: self.at_stake,
             more_buffers: (self.buffers.zip(self.column))
                 .map(|(buffers, column)| MoreBuffers { buffers, column }),
+            ..model::Finding::default()
         }
     }
 }

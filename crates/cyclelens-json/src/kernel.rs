@@ -260,6 +260,7 @@ impl Kernel {
             lines,
             loops: self.loops.into_iter().filter_map(Loop::into_model).collect(),
             findings: self.findings.into_iter().map(Finding::into_model).collect(),
+            tuning: None,
             imbalance: None,
             program: None,
             record: None,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::problem::has_same_code;
 use crate::{
-    Assumption, Basis, Certainty, Clue, Finding, KernelReport, OtherProblem, Place, Variant,
+    Assumption, Basis, Certainty, Clue, Code, Finding, KernelReport, OtherProblem, Place, Variant,
     WorkChange, Yardstick,
 };
 
@@ -192,7 +192,11 @@ impl KernelChange {
         let is_same = |old: &Finding, new: &Finding| {
             old.code == new.code && old.place.as_ref().map(moved) == new.place.clone().map(Some)
         };
-        let [was, is] = [before, after].map(|side| side.map_or(&[][..], |kernel| &kernel.findings));
+        // A saved report has a `tuned` finding if its kernel was tuned, which changes no figure.
+        let [was, is] = [before, after].map(|side| {
+            let all = side.into_iter().flat_map(|kernel| &kernel.findings);
+            Vec::from_iter(all.filter(|finding| finding.code != Code::Tuned).cloned())
+        });
         // A finding that only a prediction has, or lacks, has not come or gone.
         if old.origin.has_predicted_code() == new.origin.has_predicted_code()
             && !change.has_one_floor()

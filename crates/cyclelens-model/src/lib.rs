@@ -49,6 +49,7 @@ mod runs;
 mod side_by_side;
 mod sources;
 mod stall;
+mod suggestion;
 mod summary;
 mod sweeps;
 mod tally;
@@ -106,6 +107,7 @@ pub use runs::{Counters, DeviceTime, ProgramRuns, Runs, Scope, Steps, TracedOp, 
 pub use side_by_side::{rivals, set_side_by_side};
 pub use sources::{FileId, Place, Sources, Span, StackId, is_triton_library};
 pub use stall::StallReason;
+pub use suggestion::Suggestion;
 pub use summary::summarize;
 pub use sweeps::sweeps;
 pub use timeline::Timeline;

@@ -3,13 +3,16 @@
 //! A figure that is unknown is `None`. It is never zero. All figures are for one launch.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use cyclelens_machine::{Cycles, Microseconds};
 
+use crate::suggestion::Edit;
+use crate::tuning::Tuning;
 use crate::{
     Amount, Breakdown, Code, Cost, Counters, Detail, Efficiency, Hardware, Identity, Imbalance,
     LoopKind, Origin, Place, ProgramReport, Quantity, Requested, Runs, Severity, StallReason,
-    Steps, Timeline, Unit, Utilization, Verdict, Work,
+    Steps, Suggestion, Timeline, Unit, Utilization, Verdict, Work,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -66,6 +69,8 @@ pub struct KernelReport {
     pub lines: Vec<LineReport>,
     pub loops: Vec<LoopReport>,
     pub findings: Vec<Finding>,
+    /// The search whose original it is. A saved report has only the findings that this has reworded.
+    pub tuning: Option<Arc<Tuning>>,
     /// How its parts fail to add up, if they do. That is a bug in a reader.
     pub imbalance: Option<Imbalance>,
     /// An estimate of a whole jitted program has this.
@@ -179,6 +184,9 @@ pub struct Finding {
     pub at_stake: Option<f64>,
     /// A `dma-wait` that more buffers would shorten has this.
     pub more_buffers: Option<MoreBuffers>,
+    pub suggestion: Option<Suggestion>,
+    /// What `message` was before a search tried its suggestion.
+    pub untried_message: Option<String>,
 }
 
 /// How many buffers to give the `BlockSpec` that starts at this column of a finding's line.
@@ -209,6 +217,19 @@ impl Report {
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut KernelReport> {
         self.kernels.iter_mut().chain(&mut self.programs).chain(&mut self.overview)
+    }
+}
+
+impl Finding {
+    pub fn is_vmem_overflow(&self) -> bool {
+        self.suggestion.as_ref().is_some_and(|it| it.edits == [Edit::Fitting])
+    }
+
+    /// Notes that `words` suggest one of `edits`, if its message has them. `rest` is what else they say.
+    pub(crate) fn suggests(&mut self, words: &str, edits: &'static [Edit], rest: &'static str) {
+        if self.message.contains(words) && !edits.is_empty() {
+            self.suggestion = Some(Suggestion { words: words.to_owned(), edits, rest });
+        }
     }
 }
 

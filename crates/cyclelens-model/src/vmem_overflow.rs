@@ -7,6 +7,7 @@ use crate::{CompileError, Kernel, Span, Vmem};
 
 /// An error lists at most this many buffers.
 const MOST_LISTED: usize = 8;
+const SMALLER_BLOCKS: &str = "Try smaller blocks.";
 
 /// An operand's blocks, or a scratch buffer.
 #[derive(Clone, Debug)]
@@ -42,9 +43,13 @@ impl CompileError {
         listed.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
         let [used, limit, capacity] = [vmem.used, vmem.limit, vmem.capacity].map(bytes);
         let cure = if vmem.used <= vmem.capacity {
-            format!("Use smaller blocks, or raise `vmem_limit_bytes`: the core has {capacity}.")
+            format!(
+                "{SMALLER_BLOCKS} Or raise `vmem_limit_bytes`: the buffers alone need {}, the \
+                 compiler may need more for spills, and the core has {capacity}.",
+                vmem.used.0
+            )
         } else {
-            format!("Use smaller blocks: the whole core has only {capacity}.")
+            format!("The whole core has only {capacity}. {SMALLER_BLOCKS}")
         };
         let (name, target) = (&kernel.identity.name, kernel.identity.target.as_deref());
         CompileError {
@@ -58,5 +63,16 @@ impl CompileError {
                 listed.join(", ")
             ),
         }
+    }
+
+    /// If the kernel has run out of VMEM, returns the sentence that suggests a cure. That is empty in
+    /// the compiler's own message, which names the memory in one of a few ways.
+    pub(crate) fn advice_on_overflow(&self) -> Option<&'static str> {
+        let has = |words: &str| self.message.contains(words);
+        if has("does not fit in VMEM") {
+            return Some(SMALLER_BLOCKS);
+        }
+        (has("memory space vmem") || (has("would exceed memory") && has("space=vmem")))
+            .then_some("")
     }
 }

@@ -154,6 +154,7 @@ pub enum Code {
     UnknownEfficiency,
     TransferWait,
     HotKernel,
+    Tuned,
 }
 
 impl Code {
@@ -187,6 +188,7 @@ impl Code {
             Code::UnknownEfficiency => "unknown-efficiency",
             Code::TransferWait => "transfer-wait",
             Code::HotKernel => "hot-kernel",
+            Code::Tuned => "tuned",
         }
     }
 }

@@ -98,6 +98,11 @@ impl Text {
         is_in_line.then(|| self.line_starts[line as usize - 1] + column as usize)
     }
 
+    /// Returns the text between two places, each a line and a column, if both are in it.
+    pub fn between(&self, piece: &std::ops::Range<(u32, u32)>) -> Option<&str> {
+        self.text.get(self.offset(piece.start)?..self.offset(piece.end)?)
+    }
+
     /// Whether the line holds a comment and nothing else.
     pub fn is_comment(&self, line: u32) -> bool {
         self.line(line).is_some_and(|text| text.trim_start().starts_with('#'))

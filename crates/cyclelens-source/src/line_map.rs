@@ -58,6 +58,33 @@ impl LineMap {
         let numbered = (1..).zip(&self.fates);
         numbered.filter(move |(_, fate)| fate.line() == Some(line)).map(|(origin, _)| origin)
     }
+
+    /// Returns where a piece of `old` is in `new`, as lines and columns. The piece must read the same,
+    /// and only the white space before it on its lines may differ.
+    pub fn moved(
+        &self,
+        old: &Text,
+        new: &Text,
+        piece: &Range<(u32, u32)>,
+    ) -> Option<Range<(u32, u32)>> {
+        let after = |(line, column): (u32, u32)| {
+            let Fate::Kept(now) = self.fate(line) else { return None };
+            let mut marks = new.line(now)?.char_indices().filter(|(_, it)| !it.is_whitespace());
+            let mut end = 0;
+            for mark in
+                old.line(line)?.get(..column as usize)?.chars().filter(|it| !it.is_whitespace())
+            {
+                end = marks.next().filter(|(_, it)| *it == mark)?.0 + mark.len_utf8();
+            }
+            // Of several lines that have been joined, only the first starts the new one.
+            (self.origins(now).next() == Some(line)).then_some((now, end as u32))
+        };
+        let text = old.between(piece)?;
+        let first = text.chars().next()?.len_utf8() as u32;
+        let (line, column) = after((piece.start.0, piece.start.1 + first))?;
+        let moved = (line, column.checked_sub(first)?)..after(piece.end)?;
+        (new.between(&moved) == Some(text)).then_some(moved)
+    }
 }
 
 impl Fate {

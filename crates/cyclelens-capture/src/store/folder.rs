@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::capture::{Capture, NAME, PIN, STORE};
+use super::capture::{CACHE, Capture, NAME, PIN, STORE};
 use crate::error::io;
 use crate::{Error, Scratch};
 
@@ -69,6 +69,18 @@ impl Store {
     pub fn write_json(&self, name: &str, value: &impl serde::Serialize) -> Result<(), Error> {
         let json = serde_json::to_string_pretty(value).map_err(std::io::Error::from);
         self.mark(&self.folder, name, Some(&json.map_err(io("write", &self.file(name)))?))
+    }
+
+    /// Returns the folder of what can be worked out again, unless a link may lead out of the store.
+    pub fn cache_folder(&self) -> Option<PathBuf> {
+        Some(self.file(CACHE)).filter(|cache| !self.folder.is_symlink() && !cache.is_symlink())
+    }
+
+    /// Replaces a file of that folder with one rename.
+    pub fn write_cached(&self, name: &str, value: &impl serde::Serialize) -> Result<(), Error> {
+        let (cache, json) = (self.own_folder(CACHE)?, serde_json::to_string(value));
+        let json = json.map_err(std::io::Error::from).map_err(io("write", &cache.join(name)))?;
+        self.mark(&cache, name, Some(&json))
     }
 
     /// Finds a capture by its folder's name, by the name that it was given, or by its position,

@@ -8,10 +8,12 @@ mod program;
 mod tests;
 mod tpu;
 mod transfers;
+mod tried;
 mod triton;
 
 use self::finder::Finder;
 pub use self::finder::Thresholds;
+use crate::suggestion::Edit;
 use crate::tally::Tallies;
 use crate::{Code, Detail, Finding, Hardware, Kernel, KernelReport, Severity, Span};
 
@@ -31,7 +33,10 @@ pub(crate) fn find(
     }
     if let (Some(error), false) = (&kernel.compile_error, has_reason) {
         let line = error.span.as_ref().map(Span::first_line);
-        finder.add(Code::CompileError, Severity::Error, line, error.message.clone());
+        let finding = finder.add(Code::CompileError, Severity::Error, line, error.message.clone());
+        if let Some(words) = error.advice_on_overflow().filter(|_| kernel.program.is_none()) {
+            finding.suggests(words, &[Edit::Fitting], "");
+        }
     }
     if total > 0.0 && !kernel.origin.is_partial && kernel.origin.detail != Detail::Program {
         match &kernel.hardware {

@@ -6,12 +6,21 @@ use super::advice::{Blocks, add_loss};
 use super::finder::Finder;
 use super::transfers;
 use crate::sources::Line;
+use crate::suggestion::Edit;
 use crate::{Assumption, Bound, Code, Severity, StallReason, TpuDetails, Unit, bound, words};
 
 /// With the MXU this busy, whatever else is lost is small.
 const TUNED: f64 = 0.9;
 /// Relayouts on a line, or unused rows of the MXU, are reported from this share of the kernel.
 const NOTABLE: f64 = 0.1;
+
+const REDUCE_ONCE: &str = "Try reducing across lanes once, after the loop.";
+const FEWER_VALUES: &str =
+    "Try to keep fewer values live, for example in a scratch buffer instead of a loop's carry.";
+const SMALLER_OR_FEWER_VALUES: &str = "Try smaller blocks, or keep fewer values live, for example \
+                                       in a scratch buffer instead of a loop's carry.";
+const MORE_MATMUL_WORK: &str =
+    "Try larger blocks, so that each step has more matmul work to overlap with the rest.";
 
 pub(super) fn find(finder: &mut Finder, tpu: &TpuDetails) {
     let spilled = finder.tallies.whole.spill_bound;
@@ -51,28 +60,45 @@ fn stalls(finder: &mut Finder, blocks: Blocks) {
         if stalled < finder.thresholds.stall * finder.total {
             continue;
         }
-        let (what, if_larger, otherwise) = match reason {
-            StallReason::MxuResult => (
-                "this matmul's result",
+        let what = match reason {
+            StallReason::MxuResult => "this matmul's result",
+            StallReason::XluResult => {
+                "this cross-lane operation (a reduction, transpose or shuffle)"
+            }
+            _ => "this transcendental function",
+        };
+        let (advice, edits, rest): (_, &[Edit], _) = match (reason, blocks == Blocks::Larger) {
+            (StallReason::MxuResult, true) => (
                 "Try larger blocks, or unroll the loop, so that other work overlaps the wait.",
+                &[Edit::LargerBlocks, Edit::Unrolling],
+                "",
+            ),
+            (StallReason::MxuResult, false) => (
                 "Try unrolling the loop, so that other work overlaps the wait.",
+                &[Edit::Unrolling],
+                "",
             ),
-            StallReason::XluResult => (
-                "this cross-lane operation (a reduction, transpose or shuffle)",
+            (StallReason::XluResult, true) => (
                 "Try more rows in a block, or reduce across lanes once, after the loop.",
-                "Try reducing across lanes once, after the loop.",
+                &[Edit::LargerBlocks],
+                REDUCE_ONCE,
             ),
-            _ => (
-                "this transcendental function",
-                "Try larger blocks, so that more values are in flight.",
+            (StallReason::XluResult, false) => (REDUCE_ONCE, &[], ""),
+            (_, true) => {
+                ("Try larger blocks, so that more values are in flight.", &[Edit::LargerBlocks], "")
+            }
+            (_, false) => (
                 "Try unrolling the loop, so that more values are in flight.",
+                &[Edit::Unrolling],
+                "",
             ),
         };
         let loss = format!("{} stalled: nothing runs until {what} arrives.", finder.part(stalled));
-        let advice = blocks.if_allowed(Blocks::Larger, if_larger, otherwise);
         let related = finder.waiters(line, StallReason::awaits_result);
-        add_loss(finder, Code::Stall, Severity::Warning, Some(line), stalled, [&loss, advice])
-            .related = related;
+        let finding =
+            add_loss(finder, Code::Stall, Severity::Warning, Some(line), stalled, [&loss, advice]);
+        finding.related = related;
+        finding.suggests(advice, edits, rest);
     }
 }
 
@@ -87,11 +113,12 @@ fn spills(finder: &mut Finder, blocks: Blocks) {
         "In {} register spills fill the load or store slots while no compute unit is full.{here}",
         finder.part(bound),
     );
-    let advice = format!(
-        "{} fewer values live, for example in a scratch buffer instead of a loop's carry.",
-        blocks.if_allowed(Blocks::Smaller, "Try smaller blocks, or keep", "Try to keep"),
+    let advice = blocks.if_allowed(Blocks::Smaller, SMALLER_OR_FEWER_VALUES, FEWER_VALUES);
+    add_loss(finder, Code::Spill, Severity::Warning, line, bound, [&loss, advice]).suggests(
+        SMALLER_OR_FEWER_VALUES,
+        &[Edit::SmallerBlocks],
+        FEWER_VALUES,
     );
-    add_loss(finder, Code::Spill, Severity::Warning, line, bound, [&loss, &advice]);
 }
 
 fn relayouts(finder: &mut Finder) {
@@ -166,18 +193,18 @@ fn idle_mxu(finder: &mut Finder, blocks: Blocks) {
     let bound =
         bound::describe(utilization, &finder.tallies.whole, finder.total, mark).unwrap_or_default();
     let advice = match finder.report.verdict.as_ref().map(|verdict| verdict.bound) {
-        Some(Bound::Vector | Bound::Scalar) => " Try taking work off that unit.",
-        Some(Bound::Latency) => blocks.if_allowed(
-            Blocks::Larger,
-            " Try larger blocks, so that each step has more matmul work to overlap with the rest.",
-            "",
-        ),
+        Some(Bound::Vector | Bound::Scalar) => "Try taking work off that unit.",
+        Some(Bound::Latency) => blocks.if_allowed(Blocks::Larger, MORE_MATMUL_WORK, ""),
         _ => "",
     };
     let message = format!(
-        "The MXU is busy in only {} of the kernel's cycles. It is held up by {bound}.{advice}",
+        "The MXU is busy in only {} of the kernel's cycles. It is held up by {bound}. {advice}",
         finder.percent(busy),
     );
     let line = finder.heaviest(|tally| tally.busy[Unit::Mxu]);
-    finder.add(Code::MxuIdle, Severity::Information, line, message);
+    finder.add(Code::MxuIdle, Severity::Information, line, message.trim_end().to_owned()).suggests(
+        MORE_MATMUL_WORK,
+        &[Edit::LargerBlocks],
+        "",
+    );
 }

@@ -8,6 +8,7 @@ use super::advice::Blocks;
 use super::finder::Finder;
 use crate::format::{bytes, count, exact};
 use crate::sources::Line;
+use crate::suggestion::Edit;
 use crate::tally::Tally;
 use crate::{
     Buffered, Code, Finding, Instruction, MoreBuffers, OperandTraffic, Severity, Span, StallReason,
@@ -71,7 +72,7 @@ fn dma_wait(
         all => format!("; all DMA waits take {all}"),
     };
     let fewer_bytes = fewer_bytes(finder);
-    let (mut severity, mut fix) = (Severity::Warning, None);
+    let (mut severity, mut chosen) = (Severity::Warning, Cure::default());
     let advice = match tpu.dma_busy {
         Some(busy) if busy > BANDWIDTH_BOUND => {
             severity = Severity::Information;
@@ -83,11 +84,10 @@ fn dma_wait(
         }
         Some(busy) => {
             let gain = waited.min(finder.total * (1.0 - busy));
-            let Cure { advice, more_buffers } =
-                cure(finder, tpu, blocks, line, finder.total - gain);
-            fix = more_buffers;
+            chosen = cure(finder, tpu, blocks, line, finder.total - gain);
+            let advice = &chosen.advice;
             let (busy, gain) = (finder.percent(busy), finder.percent(gain / finder.total));
-            match (finder.hbm_bound(), fix) {
+            match (finder.hbm_bound(), chosen.more_buffers) {
                 (None, _) => format!(
                     "Data moves only {busy} of the time, so latency is exposed. Hiding it saves \
                      up to {gain} of the kernel. {advice}"
@@ -105,24 +105,49 @@ fn dma_wait(
                 }
             }
         }
-        None => blocks
-            .if_allowed(Blocks::Larger, "Try larger blocks, or more buffers.", "Try more buffers.")
-            .to_owned(),
+        None => {
+            chosen = match blocks {
+                Blocks::Larger => Cure::trying(
+                    "Try larger blocks, or more buffers.",
+                    &[Edit::LargerBlocks, Edit::MoreBuffers],
+                ),
+                _ => Cure::trying("Try more buffers.", &[Edit::MoreBuffers]),
+            };
+            chosen.advice.clone()
+        }
     };
     let message =
         format!("{} waiting for {}{in_all}. {advice}", finder.part(here), awaited_on(finder, line));
-    finder.add_costly(Code::DmaWait, severity, line, here, message).more_buffers = fix;
+    let finding = finder.add_costly(Code::DmaWait, severity, line, here, message);
+    finding.more_buffers = chosen.more_buffers;
+    finding.suggests(&chosen.advice, chosen.edits, chosen.rest);
 }
 
 /// What to do about the waits on one line.
+#[derive(Default)]
 struct Cure {
     advice: String,
+    /// Those that the advice suggests, and what else it says.
+    edits: &'static [Edit],
+    rest: &'static str,
     more_buffers: Option<MoreBuffers>,
 }
 
 impl Cure {
     fn advising(advice: impl Into<String>) -> Cure {
-        Cure { advice: advice.into(), more_buffers: None }
+        Cure::trying(advice, &[])
+    }
+
+    fn trying(advice: impl Into<String>, edits: &'static [Edit]) -> Cure {
+        Cure { advice: advice.into(), edits, ..Cure::default() }
+    }
+
+    /// Advises `rest`, and larger blocks too in the words of `both` if the blocks may grow.
+    fn with_larger(blocks: Blocks, both: &str, rest: &'static str) -> Cure {
+        match blocks {
+            Blocks::Larger => Cure { rest, ..Cure::trying(both, &[Edit::LargerBlocks]) },
+            _ => Cure::advising(rest),
+        }
     }
 }
 
@@ -137,21 +162,19 @@ fn cure(
     let all = &finder.kernel.call.buffered;
     let here = all.iter().filter(|operand| Some(operand.span.first_line()) == line);
     let Some(&Buffered { buffers, span, .. }) = here.min_by_key(|operand| operand.buffers) else {
-        return Cure::advising(blocks.if_allowed(
-            Blocks::Larger,
+        return Cure::with_larger(
+            blocks,
             "Start the copies earlier, or make them larger.",
             "Start the copies earlier.",
-        ));
+        );
     };
     // One `BlockSpec` may serve several operands, and then all must take the new number.
     let sharing = || all.iter().filter(|operand| operand.span == span);
     let most = sharing().map(|operand| operand.most_buffers).min().unwrap_or(buffers);
     let each = sharing().fold(Bytes(0), |sum, operand| sum.plus(operand.block_size));
     if buffers >= most {
-        return Cure::advising(format!(
-            "{}This pipeline takes no more buffers; an input of `emit_pipeline` does.",
-            blocks.if_allowed(Blocks::Larger, "Use larger blocks. ", "")
-        ));
+        let rest = "This pipeline takes no more buffers; an input of `emit_pipeline` does.";
+        return Cure::with_larger(blocks, &format!("Try larger blocks. {rest}"), rest);
     }
     // A copy starts one step early for each spare buffer. Shorter steps need more of them.
     let ahead = f64::from(buffers.saturating_sub(1).max(1)) * finder.total / shortest.max(1.0);
@@ -174,12 +197,11 @@ fn cure(
         && tpu.vmem.is_some_and(|vmem| vmem.used.plus(more).0 as f64 > TIGHT * vmem.limit.0 as f64);
     let sequel =
         if is_tight { " The compiler may then need a higher `vmem_limit_bytes`." } else { "" };
+    let advice =
+        format!("Try {wanted} buffers, not {buffers}, for {} more VMEM.{sequel}", bytes(more));
     Cure {
-        advice: format!(
-            "Give it {wanted} buffers, not {buffers}, for {} more VMEM.{sequel}",
-            bytes(more)
-        ),
         more_buffers: Some(MoreBuffers { buffers: wanted, column: span.column }),
+        ..Cure::trying(advice, &[Edit::MoreBuffers])
     }
 }
 
@@ -217,9 +239,10 @@ pub(super) fn small_blocks(finder: &Finder, tpu: &TpuDetails) -> Option<Finding>
         let may_overflow = tpu.vmem.is_some_and(|it| it.used.0 as f64 * factor > it.limit.0 as f64);
         let limit =
             if may_overflow { " They may then need a higher `vmem_limit_bytes`." } else { "" };
+        let advice = format!("Try blocks at least {factor} times as large.{limit}");
         let message = format!(
             "Each of the {} steps has {}{} cycles of work, and a transfer needs {} just to start, \
-             so {} go to waiting. Make the blocks at least {factor} times as large.{limit}",
+             so {} go to waiting. {advice}",
             exact(steps.round() as u64),
             words::ratio_mark(finder.report),
             count(work),
@@ -229,13 +252,15 @@ pub(super) fn small_blocks(finder: &Finder, tpu: &TpuDetails) -> Option<Finding>
         let launch = finder.kernel.call.stack.first().map(Span::first_line);
         let place = launch.or(line).map(|line| finder.kernel.sources.place(line));
         let (code, severity) = (Code::SmallBlocks, Severity::Warning);
-        Finding {
+        let mut finding = Finding {
             code,
             severity,
             place,
             message,
             at_stake: Some(waited / finder.total),
             ..Finding::default()
-        }
+        };
+        finding.suggests(&advice, &[Edit::LargerBlocks], "");
+        finding
     })
 }

@@ -193,6 +193,7 @@ fn buffers_that_do_not_fit_are_listed_by_size_on_the_line_of_the_largest() {
     let error =
         CompileError::vmem_overflow(&kernel, Vmem { used: Bytes(28 * MIB), ..VMEM }, &buffers);
     assert_eq!(error.span.unwrap().line, 8);
-    let listed = "They are `x_ref` 16 MiB (2 × 8 MiB), `acc` 12 MiB. Use smaller blocks, or raise";
+    let listed = "They are `x_ref` 16 MiB (2 × 8 MiB), `acc` 12 MiB. Try smaller blocks. Or raise \
+                  `vmem_limit_bytes`: the buffers alone need 29360128,";
     assert!(error.message.contains(listed), "{}", error.message);
 }

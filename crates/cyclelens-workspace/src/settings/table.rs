@@ -93,6 +93,8 @@ settings! {
     Project "scripts" => scripts: BTreeMap<String, Vec<String>> = BTreeMap::new(),
     /// Estimate again whenever a file of an estimated kernel is saved. This runs your program.
     User "estimateOnSave" => estimate_on_save: bool = false,
+    /// How long `cyclelens tune`, or **Tune this kernel**, searches.
+    Project "tune.budget" => tuning_budget: Duration = Duration::from_secs(60),
     /// What hints show: cycles, time, the share of the kernel, or cycles per iteration of the loop
     /// around the line.
     Project "hints.unit" => hint_unit: Measure = Measure::Cycles,

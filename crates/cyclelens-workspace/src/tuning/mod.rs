@@ -1,5 +1,7 @@
 //! Tunes a kernel: runs the edits that `cyclelens-tune` chooses, and keeps what it finds.
 
+pub mod kept;
+
 use std::time::Duration;
 
 use cyclelens_capture::Observer;

@@ -1,0 +1,145 @@
+//! Puts what a search has found in place of the advice that it has tried.
+//!
+//! "Try larger blocks, or unroll the loop" becomes "Tuning found BLOCK 256 → 1024: about 3× faster"
+//! if other blocks have won. If they were tried and lost, and the loop has no unroll factor to vary,
+//! it becomes "Tuning found no gain in larger blocks. Try unrolling the loop."
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use crate::suggestion::{Edit, Suggestion};
+use crate::tuning::{Candidate, Cause, Check, Tunable, Tuning};
+use crate::{Code, Finding, KernelReport, Place, Related, Severity, words};
+
+impl KernelReport {
+    /// Rewords its findings by `tuning`, whose original must be this very kernel.
+    pub fn take_tuning(&mut self, tuning: Arc<Tuning>) {
+        self.findings.iter_mut().for_each(|finding| reword(finding, &tuning));
+        if let Some(best) = tuning.proposal()
+            && !self.findings.iter().any(|finding| finding.names(&tuning, best))
+        {
+            let mut finding = Finding {
+                code: Code::Tuned,
+                severity: Severity::Information,
+                place: self.definition.clone().or(self.launch.first().cloned()),
+                message: found(&tuning, best),
+                at_stake: tuning.speed_up(best).map(|it| 1.0 - 1.0 / it).filter(|it| *it > 0.0),
+                ..Finding::default()
+            };
+            finding.related.extend(values(&tuning, best));
+            self.findings.push(finding);
+        }
+        self.tuning = Some(tuning);
+    }
+
+    /// Whether a finding suggests an edit that no search has tried, and that one could judge.
+    pub fn has_untried_advice(&self) -> bool {
+        self.tuning.is_none()
+            && !self.origin.is_uncertain()
+            && self.findings.iter().any(|finding| finding.suggestion.is_some())
+    }
+}
+
+impl Finding {
+    /// Whether its message has the edit that leads to `candidate`.
+    pub fn names(&self, tuning: &Tuning, candidate: &Candidate) -> bool {
+        self.message.contains(&words::tuning::title(tuning, candidate))
+    }
+}
+
+fn reword(finding: &mut Finding, tuning: &Tuning) {
+    let Some(Suggestion { words, edits, rest }) = finding.suggestion.clone() else { return };
+    let mut sentences = Vec::new();
+    if edits == [Edit::Fitting] {
+        let Some(fit) = tuning.smallest_fit.map(|at| &tuning.candidates[at]) else { return };
+        let edit = words::tuning::edit(tuning, fit);
+        sentences.push(format!("Of the edits that were tried, the smallest that fits is {edit}."));
+        finding.related.extend(values(tuning, fit));
+    } else if let Some(winner) = winner(tuning, edits) {
+        sentences.push(found(tuning, winner));
+        finding.related.extend(values(tuning, winner));
+    } else {
+        let (tried, untried): (Vec<Edit>, Vec<Edit>) =
+            edits.iter().partition(|&&edit| was_tried(tuning, edit));
+        if tried.is_empty() {
+            return;
+        }
+        let list = |edits: &[Edit]| Vec::from_iter(edits.iter().map(|it| it.label())).join(" or ");
+        sentences.push(format!("Tuning found no gain in {}.", list(&tried)));
+        sentences.extend((!untried.is_empty()).then(|| format!("Try {}.", list(&untried))));
+    }
+    sentences.extend((!rest.is_empty()).then(|| rest.to_owned()));
+    let advice = sentences.join(" ");
+    let message = match words.is_empty() {
+        true => format!("{} {advice}", finding.message),
+        false => finding.message.replacen(&words, &advice, 1),
+    };
+    finding.untried_message = Some(std::mem::replace(&mut finding.message, message));
+    finding.more_buffers = None;
+}
+
+fn found(tuning: &Tuning, candidate: &Candidate) -> String {
+    // Only the best candidate is ever run in the interpreter.
+    let is_checked = tuning.proposal() == Some(candidate) && tuning.results == Check::Passed;
+    let caveat = if is_checked { "" } else { " Its results were not checked." };
+    format!("Tuning found {}.{caveat}", words::tuning::title(tuning, candidate))
+}
+
+/// Lists the lines that the edit changes.
+fn values(tuning: &Tuning, candidate: &Candidate) -> Vec<Related> {
+    let related = |(tunable, old, new): (&Tunable, &str, &str)| {
+        Some(Related {
+            place: Place { file: tunable.file.clone(), line: tunable.places.first()?.start.0 },
+            message: format!("{} {old} → {new}", tunable.name),
+        })
+    };
+    tuning.changes(candidate).filter_map(related).collect()
+}
+
+/// Finds a clearly faster candidate that makes one of `edits`. That is the best candidate if it
+/// changes a value of such a kind, and otherwise the fastest that changes nothing else.
+fn winner<'a>(tuning: &'a Tuning, edits: &[Edit]) -> Option<&'a Candidate> {
+    let is_of_kind = |it: &Tunable| edits.iter().any(|edit| it.effects.contains(&edit.effect()));
+    let kinds = |candidate| tuning.changes(candidate).map(|(tunable, ..)| is_of_kind(tunable));
+    let best = tuning.proposal().filter(|best| kinds(best).any(|is| is));
+    let others = tuning.candidates.iter().filter(|other| kinds(other).all(|is| is));
+    best.into_iter().chain(others).find(|candidate| {
+        candidate.rejected.is_none()
+            && tuning.speed_up(candidate).is_some_and(|times| times > 1.0 + tuning.tie)
+    })
+}
+
+/// Whether a candidate that could be judged differs by just this edit from the original or the best.
+fn was_tried(tuning: &Tuning, edit: Edit) -> bool {
+    let original = &tuning.candidates[tuning.original];
+    let is_judged = |it: &&Candidate| match it.cause() {
+        None => tuning.speed_up(it).is_some(),
+        Some(cause) => !matches!(cause, Cause::Uncertain | Cause::UnknownWork),
+    };
+    let mut judged = tuning.candidates.iter().filter(is_judged);
+    judged.any(|to| {
+        let mut starts = [original].into_iter().chain(tuning.proposal());
+        to != original && starts.any(|from| is_step(tuning, edit, [from, to]))
+    })
+}
+
+fn is_step(tuning: &Tuning, edit: Edit, [from, to]: [&Candidate; 2]) -> bool {
+    let values = tuning.tunables.iter().zip(from.values.iter().zip(&to.values));
+    let changed = Vec::from_iter(values.filter(|(_, (old, new))| old != new));
+    if changed.is_empty() || !changed.iter().all(|(it, _)| it.effects.contains(&edit.effect())) {
+        return false;
+    }
+    let wanted = match edit {
+        Edit::Unrolling => return true,
+        Edit::LargerBlocks | Edit::MoreBuffers => Ordering::Greater,
+        Edit::SmallerBlocks | Edit::Fitting => Ordering::Less,
+    };
+    // A value may count the blocks instead of sizing them, so their VMEM tells more than it does.
+    match [from, to].map(|it| it.figures.and_then(|figures| figures.vmem_bytes)) {
+        [Some(before), Some(after)] if before != after => after.cmp(&before) == wanted,
+        _ => changed.iter().all(|(_, (old, new))| {
+            let [old, new] = [old, new].map(|text| text.replace('_', "").parse::<u64>().ok());
+            old.zip(new).is_some_and(|(old, new)| new.cmp(&old) == wanted)
+        }),
+    }
+}
