@@ -1,7 +1,7 @@
 //! What can be done on a line. Actions stand on a kernel's `def` and its launch, and on the `def`
 //! of a jitted function, so that editors do not put a light bulb on every line.
 
-use cyclelens_model::{FrontEnd, ListingKind, Place};
+use cyclelens_model::{Finding, FrontEnd, ListingKind, Place};
 
 use crate::File;
 use crate::shown::is_overview;
@@ -27,6 +27,12 @@ pub enum Action {
     /// Stop the program at this kernel.
     EstimateOnly(String),
     EstimateForOtherTargets,
+    /// Search for the best block sizes, buffer counts and unroll factors of a Pallas kernel.
+    Tune,
+    /// Do that for a kernel whose buffers overflow VMEM.
+    Fit,
+    /// Show the ranked table of the kernel with this index.
+    ShowCandidates(usize),
     /// Profile the program on real hardware.
     Capture,
     /// Choose among the devices of the trace that the kernel with this index is from.
@@ -76,6 +82,59 @@ pub fn site(file: &File, line: u32) -> Option<Site> {
     })
 }
 
+/// Like [`site`], but any line of a kernel stands for it, as does the line of one of its findings.
+pub fn kernel_at(file: &File, line: u32) -> Option<Site> {
+    let of_shown = || {
+        let with_figures = || file.kernels_on(line).map(|(index, _)| index);
+        let mut indices = findings_on(file, line).map(|(index, _)| index).chain(with_figures());
+        let index = indices.find(|&index| {
+            file.kernels[index].kernel.definition.is_some()
+                && file.kernels[index].kernel.program.is_none()
+        })?;
+        let identity = &file.kernels[index].kernel.identity;
+        Some(Site {
+            function: Some(identity.id.rsplit_once("::")?.1.to_owned()),
+            shown: Some(index),
+            is_triton: identity.front_end == FrontEnd::Triton,
+            is_program: false,
+        })
+    };
+    let around = || {
+        let mut functions = file.text.syntax().functions.iter();
+        site(file, functions.find(|it| it.is_kernel && it.lines.contains(&line))?.line)
+    };
+    site(file, line).filter(|site| site.function.is_some()).or_else(of_shown).or_else(around)
+}
+
+/// Lists the findings that stand on `line`, each with the index of its kernel.
+fn findings_on<'a>(file: &'a File, line: u32) -> impl Iterator<Item = (usize, &'a Finding)> {
+    file.kernels.iter().enumerate().flat_map(move |(index, shown)| {
+        let is_here = move |place: &Place| {
+            place.file == file.path && shown.moved(place).is_some_and(|now| now.line == line)
+        };
+        let own = shown.kernel.findings.iter().filter(move |it| it.place.iter().any(is_here));
+        own.map(move |finding| (index, finding))
+    })
+}
+
+/// A search is offered where a Pallas kernel has its other actions, and on the advice that it tries.
+fn tuning_actions(file: &File, line: u32, site: Option<&Site>) -> Vec<Action> {
+    let is_pallas = site.is_some_and(|site| !site.is_triton && !site.is_program);
+    let advice = Vec::from_iter(findings_on(file, line).filter(|(_, it)| it.suggestion.is_some()));
+    let mut actions = Vec::new();
+    if advice.iter().any(|(_, finding)| finding.is_vmem_overflow()) {
+        actions.push(Action::Fit);
+    } else if is_pallas || !advice.is_empty() {
+        actions.push(Action::Tune);
+    }
+    let id = |index: usize| &file.kernels[index].kernel.identity.id;
+    let here = site.and_then(|site| site.shown).or(advice.first().map(|(index, _)| *index));
+    let is_tuned =
+        |&index: &usize| Some(id(index)) == here.map(id) && file.kernels[index].tuning().is_some();
+    actions.extend((0..file.kernels.len()).find(is_tuned).map(Action::ShowCandidates));
+    actions
+}
+
 /// With `is_asked`, the user has opened the menu, and a line with figures offers its code too.
 pub fn actions(file: &File, line: u32, is_asked: bool) -> Vec<Action> {
     let site = site(file, line);
@@ -85,6 +144,9 @@ pub fn actions(file: &File, line: u32, is_asked: bool) -> Vec<Action> {
         actions.extend((!site.is_program || site.shown.is_some()).then_some(Action::Estimate));
         actions.extend(site.function.clone().map(Action::EstimateOnly));
         actions.extend((!site.is_triton).then_some(Action::EstimatePrograms));
+    }
+    actions.extend(tuning_actions(file, line, site.as_ref()));
+    if let Some(site) = &site {
         actions.extend([Action::EstimateForOtherTargets, Action::Capture]);
         if let Some(id) = site.shown.map(|index| &file.kernels[index].kernel.identity.id) {
             actions.extend([Action::Choose(id.clone()), Action::Clear(id.clone())]);

@@ -29,6 +29,12 @@ pub fn diagnostics(file: &File) -> Vec<Diagnostic> {
             {
                 continue;
             }
+            // What a search has found holds only for the code that it ran.
+            let (message, related) = match (&finding.untried_message, shown.is_out_of_date()) {
+                (_, true) if finding.code == Code::Tuned => continue,
+                (Some(untried), true) => (untried, &[][..]),
+                _ => (&finding.message, &finding.related[..]),
+            };
             let moved = |related: &Related| {
                 Some(Related { place: shown.moved(&related.place)?, ..related.clone() })
             };
@@ -41,8 +47,8 @@ pub fn diagnostics(file: &File) -> Vec<Diagnostic> {
                 line,
                 code: finding.code.name(),
                 severity: finding.severity,
-                message: format!("{state}{which}{}", finding.message),
-                related: finding.related.iter().filter_map(moved).collect(),
+                message: format!("{state}{which}{message}"),
+                related: related.iter().filter_map(moved).collect(),
             });
         }
     }

@@ -4,6 +4,7 @@
 //! Lines count from 1 and refer to a file's present text; [`Shown`] carries figures over to it.
 
 mod actions;
+mod candidates;
 mod code_view;
 mod delta;
 mod diagnostics;
@@ -20,10 +21,11 @@ mod tests;
 mod tooltip;
 mod trace_summary;
 
-pub use actions::{Action, Site, actions, site};
+pub use actions::{Action, Site, actions, kernel_at, site};
+pub use candidates::candidates;
 pub use code_view::{CodeView, code_view};
 pub use diagnostics::{Diagnostic, diagnostics};
-pub use fixes::{Fix, fixes};
+pub use fixes::{Fix, Replacement, fixes, tuned_fixes};
 pub use hints::{Hint, HintOptions, hints};
 pub use hot::{Hot, hottest};
 pub use hover::hover;

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cyclelens_model::format::file_name;
+use cyclelens_model::tuning::Tuning;
 use cyclelens_model::{
     Basis, Cost, Detail, KernelChange, KernelReport, LineReport, LoopReport, Place,
 };
-use cyclelens_source::{Fate, LineMap, Text, line_phrase, place_label};
+use cyclelens_source::{Fate, LineMap, Text, Texts, line_phrase, place_label};
 
 pub struct Shown<'a> {
     pub kernel: &'a KernelReport,
@@ -22,6 +23,8 @@ pub struct Shown<'a> {
     pub maps: BTreeMap<&'a str, Arc<LineMap>>,
     /// Those files as they are now.
     pub texts: BTreeMap<&'a str, Arc<Text>>,
+    /// The files as they were then.
+    pub texts_then: &'a Texts,
     /// Since the baseline or the previous capture, with that one's age in seconds.
     pub change: Option<(Arc<KernelChange>, Option<i64>)>,
 }
@@ -100,6 +103,11 @@ impl<'a> OnLine<'a> {
 impl<'a> Shown<'a> {
     pub fn is_out_of_date(&self) -> bool {
         self.out_of_date.is_some()
+    }
+
+    /// Returns the result of the kernel's last search, while that holds.
+    pub fn tuning(&self) -> Option<&'a Tuning> {
+        self.kernel.tuning.as_deref().filter(|_| !self.is_out_of_date())
     }
 
     /// Says why its figures may no longer hold and how to renew them, if they are out of date.

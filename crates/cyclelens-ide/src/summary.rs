@@ -45,11 +45,13 @@ pub fn summary(title: &str, notes: &[String], report: &Report, texts: &Texts) ->
     if kernels.len() > MOST_KERNELS {
         lines.push("`cyclelens report --format json` lists the remaining kernels.".to_owned());
     }
-    let wrapped = |line: &String| {
-        let options = textwrap::Options::new(WIDTH).subsequent_indent("    ").break_words(false);
-        textwrap::fill(line.replace(char::is_control, " ").trim_end(), options) + "\n"
-    };
-    lines.iter().map(wrapped).collect()
+    lines.iter().map(|line| wrapped(line)).collect()
+}
+
+/// Breaks a line of a document into rows, each with its line end.
+pub(crate) fn wrapped(line: &str) -> String {
+    let options = textwrap::Options::new(WIDTH).subsequent_indent("    ").break_words(false);
+    textwrap::fill(line.replace(char::is_control, " ").trim_end(), options) + "\n"
 }
 
 fn section(kernel: &KernelReport, report: &Report, texts: &Texts) -> Vec<String> {

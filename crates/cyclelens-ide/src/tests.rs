@@ -77,6 +77,7 @@ fn with<T>(text: &str, look: impl FnOnce(&File) -> T) -> T {
         out_of_date: text.contains("exp").then(|| OutOfDate::Changed("k.py".to_owned())),
         maps,
         texts: [("k.py", Arc::new(Text::new(text)))].into(),
+        texts_then: &Default::default(),
         change: None,
     };
     look(&File { path: "k.py", text: &now, kernels: vec![shown] })
@@ -152,6 +153,7 @@ fn lines_that_a_formatter_joins_show_their_sum() {
         out_of_date: None,
         maps,
         texts: Default::default(),
+        texts_then: &Default::default(),
         change: None,
     };
     let file = File { path: "k.py", text: &now, kernels: vec![shown] };

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use cyclelens_capture::Programs;
-use cyclelens_ide::{Action, File, actions, site};
+use cyclelens_ide::{Action, File, actions, kernel_at, site};
 use cyclelens_machine::Target;
 use cyclelens_workspace::Settings;
 use tower_lsp_server::ls_types::{CodeAction, Uri};
@@ -86,6 +86,17 @@ impl Menu<'_> {
                 vec![self.item(title, Call::EstimateKernel { kernel: &kernel })]
             }
             Action::EstimateForOtherTargets => self.estimate_for_other_targets(),
+            Action::Tune => self.tune("Tune this kernel"),
+            Action::Fit => self.tune("Tune this kernel until it fits in VMEM"),
+            Action::ShowCandidates(index) => {
+                let kernel = &self.entries[index].kernel().identity.id;
+                vec![
+                    self.item(
+                        "Show the candidates that were tried",
+                        Call::ShowCandidates { kernel },
+                    ),
+                ]
+            }
             Action::Capture if self.is_triton => self.capture_on_gpu(),
             Action::Capture => self.capture_on_tpu(),
             Action::ChooseDevice(index) => self.choose_device(&self.entries[index]),
@@ -105,14 +116,8 @@ impl Menu<'_> {
     }
 
     fn estimate(&self) -> Vec<CodeAction> {
-        let path = self.file.path;
         let invocation = self.invocation();
-        let runs_this_file = invocation == Invocation::of_script(self.snapshot, path);
-        let through = if runs_this_file {
-            String::new()
-        } else {
-            format!(", through {}", invocation.command.label())
-        };
+        let through = self.through(&invocation);
         let quantity = match self.is_triton {
             true => "instructions",
             false if self.has_only_floors() => "a floor",
@@ -120,11 +125,30 @@ impl Menu<'_> {
         };
         let title = format!("Estimate {quantity} ({}{through})", self.target(&invocation).name());
         let mut items = vec![self.item(title, Call::Estimate { line: self.line })];
-        if !runs_this_file && self.file.text.syntax().is_script {
+        if !through.is_empty() && self.file.text.syntax().is_script {
             let call = Call::EstimateScript { script: self.uri };
             items.push(self.item(format!("Estimate {quantity} by running this file"), call));
         }
         items
+    }
+
+    /// A floor cannot rank candidates, so a chip that has only that gets no item.
+    fn tune(&self, title: &str) -> Vec<CodeAction> {
+        let function = kernel_at(self.file, self.line).and_then(|site| site.function);
+        let invocation = Invocation::for_file(self.snapshot, self.file.path, function.as_deref());
+        let target = self.usual(&invocation).of_kind(false).clone();
+        let title = format!("{title} ({}{})", target.name(), self.through(&invocation));
+        Vec::from_iter(
+            target.datasheet().is_none().then(|| self.item(title, Call::Tune { line: self.line })),
+        )
+    }
+
+    /// Names the program that would run, unless that is this file.
+    fn through(&self, invocation: &Invocation) -> String {
+        match *invocation == Invocation::of_script(self.snapshot, self.file.path) {
+            true => String::new(),
+            false => format!(", through {}", invocation.command.label()),
+        }
     }
 
     /// Whether the usual target has no compiler, which whole programs need, and no cycles.

@@ -8,6 +8,7 @@ use tower_lsp_server::ls_types::{Command, Uri};
 use crate::entry::Entry;
 
 pub(crate) const CANCEL: &str = "cyclelens.cancel";
+pub(crate) const CANDIDATES: &str = "cyclelens.candidates";
 pub(crate) const CAPTURE: &str = "cyclelens.capture";
 pub(crate) const CLEAR: &str = "cyclelens.clear";
 pub(crate) const CODE: &str = "cyclelens.code";
@@ -24,6 +25,7 @@ pub(crate) const SHOW_CODE: &str = "cyclelens.showCode";
 pub(crate) const STATUS: &str = "cyclelens.status";
 pub(crate) const SUMMARY: &str = "cyclelens.summary";
 pub(crate) const TIMELINE: &str = "cyclelens.timeline";
+pub(crate) const TUNE: &str = "cyclelens.tune";
 
 /// A command with its argument. A variant's fields are the argument's fields, apart from `uri`.
 #[derive(Serialize)]
@@ -35,6 +37,8 @@ pub(crate) enum Call<'a> {
     EstimateFor { target: &'a str, line: u32 },
     EstimatePrograms { programs: bool, line: u32 },
     EstimateProgramsFor { programs: bool, target: &'a str, line: u32 },
+    Tune { line: u32 },
+    ShowCandidates { kernel: &'a str },
     Capture { line: u32 },
     CaptureWith { profiler: &'a str, line: u32 },
     CaptureRegions { regions: bool, line: u32 },
@@ -82,6 +86,8 @@ impl Call<'_> {
             | Call::EstimatePrograms { .. }
             | Call::EstimateProgramsFor { .. }
             | Call::EstimateFor { .. } => ESTIMATE,
+            Call::Tune { .. } => TUNE,
+            Call::ShowCandidates { .. } => CANDIDATES,
             Call::Capture { .. }
             | Call::CaptureWith { .. }
             | Call::CaptureRegions { .. }

@@ -3,13 +3,16 @@
 //! Our lines count from 1 and our columns are bytes. The protocol's lines count from 0, and its
 //! columns are in the encoding that the client chose.
 
+use std::collections::HashMap;
+
 use cyclelens_ide as ide;
 use cyclelens_model::{Place, Severity};
 use cyclelens_source::Text;
+use cyclelens_text::notebook::is_notebook;
 use tower_lsp_server::ls_types::{
     CodeAction, CodeActionKind, Diagnostic, DiagnosticRelatedInformation, DiagnosticSeverity,
     InlayHint, InlayHintLabel, InlayHintTooltip, Location, NumberOrString, Position, Range,
-    TextEdit, WorkspaceEdit,
+    TextEdit, Uri, WorkspaceEdit,
 };
 
 use crate::documents::Part;
@@ -79,22 +82,42 @@ pub(crate) fn diagnostic(
     }
 }
 
+/// The first of a line's fixes `is_preferred`.
 pub(crate) fn quick_fix(
+    snapshot: &Snapshot,
     fix: ide::Fix,
-    part: &Part,
-    text: &Text,
+    is_preferred: bool,
     encoding: Encoding,
 ) -> Option<CodeAction> {
-    let [start, end] = [fix.replaced.start, fix.replaced.end]
-        .map(|(line, byte_column)| position(text, line, byte_column, encoding));
-    let edits = vec![TextEdit::new(part.own_range(Range::new(start, end))?, fix.text)];
     Some(CodeAction {
         title: fix.title,
         kind: Some(CodeActionKind::QUICKFIX),
-        edit: Some(WorkspaceEdit::new([(part.uri.clone(), edits)].into())),
-        is_preferred: Some(true),
+        edit: Some(edit(snapshot, fix.replacements, encoding)?),
+        is_preferred: Some(is_preferred),
         ..CodeAction::default()
     })
+}
+
+/// There is none if any replacement cannot be made, as in a notebook that is not open.
+pub(crate) fn edit(
+    snapshot: &Snapshot,
+    replacements: Vec<ide::Replacement>,
+    encoding: Encoding,
+) -> Option<WorkspaceEdit> {
+    let mut changes: HashMap<Uri, Vec<TextEdit>> = HashMap::new();
+    for ide::Replacement { file, replaced, text } in replacements {
+        let (version, uri) = (snapshot.current(&file)?, snapshot.documents().uri(&file)?);
+        let [start, end] = [replaced.start, replaced.end]
+            .map(|(line, byte_column)| position(&version.text, line, byte_column, encoding));
+        let mut parts = snapshot.documents().parts_of(&uri).into_iter();
+        let (range, part) =
+            parts.find_map(|it| Some((it.own_range(Range::new(start, end))?, it)))?;
+        if is_notebook(&file) && part.uri == part.file {
+            return None;
+        }
+        changes.entry(part.uri).or_default().push(TextEdit::new(range, text));
+    }
+    Some(WorkspaceEdit::new(changes))
 }
 
 /// The range of a line without its indentation. It is empty if the line's text is unknown.

@@ -8,6 +8,7 @@ use cyclelens_capture::{Engine, FailedRun, Manifest, Program};
 use cyclelens_machine::Target;
 use cyclelens_model::{Code, KernelReport, Place, configurations};
 use cyclelens_source::{Dependencies, Text, Texts};
+use cyclelens_workspace::tuning::kept;
 use cyclelens_workspace::{Profile, portable};
 use jiff::Timestamp;
 
@@ -80,6 +81,7 @@ impl Loaded {
     /// `opened` is when the user opened the profile. It is None for a capture from the store.
     pub(crate) fn new(mut profile: Profile, root: &Path, opened: Option<Timestamp>) -> Loaded {
         (profile.kernels, profile.programs) = Default::default();
+        kept::attach(&mut profile);
         let main_file = profile.main_file().map(|file| portable(Path::new(file), root));
         // A trace's ops that have no lines of their own are summed in its overview. So they are
         // set aside here, and the overview is treated as one more kernel. So is each program.
@@ -123,6 +125,12 @@ impl Loaded {
     /// None for a profile that is not a capture.
     pub(crate) fn manifest(&self) -> Option<&Manifest> {
         self.profile.capture.as_ref().map(|capture| &capture.manifest)
+    }
+
+    /// Whether a search's result has come or gone since it was loaded. This looks at the disk.
+    pub(crate) fn has_other_tunings(&self) -> bool {
+        let mut kernels = self.profile.report.kernels.iter().filter(|it| it.program.is_none());
+        kernels.any(|it| kept::holding(&self.profile, it).as_ref() != it.tuning.as_deref())
     }
 
     /// The code that the program ran. All of its kernels depend on all of that.

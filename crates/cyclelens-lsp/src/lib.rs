@@ -34,6 +34,7 @@ mod publisher;
 mod reading;
 mod remembered;
 mod runs;
+mod searches;
 mod server;
 mod services;
 mod snapshot;

@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
 use cyclelens_capture::{Capture, Store};
+use cyclelens_workspace::tuning::kept;
 use cyclelens_workspace::{Profile, Settings, note_on_room};
 use notify::{RecursiveMode, Watcher};
 use tower_lsp_server::ls_types::MessageType;
@@ -68,6 +69,8 @@ struct Memory {
     problems: BTreeMap<PathBuf, Vec<String>>,
     /// By the project's root.
     arrivals: BTreeMap<PathBuf, Arrivals>,
+    /// The files of each project's searches, with their dates.
+    tunings: BTreeMap<PathBuf, Vec<(SystemTime, PathBuf)>>,
     /// The watcher may miss a change, so the next scan must not wait for it.
     must_poll: bool,
 }
@@ -159,6 +162,20 @@ impl Loader {
         self.read_again(&mut lock(&self.reads), old, &Arc::new(settings));
     }
 
+    /// Reads the captures again for which a search has just left a result. This blocks.
+    pub(crate) fn renew_tunings(&self, root: &Path, settings: &Settings) {
+        let snapshot = self.state.snapshot();
+        for old in snapshot.catalog().profiles_in(root).filter(|old| old.has_other_tunings()) {
+            match read(&old.profile.path, root, settings) {
+                Ok(profile) => {
+                    self.add(Loaded::new(profile, root, old.is_opened.then_some(old.rank)))
+                }
+                Err(error) => tracing::info!("a capture is not read again: {error}"),
+            }
+        }
+        self.wake();
+    }
+
     /// Stores what the user has chosen. This blocks.
     pub(crate) fn remember(&self) {
         self.remembered.save(&self.state);
@@ -202,6 +219,12 @@ impl Loader {
             let snapshot = self.state.snapshot();
             let opened = snapshot.catalog().profiles_in(root).filter(|loaded| loaded.is_opened);
             opened.for_each(|old| self.read_again(&mut reads, old, &settings));
+        }
+        let tunings = kept::files(root);
+        if memory.tunings.insert(root.to_owned(), tunings.clone()) != Some(tunings) {
+            let snapshot = self.state.snapshot();
+            let tuned = snapshot.catalog().profiles_in(root).filter(|old| old.has_other_tunings());
+            tuned.for_each(|old| self.read_again(&mut reads, old, &settings));
         }
         // Settings can change before the profiles of last time are in, which must then start over.
         let known = self.state.snapshot().catalog().paths_in(root);
@@ -396,13 +419,16 @@ impl Loader {
 }
 
 impl Memory {
-    /// Watches the project's root, its `.cyclelens` and its captures, as far as they exist.
+    /// Watches the project's root, its `.cyclelens`, its captures and its cache, as far as they exist.
     fn watch(&mut self, root: &Path) {
         let captures = Store::of(root).captures_folder();
         // The outermost comes first. A folder that is made just after it was found missing is then
         // reported by its parent.
         let folders = Vec::from_iter(captures.ancestors().take(3));
-        for folder in folders.into_iter().rev().filter(|folder| folder.is_dir()) {
+        let cache = Store::of(root).cache_folder();
+        for folder in
+            folders.into_iter().rev().chain(cache.as_deref()).filter(|folder| folder.is_dir())
+        {
             let Some(watcher) = &mut self.watcher else {
                 self.must_poll = true;
                 return;

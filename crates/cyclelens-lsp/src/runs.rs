@@ -1,4 +1,4 @@
-//! Estimates and captures that the editor starts: their progress, and cancelling them.
+//! Estimates, searches and captures that the editor starts: their progress, and cancelling them.
 //!
 //! Each run has a thread that does the work, and a task that passes its progress to the client.
 
@@ -11,6 +11,7 @@ use cyclelens_capture::{Observer, WarmWorkers};
 use cyclelens_ide::headline;
 use cyclelens_model::Report;
 use cyclelens_model::format::counted;
+use cyclelens_workspace::tuning::Tune;
 use cyclelens_workspace::{Job, LoadError, Settings, Work};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tower_lsp_server::ls_types::{MessageType, ProgressToken};
@@ -18,6 +19,7 @@ use tower_lsp_server::ls_types::{MessageType, ProgressToken};
 use crate::editor::Editor;
 use crate::explain;
 use crate::loader::Loader;
+use crate::searches::Searcher;
 use crate::state::State;
 use crate::sync::lock;
 
@@ -41,6 +43,8 @@ pub(crate) struct Runs {
 
 struct Run {
     job: Job,
+    /// The search that is run in place of `job`, which is that search's estimate.
+    search: Option<Tune>,
     token: ProgressToken,
     is_cancelled: AtomicBool,
 }
@@ -73,12 +77,23 @@ impl Runs {
 
     /// Starts `job` in the background. If the same job is still running, that one is cancelled.
     pub(crate) fn start(self: &Arc<Self>, job: Job) {
+        self.start_run(job, None);
+    }
+
+    /// Starts a search likewise. It cancels only a search of the same kernel, and no estimate cancels it.
+    pub(crate) fn start_search(self: &Arc<Self>, search: Tune) {
+        self.start_run(search.job.clone(), Some(search));
+    }
+
+    fn start_run(self: &Arc<Self>, job: Job, search: Option<Tune>) {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let token = ProgressToken::String(format!("cyclelens/{number}"));
-        let run = Arc::new(Run { job, token, is_cancelled: AtomicBool::new(false) });
+        let run = Arc::new(Run { job, search, token, is_cancelled: AtomicBool::new(false) });
         {
             let mut active = lock(&self.active);
-            active.iter().filter(|other| other.job == run.job).for_each(|same| same.cancel());
+            let is_same =
+                |it: &&Arc<Run>| it.job == run.job && it.search.is_some() == run.search.is_some();
+            active.iter().filter(is_same).for_each(|same| same.cancel());
             active.push(run.clone());
         }
         self.editor.mark_changed();
@@ -94,7 +109,7 @@ impl Runs {
             runs.loader.load_failed_runs(&run.job.root);
             match result {
                 Ok(Ok(())) => {}
-                Ok(Err(error)) => runs.explain(&run.job, &error),
+                Ok(Err(error)) => runs.explain(&run, &error),
                 Err(_) => runs.editor.tell(
                     MessageType::ERROR,
                     "a bug in cyclelens stopped the run. Please report it",
@@ -134,6 +149,11 @@ impl Runs {
         // The loader hides the warnings of the captures that it finds in an unknown project. Making
         // the project known now shows this run's warnings, even if a scan finds its capture first.
         self.state.edit_configuration(|all| all.add_project_if_new(&job.root, &settings));
+        if let Some(search) = &reporter.run.search {
+            let Runs { state, editor, loader, .. } = self;
+            return Searcher { state, editor, loader, settings: &settings, observer: reporter }
+                .run(search);
+        }
         let (mut failed, mut failed_programs) = (Vec::new(), Vec::new());
         let mut answer = None;
         job.run_with_preview(&settings, reporter, &mut |profile| {
@@ -172,10 +192,16 @@ impl Runs {
         Ok(())
     }
 
-    fn explain(self: &Arc<Self>, job: &Job, error: &LoadError) {
+    fn explain(self: &Arc<Self>, Run { job, search, .. }: &Run, error: &LoadError) {
         let (runs, again) = (self.clone(), Job { must_set_up: true, ..job.clone() });
+        let search = search.clone().map(|search| Tune { job: again.clone(), ..search });
         // A set-up installs on this machine, which does not help a runner.
-        let set_up = self.settings_of(job).runner.0.is_empty().then_some(move || runs.start(again));
+        let set_up = self
+            .settings_of(job)
+            .runner
+            .0
+            .is_empty()
+            .then_some(move || runs.start_run(again, search));
         explain::failure(&self.editor, &self.state.snapshot(), job, error, set_up);
     }
 
@@ -191,6 +217,7 @@ impl Run {
 
     fn title(&self) -> String {
         let verb = match self.job.work {
+            Work::Estimate { .. } if self.search.is_some() => "Tuning",
             Work::Estimate { .. } => "Estimating",
             Work::Record { .. } => "Capturing",
         };

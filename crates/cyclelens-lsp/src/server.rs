@@ -255,8 +255,9 @@ impl LanguageServer for Server {
             let line = part.in_file(convert::line(params.range.start));
             let mut offered = Vec::new();
             if wants(CodeActionKind::QUICKFIX) {
-                let quick_fix = |fix| convert::quick_fix(fix, part, file.text, self.encoding());
-                offered.extend(fixes(file, line).into_iter().filter_map(quick_fix));
+                let quick_fix =
+                    |(at, fix)| convert::quick_fix(snapshot, fix, at == 0, self.encoding());
+                offered.extend(fixes(file, line).into_iter().enumerate().filter_map(quick_fix));
             }
             if wants(CodeActionKind::EMPTY) {
                 offered.extend(actions::at(snapshot, &part.file, file, entries, line, is_asked));

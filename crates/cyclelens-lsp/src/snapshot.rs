@@ -123,6 +123,7 @@ impl Snapshot {
             out_of_date: self.out_of_date(entry),
             maps: entry.files().iter().filter_map(map).collect(),
             texts: entry.files().iter().filter_map(text).collect(),
+            texts_then: &profile.texts,
             change,
         }
     }

@@ -32,6 +32,9 @@ pub(super) struct Arguments {
     pub(super) compute: Option<bool>,
     pub(super) programs: Option<bool>,
     pub(super) devices: Option<u32>,
+    /// Each is `NAME=A,B,C`.
+    pub(super) vary: Vec<String>,
+    pub(super) budget: Option<Value>,
     pub(super) connect: Option<String>,
     pub(super) duration: Option<Value>,
     pub(super) continuous: bool,

@@ -26,6 +26,10 @@ pub(crate) enum CommandError {
     NoSuchCapture,
     #[error("this line is in no kernel that has figures. Estimate one, or put the cursor in one")]
     NoKernelOnLine,
+    #[error("no kernel has been tuned since its code last changed. Tune one first")]
+    NotTuned,
+    #[error("only a Pallas kernel for a TPU can be tuned")]
+    NotPallas,
     #[error("no profile is shown. Capture one, or open one")]
     NoProfile,
     #[error("the profile has changed on disk. Open it again")]

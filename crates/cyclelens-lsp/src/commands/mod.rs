@@ -2,6 +2,7 @@
 
 mod anchor;
 mod arguments;
+mod candidates;
 mod choose;
 mod error;
 mod listing;
@@ -35,11 +36,13 @@ macro_rules! command {
     };
 }
 
-const ALL: [Command; 17] = [
+const ALL: [Command; 19] = [
     command!(calls::CAPTURE, run::capture),
     command!(calls::COMPARE, choose::compare),
     command!(calls::SET_DEVICE, choose::set_device),
     command!(calls::ESTIMATE, run::estimate),
+    command!(calls::TUNE, run::tune),
+    command!(calls::CANDIDATES, candidates::show),
     command!(calls::CANCEL, run::cancel),
     command!(calls::SHOW, choose::show),
     command!(calls::CLEAR, choose::clear),

@@ -1,9 +1,12 @@
 //! The commands that start and stop runs.
 
+use std::time::Duration;
+
 use cyclelens_capture::{Asked, Command, Program, Programs};
-use cyclelens_ide::site;
+use cyclelens_ide::{kernel_at, site};
 use cyclelens_machine::Target;
 use cyclelens_workspace::settings::Kind;
+use cyclelens_workspace::tuning::Tune;
 use cyclelens_workspace::{Job, Work};
 use serde_json::Value;
 use tower_lsp_server::ls_types::MessageType;
@@ -17,6 +20,36 @@ use crate::snapshot::Snapshot;
 use crate::usual_target::UsualTarget;
 
 pub(super) fn estimate(services: &Services, arguments: Arguments) -> Result<(), CommandError> {
+    services.runs.start(estimating(services, arguments)?);
+    Ok(())
+}
+
+/// Without `kernel`, it tunes the kernel of `line`. On any other line, the search chooses one.
+pub(super) fn tune(services: &Services, mut arguments: Arguments) -> Result<(), CommandError> {
+    let snapshot = services.state.snapshot();
+    let line = arguments.line.filter(|_| arguments.kernel.is_none());
+    let site =
+        snapshot.with_file(&arguments.path(&snapshot)?, |file, _| kernel_at(file, line?)).flatten();
+    let target = arguments.target.as_deref().map(Target::named).transpose()?;
+    if site.as_ref().is_some_and(|site| site.is_triton) || target.is_some_and(Target::is_gpu) {
+        return Err(CommandError::NotPallas);
+    }
+    let vary = Vec::new();
+    let budget = arguments
+        .budget
+        .as_ref()
+        .map(Duration::parse)
+        .transpose()
+        .map_err(CommandError::BadValue)?;
+    arguments.kernel = arguments.kernel.or(site.and_then(|site| site.function));
+    let job = estimating(services, Arguments { programs: Some(false), ..arguments })?;
+    let usual = || snapshot.configuration().read_settings(&job.root).settings.tuning_budget;
+    services.runs.start_search(Tune { budget: budget.unwrap_or_else(usual), vary, job });
+    Ok(())
+}
+
+/// Returns the estimate that the arguments ask for, and remembers the chip that they name.
+fn estimating(services: &Services, arguments: Arguments) -> Result<Job, CommandError> {
     let snapshot = services.state.snapshot();
     let target = arguments.target.as_deref().map(Target::named).transpose()?.cloned();
     let invocation = program_to_run(&snapshot, &services.editor, &arguments)?;
@@ -42,13 +75,12 @@ pub(super) fn estimate(services: &Services, arguments: Arguments) -> Result<(), 
         Some(false) => Programs::None,
         None => options.programs,
     };
-    services.runs.start(Job {
+    Ok(Job {
         kernel: arguments.kernel,
         python: arguments.python,
         must_set_up: arguments.setup,
         ..usual.estimate(target, options)
-    });
-    Ok(())
+    })
 }
 
 /// Runs the program under a profiler, or with `connect`, asks a profiler server.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cyclelens_workspace::settings::PROJECT_FILES;
+use cyclelens_workspace::tuning::kept;
 use cyclelens_workspace::{Settings, is_python, is_root};
 
 use crate::snapshot::Snapshot;
@@ -35,11 +36,15 @@ pub(super) fn affects_figures(before: &Settings, after: &Settings) -> bool {
         || before.budgets != after.budgets
 }
 
-/// Whether a change to `path` could be a change of settings, of a baseline or of the captures.
+/// Whether a change to `path` could be a change of settings, of a baseline, of the captures or of a
+/// search's result.
 pub(super) fn matters(path: &Path) -> bool {
     let is_named = |path: &Path, names: &[&str]| names.iter().any(|name| path.ends_with(name));
+    if path.parent().is_some_and(|parent| parent.ends_with(".cyclelens/cache")) {
+        return kept::is_result(path);
+    }
     is_named(path, &PROJECT_FILES)
-        || is_named(path, &[".cyclelens", "captures"])
+        || is_named(path, &[".cyclelens", "captures", "cache"])
         || path.extension().is_some_and(|extension| extension == "json")
         || path.parent().is_some_and(|parent| parent.ends_with(".cyclelens/captures"))
 }

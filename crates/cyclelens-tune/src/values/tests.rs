@@ -41,10 +41,7 @@ fn check(text: &str, expected: &str) {
 #[test]
 fn the_examples_have_their_blocks_first_and_their_problems_last() {
     let attention = include_str!("../../../../examples/attention.py");
-    check(
-        &attention.replace("pallas_call(", "pallas_call(  # <"),
-        "BLOCK_Q=256 BLOCK_K=256",
-    );
+    check(&attention.replace("pallas_call(", "pallas_call(  # <"), "BLOCK_Q=256 BLOCK_K=256");
     let buffering = include_str!("../../../../examples/buffering.py");
     check(
         &buffering.replace("pallas_call(", "pallas_call(  # <"),

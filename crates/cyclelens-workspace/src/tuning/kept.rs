@@ -57,13 +57,17 @@ pub fn keep(job: &Job, texts: &Texts, original: &KernelReport, tuning: &Tuning) 
 /// Lists the files of a workspace's results with their dates, newest first.
 pub fn files(root: &Path) -> Vec<(SystemTime, PathBuf)> {
     let entries = Store::of(root).cache_folder().and_then(|cache| fs::read_dir(cache).ok());
-    let own = (entries.into_iter().flatten().flatten())
-        .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX));
+    let own = (entries.into_iter().flatten().flatten()).filter(|entry| is_result(&entry.path()));
     let mut files = Vec::from_iter(
         own.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))),
     );
     files.sort_by(|a, b| b.cmp(a));
     files
+}
+
+/// Whether a file of the cache is a result.
+pub fn is_result(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
 }
 
 /// Gives each kernel of a capture the result that holds for it, which rewords its findings.
