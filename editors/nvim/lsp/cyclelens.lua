@@ -45,6 +45,9 @@ return {
     ["cyclelens.estimate"] = function(command, context)
       require("cyclelens.server").start(context.bufnr, "estimate", argument(command))
     end,
+    ["cyclelens.tune"] = function(command, context)
+      require("cyclelens.server").start(context.bufnr, "tune", argument(command))
+    end,
     ["cyclelens.capture"] = function(command, context)
       require("cyclelens.server").start(context.bufnr, "capture", argument(command))
     end,

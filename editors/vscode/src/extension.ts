@@ -67,7 +67,7 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
     await hotLines.refresh(server, document);
     return hotLines.hottest();
   };
-  for (const name of ["estimate", "capture"]) {
+  for (const name of ["estimate", "tune", "capture"]) {
     server.overrides.set(`cyclelens.${name}`, (argument) =>
       explained(server, () => start(name, argument)),
     );
@@ -79,6 +79,8 @@ export async function activate(context: vscode.ExtensionContext): Promise<void> 
   const onSource: Record<string, (source: Source) => Promise<unknown>> = {
     estimate: (source) => start("estimate", cursor(source)),
     estimatePrograms: (source) => start("estimate", { ...cursor(source), programs: true }),
+    tune: (source) => start("tune", cursor(source)),
+    showCandidates: (source) => server.run("candidates", cursor(source)),
     capture: (source) => start("capture", cursor(source)),
     connect,
     compare: ({ document }) => compare(server, document),

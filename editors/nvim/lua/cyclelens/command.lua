@@ -24,19 +24,30 @@ local function on_path(act, complaint)
   }
 end
 
+---@return string[]
+local function targets()
+  return vim.b.cyclelens and vim.b.cyclelens.targets or {}
+end
+
 ---@type table<string, cyclelens.Subcommand>
 local subcommands = {
-  estimate = {
-    run = cyclelens.estimate,
-    complete = function()
-      return vim.b.cyclelens and vim.b.cyclelens.targets or {}
+  estimate = { run = cyclelens.estimate, complete = targets },
+  programs = { run = cyclelens.programs, complete = targets },
+  tune = {
+    run = function(words)
+      local target, vary = nil, {}
+      for word in (words or ""):gmatch("%S+") do
+        if word:find("=") then
+          table.insert(vary, word)
+        elseif target then
+          return server.complain("name one target, and write each value to vary as NAME=A,B,C")
+        else
+          target = word
+        end
+      end
+      cyclelens.tune(target, { vary = vary })
     end,
-  },
-  programs = {
-    run = cyclelens.programs,
-    complete = function()
-      return vim.b.cyclelens and vim.b.cyclelens.targets or {}
-    end,
+    complete = targets,
   },
   capture = {
     run = cyclelens.capture,
@@ -53,6 +64,7 @@ local subcommands = {
   open = on_path(cyclelens.open, "name a profile to open"),
   locate = on_path(cyclelens.locate, "name the file that the profile was made from"),
   cancel = { run = cyclelens.cancel },
+  candidates = { run = cyclelens.candidates },
   clear = { run = cyclelens.clear },
   compare = { run = cyclelens.compare },
   connect = { run = cyclelens.connect },

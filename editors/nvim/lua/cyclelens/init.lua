@@ -24,6 +24,20 @@ function M.programs(target)
   server.start(vim.api.nvim_get_current_buf(), "estimate", argument)
 end
 
+--- Searches for the best block sizes, buffer counts and unroll factors of the cursor's kernel.
+---@param target? string
+---@param options? { vary?: string[], budget?: string|number } Each of `vary` is `NAME=A,B,C`.
+function M.tune(target, options)
+  local argument = { target = target, line = vim.fn.line(".") }
+  argument = vim.tbl_extend("keep", argument, options or {})
+  server.start(vim.api.nvim_get_current_buf(), "tune", argument)
+end
+
+--- Shows the ranked table of the last search.
+function M.candidates()
+  run("candidates", { line = vim.fn.line(".") })
+end
+
 --- Runs the program under a profiler.
 ---@param profiler? "jax"|"proton"|"ncu"|"rocprofv3"
 function M.capture(profiler)

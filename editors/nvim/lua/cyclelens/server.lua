@@ -38,7 +38,7 @@ end
 
 --- Writes the buffer first, since the program is run from disk.
 ---@param buffer integer
----@param name "estimate"|"capture"
+---@param name "estimate"|"tune"|"capture"
 ---@param argument table<string, any>
 function M.start(buffer, name, argument)
   if M.client(buffer) then
