@@ -1,36 +1,22 @@
 //! Tunes a kernel: runs the edits that `cyclelens-tune` chooses, and keeps what it finds.
+//!
+//! | module | its job |
+//! |---|---|
+//! | `request` | What the user asks for, and why that may be refused. |
+//! | `trials` | Runs the program once, with some of its texts replaced. |
+//! | `subject` | Chooses the kernel, and finds the values in its sources. |
+//! | `searching`, `cache` | Try candidates on every core, and remember what came of them. |
+//! | `checks` | Compiles and interprets the best candidate, and runs the rest of the program with it. |
+//! | `tune` | Goes through those steps. |
+//! | `kept`, `apply` | Keep the result for later reports, and make its edit. |
 
+mod cache;
+mod checks;
 pub mod kept;
+mod request;
+mod searching;
+mod subject;
+mod trials;
+mod tune;
 
-use std::time::Duration;
-
-use cyclelens_capture::Observer;
-use cyclelens_model::tuning::Tuning;
-
-use crate::{Job, LoadError, Settings};
-
-pub const USUAL_BUDGET: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tune {
-    /// The estimate whose kernel is tuned.
-    pub job: Job,
-    /// Without any, the values are found in the source.
-    pub vary: Vec<Vary>,
-    pub budget: Duration,
-}
-
-/// `NAME=A,B,C`
-#[derive(Clone, Debug, PartialEq)]
-pub struct Vary {
-    pub name: String,
-    /// Each is Python source.
-    pub values: Vec<String>,
-}
-
-impl Tune {
-    /// A cancelled search returns what it has found so far.
-    pub fn run(&self, _settings: &Settings, _observer: &dyn Observer) -> Result<Tuning, LoadError> {
-        unimplemented!()
-    }
-}
+pub use self::request::{Tune, TuneError, Vary};

@@ -1,0 +1,151 @@
+//! The launch that is tuned, and the values in its sources.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+
+use cyclelens_capture::{Engine, Observer, Trial};
+use cyclelens_model::KernelReport;
+use cyclelens_source::{Text, Texts};
+use cyclelens_text::is_installed;
+use cyclelens_tune::values::{self, Written};
+use cyclelens_tune::{Axis, Outcome};
+
+use super::request::{MOST_COMBINATIONS, TuneError, Vary};
+use super::trials::{Launch, Ran, Trials, refusal};
+use crate::LoadError;
+
+pub(super) struct Subject {
+    /// The unchanged program's run. Unless the user has named a kernel, it went to its end.
+    pub(super) first: Ran,
+    /// The launch's place among those of `first`.
+    place: usize,
+    /// How many launches of the same kernel come before it.
+    pub(super) namesakes: usize,
+    /// The name at which a trial stops the program. Only a kernel's first launch can be asked for.
+    pub(super) stop_at: Option<String>,
+    pub(super) original: Outcome,
+    /// The user's own files, by their names in the capture.
+    texts: Texts,
+}
+
+impl Subject {
+    /// With no kernel named, it takes one that fails, or else the one that takes most time.
+    pub(super) fn find(trials: &Trials, observer: &dyn Observer) -> Result<Subject, LoadError> {
+        let named = trials.request.kernel.as_deref();
+        let first = trials.run(Trial::default(), named, Engine::Predict, observer)?;
+        let launches = first.launches();
+        let urgency = |it: &Launch| (it.report.failed_to_compile(), it.report.weight());
+        let more_urgent = |a: usize, b: usize| {
+            if named.is_none() && urgency(&launches[b]) > urgency(&launches[a]) { b } else { a }
+        };
+        let place = (0..launches.len()).reduce(more_urgent).ok_or(TuneError::NoPallasKernel)?;
+        let launch = &launches[place];
+        let identity = &launch.report.identity;
+        let namesakes = launches[..place].iter().filter(|it| it.report.identity.id == identity.id).count();
+        let stop_at = (namesakes == 0).then(|| named.unwrap_or(&identity.id).to_owned());
+        let (original, texts) = (first.outcome(launch), own_texts(&first));
+        Ok(Subject { first, place, namesakes, stop_at, original, texts })
+    }
+
+    pub(super) fn launch(&self) -> Launch<'_> {
+        self.first.launches().swap_remove(self.place)
+    }
+
+    pub(super) fn report(&self) -> &KernelReport {
+        self.launch().report
+    }
+
+    /// Finds the same launch in another run.
+    pub(super) fn launch_in<'a>(&self, ran: &'a Ran) -> Option<Launch<'a>> {
+        let id = &self.report().identity.id;
+        ran.launches().into_iter().filter(|it| it.report.identity.id == *id).nth(self.namesakes)
+    }
+
+    /// Estimates the launch with `edits` made.
+    pub(super) fn estimate(
+        &self,
+        trials: &Trials,
+        trial: Trial,
+        engine: Engine,
+        observer: &dyn Observer,
+    ) -> Result<Outcome, LoadError> {
+        let ran = match trials.run(trial, self.stop_at.as_deref(), engine, observer) {
+            Ok(ran) => ran,
+            Err(error) => return refusal(error),
+        };
+        Ok(match self.launch_in(&ran) {
+            Some(launch) => ran.outcome(&launch),
+            None => Outcome::refused("The program does not reach the launch"),
+        })
+    }
+
+    pub(super) fn trial(&self, edits: &[(&Written, &str)]) -> Trial {
+        let mut by_file: BTreeMap<&String, Vec<_>> = BTreeMap::new();
+        for &(written, new) in edits {
+            let places = written.places.iter().map(|place| (place.clone(), new));
+            by_file.entry(&written.file).or_default().extend(places);
+        }
+        let edited = |(file, edits): (&String, Vec<_>)| {
+            (file.clone(), values::replace(&self.texts[file], &edits))
+        };
+        Trial { texts: by_file.into_iter().map(edited).collect(), ..Trial::default() }
+    }
+
+    pub(super) fn axes(&self, vary: &[Vary]) -> Result<Vec<Axis>, TuneError> {
+        let lines = &self.lines();
+        if vary.is_empty() {
+            let lengths = self.original.tiling.as_ref().map(|it| it.lengths()).unwrap_or_default();
+            let suspects = values::suspects(&self.texts, lines).into_iter();
+            return Ok(suspects.filter_map(|written| Axis::suspected(written, &lengths)).collect());
+        }
+        let combinations = vary.iter().fold(1, |all: usize, it| all.saturating_mul(it.values.len()));
+        if combinations > MOST_COMBINATIONS {
+            return Err(TuneError::TooManyCombinations);
+        }
+        let mut axes: Vec<Axis> = Vec::new();
+        for Vary { name, values } in vary {
+            let written = values::named(&self.texts, lines, name)?;
+            if let Some(earlier) = axes.iter().find(|axis| overlap(&axis.written, &written)) {
+                return Err(TuneError::VariedTwice(earlier.written.name.clone(), name.clone()));
+            }
+            axes.push(Axis::given(written, values));
+        }
+        Ok(axes)
+    }
+
+    /// Returns the absolute path of a file, given its name in the capture.
+    pub(super) fn path(&self, file: &str) -> String {
+        self.first.profile.local_path(file).unwrap_or(file).to_owned()
+    }
+
+    pub(super) fn texts(&self) -> &Texts {
+        &self.texts
+    }
+
+    /// Lists the lines of the kernel, of its launch and of that one's callers.
+    fn lines(&self) -> Vec<(String, u32)> {
+        let number = self.launch().number;
+        let records = self.first.draft.capture.manifest.kernels.iter();
+        let frames = records.filter(|record| record.number == number).flat_map(|record| {
+            let specs = record.operands.iter().filter_map(|operand| operand.block_spec.as_ref());
+            [&record.definition].into_iter().chain(&record.launch).chain(specs)
+        });
+        frames.map(|frame| (frame.file.clone(), frame.line)).collect()
+    }
+}
+
+fn overlap(a: &Written, b: &Written) -> bool {
+    let meets = |own: &std::ops::Range<_>| b.places.iter().any(|it| own.start < it.end && it.start < own.end);
+    a.file == b.file && a.places.iter().any(meets)
+}
+
+/// A module that the program generates, or that is installed, is not the user's to edit.
+fn own_texts(ran: &Ran) -> Texts {
+    let capture = &ran.draft.capture;
+    let is_own = |name: &&String| !is_installed(name) && !capture.manifest.followed.generated.contains(*name);
+    let text = |name: &String| {
+        Some((name.clone(), Arc::new(Text::from_bytes(&fs::read(capture.source(name)?).ok()?))))
+    };
+    capture.manifest.sources.keys().filter(is_own).filter_map(text).collect()
+}

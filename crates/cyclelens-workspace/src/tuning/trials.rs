@@ -1,0 +1,174 @@
+//! Runs the program once, with some of its texts replaced.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::ScopedJoinHandle;
+use std::time::{Duration, Instant};
+
+use cyclelens_capture::{
+    Backend, Draft, Engine, Error, Observer, Options, Programs, Request, Task, Trial, WarmWorkers, run,
+};
+use cyclelens_model::KernelReport;
+use cyclelens_tune::{Outcome, results, tiling};
+
+use crate::finish::finish;
+use crate::{LoadError, Profile, Settings, load};
+
+/// How often a thread that waits for trials looks whether the user has cancelled.
+pub(super) const POLL: Duration = Duration::from_millis(20);
+
+pub(super) struct Trials<'a> {
+    /// That of an ordinary estimate.
+    pub(super) request: Request,
+    pub(super) settings: &'a Settings,
+    pub(super) workers: &'a WarmWorkers,
+}
+
+/// A run that has launched kernels. Its files last as long as it does.
+pub(super) struct Ran {
+    pub(super) draft: Draft,
+    pub(super) profile: Profile,
+}
+
+/// One of the TensorCore's kernels in a run.
+pub(super) struct Launch<'a> {
+    pub(super) number: usize,
+    pub(super) report: &'a KernelReport,
+}
+
+/// Keeps a run's output from the user, who has seen the original's.
+pub(super) struct Quiet<'a> {
+    pub(super) workers: &'a WarmWorkers,
+    pub(super) must_stop: &'a AtomicBool,
+}
+
+/// Gives the user's own observer the workers of the search.
+pub(super) struct Shown<'a> {
+    pub(super) user: &'a dyn Observer,
+    pub(super) workers: &'a WarmWorkers,
+}
+
+impl Trials<'_> {
+    /// With a `kernel`, the program is stopped there. A trial's results are stand-ins for a kernel that
+    /// may be wrong, so it may write nowhere.
+    pub(super) fn run(
+        &self,
+        trial: Trial,
+        kernel: Option<&str>,
+        engine: Engine,
+        observer: &dyn Observer,
+    ) -> Result<Ran, LoadError> {
+        let mut request = Request {
+            kernel: kernel.map(str::to_owned),
+            writable: Vec::new(),
+            trial: Some(trial),
+            ..self.request.clone()
+        };
+        if let Task::Estimate { options, .. } = &mut request.task {
+            let Options { must_compute, devices, .. } = *options;
+            *options = Options { engine, must_compute, devices, programs: Programs::None, ..Options::default() };
+        }
+        let draft = run(&request, observer)?;
+        let data = load::of_capture(draft.capture.clone(), &request.root, self.settings)?;
+        Ok(Ran { draft, profile: finish(data, &request.root, self.settings)? })
+    }
+
+    /// Does each piece of `work` on a thread of its own, until `deadline` or until the user cancels.
+    pub(super) fn at_once<T: Send, const N: usize>(
+        &self,
+        work: [&(dyn Fn(&dyn Observer) -> T + Sync); N],
+        deadline: Option<Instant>,
+        user: &dyn Observer,
+    ) -> [T; N] {
+        let quiet = &Quiet { workers: self.workers, must_stop: &AtomicBool::new(false) };
+        std::thread::scope(|scope| {
+            let threads = work.map(|work| scope.spawn(move || work(quiet)));
+            while !threads.iter().all(ScopedJoinHandle::is_finished) {
+                let is_over = user.is_cancelled() || deadline.is_some_and(|it| Instant::now() > it);
+                quiet.must_stop.store(is_over, Ordering::Relaxed);
+                std::thread::sleep(POLL);
+            }
+            threads.map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+}
+
+impl Ran {
+    /// Lists them in the order in which they were launched.
+    pub(super) fn launches(&self) -> Vec<Launch<'_>> {
+        let records = self.draft.capture.manifest.kernels.iter();
+        let launch = |number| {
+            let report = self.profile.report.kernels.iter().find(|it| it.record == Some(number))?;
+            Some(Launch { number, report })
+        };
+        let own = records.filter(|record| record.backend == Backend::TensorCore);
+        let mut launches = Vec::from_iter(own.filter_map(|record| launch(record.number)));
+        launches.sort_by_key(|launch| launch.number);
+        launches
+    }
+
+    pub(super) fn outcome(&self, launch: &Launch) -> Outcome {
+        let tiling = self.read(launch, tiling::FILE).and_then(|json| serde_json::from_slice(&json).ok());
+        Outcome::of(launch.report, tiling)
+    }
+
+    pub(super) fn results(&self, launch: &Launch) -> Option<Vec<u8>> {
+        self.read(launch, results::FILE)
+    }
+
+    pub(super) fn read(&self, launch: &Launch, file: &str) -> Option<Vec<u8>> {
+        fs::read(self.draft.capture.kernel_folder(launch.number).join(file)).ok()
+    }
+}
+
+/// Returns what a run that failed says of its candidate. Any other error is not the candidate's fault.
+pub(super) fn refusal(error: LoadError) -> Result<Outcome, LoadError> {
+    match error {
+        LoadError::Capture(Error::Raised(failure)) => {
+            let reason = failure.message.lines().next().unwrap_or_default();
+            Ok(Outcome::refused(&format!("The program raises {reason}")))
+        }
+        LoadError::Capture(Error::NoKernel | Error::NoSuchKernel { .. }) => {
+            Ok(Outcome::refused("The program does not launch the kernel"))
+        }
+        error => Err(error),
+    }
+}
+
+pub(super) fn is_cancelled(error: &LoadError) -> bool {
+    matches!(error, LoadError::Capture(Error::Cancelled))
+}
+
+impl Observer for Quiet<'_> {
+    fn progress(&self, _: &str) {}
+
+    fn output(&self, line: &str) {
+        tracing::debug!("a trial prints: {line}");
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.must_stop.load(Ordering::Relaxed)
+    }
+
+    fn workers(&self) -> Option<&WarmWorkers> {
+        Some(self.workers)
+    }
+}
+
+impl Observer for Shown<'_> {
+    fn progress(&self, message: &str) {
+        self.user.progress(message);
+    }
+
+    fn output(&self, line: &str) {
+        self.user.output(line);
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.user.is_cancelled()
+    }
+
+    fn workers(&self) -> Option<&WarmWorkers> {
+        Some(self.workers)
+    }
+}

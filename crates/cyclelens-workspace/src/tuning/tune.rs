@@ -1,0 +1,220 @@
+//! Goes through the steps of tuning: the original, the search, and the checks of its winner.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use cyclelens_capture::{Engine, Libtpu, Observer, Task, WarmWorkers, digest};
+use cyclelens_machine::{Machine, Target};
+use cyclelens_model::format::counted;
+use cyclelens_model::tuning::{Candidate, Cause, Check, Ending, Rejection, Tunable, Tuning};
+use cyclelens_model::words;
+use cyclelens_tune::{Outcome, Point, Search, rank};
+
+use super::cache::Cache;
+use super::checks::Checker;
+use super::request::{Tune, TuneError};
+use super::searching::Searcher;
+use super::subject::Subject;
+use super::trials::{Shown, Trials, is_cancelled};
+use crate::{LoadError, Settings};
+
+/// The checks of the winner get the last quarter of the budget, but no more than this. A short budget
+/// is passed if they need more, by up to this much.
+const FOR_CHECKS: Duration = Duration::from_secs(15);
+/// The compiler chooses among this many of the best candidates, of which it may try the second number.
+const COMPILED: usize = 3;
+const MOST_COMPILES: usize = 9;
+/// How often the best so far is shown, unless it changes.
+const BETWEEN_UPDATES: Duration = Duration::from_secs(2);
+
+impl Tune {
+    /// A cancelled search returns what it has found so far.
+    pub fn run(&self, settings: &Settings, user: &dyn Observer) -> Result<Tuning, LoadError> {
+        let started = Instant::now();
+        let own_workers = WarmWorkers::default();
+        let workers = user.workers().unwrap_or(&own_workers);
+        let trials = &Trials { request: self.job.estimate_request(settings, user)?, settings, workers };
+        let Task::Estimate { targets, options } = &trials.request.task else {
+            return Err(TuneError::NoPallasKernel.into());
+        };
+        match (targets.tpu.as_ref(), targets.datasheet()) {
+            (None, _) => return Err(TuneError::NoPallasKernel.into()),
+            (Some(target), Some(_)) => return Err(TuneError::OnlyFloor(Target::name(target).to_owned()).into()),
+            _ => {}
+        }
+        let subject = &Subject::find(trials, &Shown { user, workers })?;
+        let search = Search::new(subject.axes(&self.vary)?, subject.original.clone(), Machine::ratio_error());
+        let has_libtpu = subject.first.draft.capture.manifest.libtpu == Some(Libtpu::Installed);
+        let not_compiled = match options.engine {
+            Engine::Predict => Some("the engine is `predict`"),
+            Engine::Auto if !has_libtpu => Some("libtpu is not installed"),
+            _ => None,
+        };
+        // A budget of centuries is as good as none.
+        let budget = self.budget.min(Duration::from_secs(u32::MAX.into()));
+        let deadline = started + budget - FOR_CHECKS.min(budget / 4);
+        let searcher = Searcher { trials, subject, cache: Cache::open(subject, self.job.root.clone()), deadline };
+        let checker = Checker { trials, subject, user, deadline };
+        let mut steps = Steps { search, searcher, checker, not_compiled, compiled: BTreeMap::new() };
+        // The user should not wait for a whole search to hear that the compiler is missing.
+        if not_compiled.is_none() {
+            steps.compile(steps.search.original())?;
+        }
+        let tuning = steps.run()?;
+        if tuning.tunables.is_empty() && tuning.ending == Ending::Exhausted {
+            return Err(TuneError::NothingToVary(tuning.name).into());
+        }
+        Ok(tuning)
+    }
+}
+
+struct Steps<'a> {
+    search: Search,
+    searcher: Searcher<'a>,
+    checker: Checker<'a>,
+    /// Why nothing is compiled, if that is so.
+    not_compiled: Option<&'static str>,
+    compiled: BTreeMap<Point, Outcome>,
+}
+
+impl Steps<'_> {
+    /// A winner that fails a check is rejected, and the search goes on without it.
+    fn run(&mut self) -> Result<Tuning, LoadError> {
+        let (user, subject) = (self.checker.user, self.checker.subject);
+        let mut shown: Option<(Instant, String)> = None;
+        let mut show = |search: &Search| {
+            let tuning = tuning(subject, search, &BTreeMap::new());
+            let best = tuning.proposal().map(|best| format!("; best so far {}", words::tuning::title(&tuning, best)));
+            let best = best.unwrap_or_default();
+            if shown.as_ref().is_none_or(|(at, last)| *last != best || at.elapsed() > BETWEEN_UPDATES) {
+                let tried = counted(tuning.candidates.len() as u64, "candidate", "candidates");
+                user.progress(&format!("{tried}{best}"));
+                shown = Some((Instant::now(), best));
+            }
+        };
+        let mut has_wrong_one = false;
+        loop {
+            let ending = self.searcher.run(&mut self.search, user, &mut show)?;
+            self.checker.deadline = Instant::now().min(self.searcher.deadline.max(self.first_deadline())) + FOR_CHECKS;
+            self.compile_the_best()?;
+            let mut tuning = tuning(subject, &self.search, &self.compiled);
+            if let Some(point) = tuning.proposal().map(|best| self.point_of(best))
+                && let Err(rejection) = self.check(&point, &mut tuning, has_wrong_one)
+            {
+                has_wrong_one |= rejection.cause == Cause::OtherResults;
+                self.search.reject(&point, rejection);
+                continue;
+            }
+            tuning.ending = if user.is_cancelled() { Ending::Cancelled } else { ending };
+            return Ok(tuning);
+        }
+    }
+
+    fn check(&mut self, point: &Point, tuning: &mut Tuning, has_wrong_one: bool) -> Result<(), Rejection> {
+        let subject = self.checker.subject;
+        let trial = subject.trial(&self.search.edits(point));
+        tuning.results = self.checker.results(&trial).inspect_err(|_| self.blame(point))?;
+        if let (Check::NotMade(reason), true) = (&tuning.results, has_wrong_one) {
+            let message = format!("A faster candidate gave other results, and this one's were not checked, because {reason}.");
+            return Err(Rejection { cause: Cause::OtherResults, message });
+        }
+        tuning.other_launches = self.checker.other_launches(&trial)?;
+        tuning.compile = match self.not_compiled {
+            _ if self.compiled.contains_key(point) => Check::Passed,
+            Some(reason) => Check::NotMade(reason.to_owned()),
+            None if self.checker.user.is_cancelled() => Check::NotMade("the search was cancelled".to_owned()),
+            None => Check::NotMade("the compiler refused the faster candidates".to_owned()),
+        };
+        let tilings = self.search.outcome(point).and_then(|it| it.tiling.as_ref().zip(subject.original.tiling.as_ref()));
+        if let Some(reason) = tilings.and_then(|(own, original)| own.unchecked(original)) {
+            tuning.remarks.push(format!("Not all that it reads and writes was compared, because {reason}."));
+        }
+        Ok(())
+    }
+
+    /// Finds out which of the values that `point` changes gives other results by itself.
+    fn blame(&mut self, point: &Point) {
+        for (axis, alone) in self.search.single_changes(point) {
+            let trial = self.checker.subject.trial(&self.search.edits(&alone));
+            let does_the_work = self.search.outcome(&alone).is_some_and(|it| it.rejection(&self.checker.subject.original).is_none());
+            if alone == *point || (does_the_work && self.checker.results(&trial).is_err()) {
+                self.search.rule_out(axis);
+            }
+        }
+    }
+
+    /// Compiles the predictions' choice, and the fastest others.
+    fn compile_the_best(&mut self) -> Result<(), LoadError> {
+        let predicted = tuning(self.checker.subject, &self.search, &BTreeMap::new());
+        if self.not_compiled.is_some() || predicted.proposal().is_none() {
+            return Ok(());
+        }
+        let chosen = [predicted.best, predicted.smallest_fit].into_iter().flatten();
+        let order = chosen.chain(0..predicted.original).map(|index| &predicted.candidates[index]);
+        let mut good = Vec::new();
+        for point in Vec::from_iter(order.filter(|it| it.rejected.is_none()).map(|it| self.point_of(it))) {
+            if !self.compiled.contains_key(&point) && self.compiled.len() <= MOST_COMPILES {
+                self.compile(point.clone())?;
+            }
+            if self.compiled.get(&point).is_some_and(|it| it.flaw.is_none()) && !good.contains(&point) {
+                good.push(point);
+            }
+            if good.len() == COMPILED {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn compile(&mut self, point: Point) -> Result<(), LoadError> {
+        let edits = self.search.edits(&point);
+        let names = Vec::from_iter(edits.iter().map(|(written, new)| format!("{}={new}", written.name)));
+        let name = if edits.is_empty() { "the original".to_owned() } else { names.join(" ") };
+        self.checker.user.progress(&format!("compiling {name}"));
+        match self.checker.compile(&self.checker.subject.trial(&edits)) {
+            Ok(outcome) => drop(self.compiled.insert(point, outcome)),
+            Err(error) if is_cancelled(&error) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn point_of(&self, candidate: &Candidate) -> Point {
+        let found = self.search.candidates().find(|(_, it)| it.values == candidate.values);
+        found.expect("every candidate comes from the search").0.clone()
+    }
+}
+
+/// Ranks what the search has so far. Where a candidate was compiled, that has the last word on its time.
+fn tuning(subject: &Subject, search: &Search, compiled: &BTreeMap<Point, Outcome>) -> Tuning {
+    let identity = &subject.report().identity;
+    let (points, mut candidates): (Vec<_>, Vec<_>) = search.candidates().unzip();
+    for (point, candidate) in points.iter().zip(&mut candidates) {
+        if let Some(outcome) = compiled.get(*point) {
+            let is_the_predictions = |it: &Rejection| matches!(it.cause, Cause::Vmem | Cause::Uncertain);
+            let rejected = candidate.rejected.take().filter(|it| !is_the_predictions(it));
+            (candidate.figures, candidate.rejected) = (outcome.figures, rejected.or(outcome.flaw.clone()));
+        }
+    }
+    let tunables = search.tunables().map(|(written, effects)| Tunable {
+        name: written.name.clone(),
+        effects,
+        file: subject.path(&written.file),
+        places: written.places.clone(),
+    });
+    let digests = subject.texts().iter().map(|(name, text)| (subject.path(name), digest(text.as_str().as_bytes())));
+    let mut tuning = Tuning {
+        kernel: identity.id.clone(),
+        name: identity.name.clone(),
+        target: identity.target.clone().unwrap_or_default(),
+        tunables: tunables.collect(),
+        candidates,
+        original: points.iter().position(|point| **point == search.original()).unwrap_or(0),
+        tie: Machine::ratio_error(),
+        digests: digests.collect(),
+        remarks: subject.remarks(),
+        ..Tuning::default()
+    };
+    rank(&mut tuning);
+    tuning
+}
