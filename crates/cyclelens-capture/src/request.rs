@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::{Command, Engine, Interpreter, Programs, Recording, Runner, Targets, Trial};
 
+#[derive(Clone)]
 pub struct Request {
     /// The workspace, with symbolic links resolved.
     pub root: PathBuf,
@@ -37,6 +38,7 @@ pub struct Options {
 }
 
 /// The computer that runs the program.
+#[derive(Clone)]
 pub enum Host {
     Here(Interpreter),
     There(Runner),

@@ -15,9 +15,11 @@ mod program;
 mod report;
 mod runs;
 mod timeline;
+mod tuning;
 mod twins;
 mod variant;
 mod work;
 
 pub use change::{Check, Diff};
 pub use report::{ReadError, Report, SCHEMA};
+pub use tuning::Tuning;

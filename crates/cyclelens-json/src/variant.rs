@@ -93,7 +93,7 @@ impl Pairing {
 }
 
 /// Turns a value as Python writes it into a JSON number or boolean, if it is one.
-fn typed(value: &str) -> Value {
+pub(crate) fn typed(value: &str) -> Value {
     match value {
         "True" => true.into(),
         "False" => false.into(),

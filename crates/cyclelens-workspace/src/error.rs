@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use cyclelens_tpu::{DumpError, TraceError};
+use cyclelens_tune::values::UnknownName;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -28,6 +29,8 @@ pub enum LoadError {
     Capture(#[from] cyclelens_capture::Error),
     #[error(transparent)]
     Dump(#[from] DumpError),
+    #[error(transparent)]
+    Tune(#[from] TuneError),
 }
 
 /// Each message follows the file's name.
@@ -102,6 +105,31 @@ pub enum KernelDamage {
     Assembly(cyclelens_tpu::Damage),
     #[error("libtpu left no schedule for it")]
     NoSchedule,
+}
+
+/// Why a kernel cannot be tuned.
+#[derive(Debug, thiserror::Error)]
+pub enum TuneError {
+    #[error("`{0}` lacks a name or a value. Write it as in `BLOCK=256,512,1024`")]
+    BadVary(String),
+    #[error(transparent)]
+    UnknownName(#[from] UnknownName),
+    #[error("`{0}` and `{1}` name the same value. Give all its values once, with commas between")]
+    VariedTwice(String, String),
+    #[error("the values to vary give over {0} combinations. Give fewer")]
+    TooManyCombinations(usize),
+    #[error(
+        "only a Pallas kernel for a TPU's TensorCore can be tuned, since no other has a predicted \
+         time. For a Triton kernel, `cyclelens estimate` sets an autotuner's configurations side by side"
+    )]
+    NoPallasKernel,
+    #[error("{0} has only a floor, which cannot rank candidates. Tune for another target")]
+    OnlyFloor(String),
+    #[error(
+        "nothing in the program's own files was found to set a block shape, a buffer count or an \
+         unroll factor of `{0}`. Write such a value as a number, or name it with `--vary NAME=A,B,C`"
+    )]
+    NothingToVary(String),
 }
 
 /// A loaded profile lacks something that was asked of it.

@@ -49,7 +49,7 @@ mod variants;
 mod watched;
 
 pub use cycle_counts::CycleCounts;
-pub use error::{FileProblem, KernelDamage, LoadError, NotInProfile};
+pub use error::{FileProblem, KernelDamage, LoadError, NotInProfile, TuneError};
 pub use from_capture::predict_on;
 pub use gate::{Failure, Gate, Judgement};
 pub use job::{Job, Work};

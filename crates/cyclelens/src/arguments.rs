@@ -9,6 +9,7 @@ use cyclelens_capture::{Engine, Length, Profiler, Sampling};
 use cyclelens_machine::Target;
 use cyclelens_model::Uncertainty;
 use cyclelens_workspace::settings::{Fraction, Kind, ValueError, Words};
+use cyclelens_workspace::tuning::Vary;
 
 /// With a name of its own, clap takes this for one value, which is None for no warm-up.
 type WarmUp = Option<Length>;
@@ -31,6 +32,8 @@ pub(crate) enum Command {
     },
     /// Time the kernels that a program launches, with no chip, and report on their lines
     Estimate(Estimate),
+    /// Search for the block sizes, buffer counts and unroll factors that make a Pallas kernel fastest
+    Tune(Tune),
     /// Profile a program on real hardware, or one that is running already
     Capture(Capture),
     /// Show a capture, a profiler's file, an LLO dump or a JSON report
@@ -93,6 +96,41 @@ pub(crate) struct Estimate {
     pub(crate) setup: bool,
     #[command(flatten)]
     pub(crate) output: Output,
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("what").required(true))]
+pub(crate) struct Tune {
+    #[command(flatten)]
+    pub(crate) program: Program,
+    /// Try these values for a constant or an argument. It can be repeated [default: find the values]
+    #[arg(long, value_name = "NAME=A,B,C")]
+    pub(crate) vary: Vec<Vary>,
+    /// Tune this kernel's first launch (its name or id) [default: the one that takes most time]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) kernel: Option<String>,
+    /// How long to search [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = setting::<Duration>)]
+    pub(crate) budget: Option<Duration>,
+    /// Make the best candidate's edit in the files
+    #[arg(long)]
+    pub(crate) apply: bool,
+    #[command(flatten)]
+    pub(crate) tools: Tools,
+    /// Compute earlier kernels' results with Pallas's interpreter, instead of leaving stand-ins
+    #[arg(long)]
+    pub(crate) compute: bool,
+    /// How many TPU devices the program sees [default: 4]
+    #[arg(long, value_name = "N")]
+    pub(crate) devices: Option<u32>,
+    /// Install JAX, with libtpu if that can be had, into a private cached environment, and use it
+    #[arg(long)]
+    pub(crate) setup: bool,
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) format: ListFormat,
+    /// List every candidate, and why each rejected one is
+    #[arg(long)]
+    pub(crate) full: bool,
 }
 
 #[derive(Args)]

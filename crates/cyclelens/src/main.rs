@@ -28,6 +28,7 @@ fn main() -> ExitCode {
                 .map_err(Into::into)
         }
         Command::Estimate(arguments) => commands::record::estimate(arguments),
+        Command::Tune(arguments) => commands::tune::run(arguments),
         Command::Capture(arguments) => commands::record::capture(arguments),
         Command::Diff(arguments) => commands::diff::run(&arguments),
         Command::Check(arguments) => commands::check::run(&arguments),

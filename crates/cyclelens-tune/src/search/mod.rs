@@ -104,6 +104,10 @@ impl Search {
         }
     }
 
+    pub fn outcome(&self, point: &Point) -> Option<&Outcome> {
+        Some(&self.tried.get(point)?.outcome)
+    }
+
     pub fn original(&self) -> Point {
         self.axes.iter().map(|axis| axis.original).collect()
     }

@@ -2,7 +2,7 @@
 //!
 //! | module | its job |
 //! |---|---|
-//! | `request` | What the user asks for, and why that may be refused. |
+//! | `request` | What the user asks for. |
 //! | `trials` | Runs the program once, with some of its texts replaced. |
 //! | `subject` | Chooses the kernel, and finds the values in its sources. |
 //! | `searching`, `cache` | Try candidates on every core, and remember what came of them. |
@@ -19,4 +19,4 @@ mod subject;
 mod trials;
 mod tune;
 
-pub use self::request::{Tune, TuneError, Vary};
+pub use self::request::{Tune, Vary};

@@ -1,14 +1,10 @@
-//! What a user asks the tuner for, and why it may refuse.
+//! What a user asks the tuner for.
 
 use std::str::FromStr;
 use std::time::Duration;
 
-use cyclelens_tune::values::UnknownName;
-
 use crate::Job;
-
-/// `--vary` may give this many combinations.
-pub(super) const MOST_COMBINATIONS: usize = 10_000;
+use crate::error::TuneError;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tune {
@@ -25,30 +21,6 @@ pub struct Vary {
     pub name: String,
     /// Each is Python source.
     pub values: Vec<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum TuneError {
-    #[error("`{0}` lacks a name or a value. Write it as in `BLOCK=256,512,1024`")]
-    BadVary(String),
-    #[error(transparent)]
-    UnknownName(#[from] UnknownName),
-    #[error("`{0}` and `{1}` name the same value. Give all its values once, with commas between")]
-    VariedTwice(String, String),
-    #[error("the values to vary give over {MOST_COMBINATIONS} combinations. Give fewer")]
-    TooManyCombinations,
-    #[error(
-        "only a Pallas kernel for a TPU's TensorCore can be tuned, since no other has a predicted \
-         time. For a Triton kernel, `cyclelens estimate` sets an autotuner's configurations side by side"
-    )]
-    NoPallasKernel,
-    #[error("{0} has only a floor, which cannot rank candidates. Tune for another target")]
-    OnlyFloor(String),
-    #[error(
-        "nothing in the program's own files was found to set a block shape, a buffer count or an \
-         unroll factor of `{0}`. Write such a value as a number, or name it with `--vary NAME=A,B,C`"
-    )]
-    NothingToVary(String),
 }
 
 impl FromStr for Vary {

@@ -11,9 +11,12 @@ use cyclelens_text::is_installed;
 use cyclelens_tune::values::{self, Written};
 use cyclelens_tune::{Axis, Outcome};
 
-use super::request::{MOST_COMBINATIONS, TuneError, Vary};
+use super::request::Vary;
 use super::trials::{Launch, Ran, Trials, refusal};
-use crate::LoadError;
+use crate::{LoadError, TuneError};
+
+/// `--vary` may give this many combinations.
+const MOST_COMBINATIONS: usize = 10_000;
 
 pub(super) struct Subject {
     /// The unchanged program's run. Unless the user has named a kernel, it went to its end.
@@ -101,7 +104,7 @@ impl Subject {
         }
         let combinations = vary.iter().fold(1, |all: usize, it| all.saturating_mul(it.values.len()));
         if combinations > MOST_COMBINATIONS {
-            return Err(TuneError::TooManyCombinations);
+            return Err(TuneError::TooManyCombinations(MOST_COMBINATIONS));
         }
         let mut axes: Vec<Axis> = Vec::new();
         for Vary { name, values } in vary {
@@ -112,6 +115,20 @@ impl Subject {
             axes.push(Axis::given(written, values));
         }
         Ok(axes)
+    }
+
+    /// Says which launch is tuned, if the user has not chosen among several.
+    pub(super) fn remark(&self) -> Option<String> {
+        let (launches, identity) = (self.first.launches(), &self.report().identity);
+        let why = if self.report().failed_to_compile() { "does not compile" } else { "takes most time" };
+        (launches.len() > 1 && self.first.draft.capture.manifest.kernel.is_none()).then(|| {
+            format!(
+                "Of the program's {} kernels, `{}` {} is tuned, since it {why}. `--kernel` names another.",
+                launches.len(),
+                identity.name,
+                identity.variant.plain()
+            )
+        })
     }
 
     /// Returns the absolute path of a file, given its name in the capture.

@@ -12,11 +12,11 @@ use cyclelens_tune::{Outcome, Point, Search, rank};
 
 use super::cache::Cache;
 use super::checks::Checker;
-use super::request::{Tune, TuneError};
+use super::request::Tune;
 use super::searching::Searcher;
 use super::subject::Subject;
 use super::trials::{Shown, Trials, is_cancelled};
-use crate::{LoadError, Settings};
+use crate::{LoadError, Settings, TuneError};
 
 /// The checks of the winner get the last quarter of the budget, but no more than this. A short budget
 /// is passed if they need more, by up to this much.
@@ -53,7 +53,7 @@ impl Tune {
         // A budget of centuries is as good as none.
         let budget = self.budget.min(Duration::from_secs(u32::MAX.into()));
         let deadline = started + budget - FOR_CHECKS.min(budget / 4);
-        let searcher = Searcher { trials, subject, cache: Cache::open(subject, self.job.root.clone()), deadline };
+        let searcher = Searcher { trials, subject, cache: Cache::open(subject, &self.job.root), deadline };
         let checker = Checker { trials, subject, user, deadline };
         let mut steps = Steps { search, searcher, checker, not_compiled, compiled: BTreeMap::new() };
         // The user should not wait for a whole search to hear that the compiler is missing.
@@ -92,16 +92,18 @@ impl Steps<'_> {
                 shown = Some((Instant::now(), best));
             }
         };
-        let mut has_wrong_one = false;
+        let mut failed = Vec::new();
+        let mut latest = None;
         loop {
             let ending = self.searcher.run(&mut self.search, user, &mut show)?;
-            self.checker.deadline = Instant::now().min(self.searcher.deadline.max(self.first_deadline())) + FOR_CHECKS;
             self.compile_the_best()?;
+            let latest = *latest.get_or_insert(self.searcher.deadline.max(Instant::now()));
+            self.checker.deadline = latest.min(Instant::now()) + FOR_CHECKS;
             let mut tuning = tuning(subject, &self.search, &self.compiled);
             if let Some(point) = tuning.proposal().map(|best| self.point_of(best))
-                && let Err(rejection) = self.check(&point, &mut tuning, has_wrong_one)
+                && let Err(rejection) = self.check(&point, &mut tuning, &failed)
             {
-                has_wrong_one |= rejection.cause == Cause::OtherResults;
+                failed.push(rejection.cause);
                 self.search.reject(&point, rejection);
                 continue;
             }
@@ -110,15 +112,20 @@ impl Steps<'_> {
         }
     }
 
-    fn check(&mut self, point: &Point, tuning: &mut Tuning, has_wrong_one: bool) -> Result<(), Rejection> {
+    /// A check that an earlier winner has `failed` must be passed, and not only left out.
+    fn check(&mut self, point: &Point, tuning: &mut Tuning, failed: &[Cause]) -> Result<(), Rejection> {
         let subject = self.checker.subject;
         let trial = subject.trial(&self.search.edits(point));
-        tuning.results = self.checker.results(&trial).inspect_err(|_| self.blame(point))?;
-        if let (Check::NotMade(reason), true) = (&tuning.results, has_wrong_one) {
-            let message = format!("A faster candidate gave other results, and this one's were not checked, because {reason}.");
-            return Err(Rejection { cause: Cause::OtherResults, message });
-        }
-        tuning.other_launches = self.checker.other_launches(&trial)?;
+        let insist = |check, cause| match check {
+            Check::NotMade(reason) if failed.contains(&cause) => Err(Rejection {
+                cause,
+                message: format!("An earlier winner failed a check, which this one has not had, because {reason}."),
+            }),
+            check => Ok(check),
+        };
+        let results = self.checker.results(&trial).inspect_err(|_| self.blame(point))?;
+        tuning.results = insist(results, Cause::OtherResults)?;
+        tuning.other_launches = insist(self.checker.other_launches(&trial)?, Cause::OtherLaunch)?;
         tuning.compile = match self.not_compiled {
             _ if self.compiled.contains_key(point) => Check::Passed,
             Some(reason) => Check::NotMade(reason.to_owned()),
@@ -212,7 +219,7 @@ fn tuning(subject: &Subject, search: &Search, compiled: &BTreeMap<Point, Outcome
         original: points.iter().position(|point| **point == search.original()).unwrap_or(0),
         tie: Machine::ratio_error(),
         digests: digests.collect(),
-        remarks: subject.remarks(),
+        remarks: subject.remark().into_iter().collect(),
         ..Tuning::default()
     };
     rank(&mut tuning);

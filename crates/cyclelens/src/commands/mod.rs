@@ -7,15 +7,16 @@ pub(crate) mod doctor;
 mod flags;
 pub(crate) mod record;
 pub(crate) mod report;
+pub(crate) mod tune;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
-use cyclelens_capture::Command;
-use cyclelens_workspace::{Job, Profile, Settings, Work, find_root, load};
+use cyclelens_capture::{Command, Program};
+use cyclelens_workspace::{Job, Profile, Settings, Work, find_root, load, portable};
 
-use crate::arguments::{Host, Part};
+use crate::arguments::{self, Host, Part};
 use crate::progress::complain;
 
 /// The workspace that a command runs in.
@@ -33,6 +34,14 @@ impl Context {
         let (settings, problems) = Settings::of_project(&root);
         problems.iter().for_each(|problem| complain("warning", &problem.to_string()));
         Ok(Context { directory, root, settings, has_bad_settings: !problems.is_empty() })
+    }
+
+    fn command(&self, arguments: arguments::Program) -> Command {
+        let program = match arguments.script {
+            Some(script) => Program::Script(portable(&script, &self.root)),
+            None => Program::Module(arguments.module.unwrap_or_default()),
+        };
+        Command { program, args: arguments.args, directory: portable(&self.directory, &self.root) }
     }
 
     /// A path in a flag starts from the current folder, and one in the settings from the root.

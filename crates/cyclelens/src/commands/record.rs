@@ -7,7 +7,7 @@ use cyclelens_machine::Target;
 use cyclelens_workspace::{Job, Profile, Work, note_on_room, portable};
 
 use super::{Context, flags};
-use crate::arguments::{self, Capture, Estimate, Output};
+use crate::arguments::{Capture, Estimate, Output};
 use crate::progress::{Progress, complain};
 use crate::render::printable;
 
@@ -27,7 +27,7 @@ pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
         ..usual
     };
     let work = Work::Estimate { target: arguments.tools.target.cloned(), options };
-    let job = context.job(command(arguments.program, &context), work, &arguments.tools.host);
+    let job = context.job(context.command(arguments.program), work, &arguments.tools.host);
     run(
         &Job { kernel: arguments.kernel, must_set_up: arguments.setup, ..job },
         arguments.output,
@@ -59,23 +59,11 @@ pub(crate) fn capture(arguments: Capture) -> anyhow::Result<ExitCode> {
         snapshots: arguments.continuous.then(|| arguments.snapshots.unwrap_or(u64::MAX)),
     };
     let command = arguments.connect.map_or_else(
-        || command(arguments.program, &context),
+        || context.command(arguments.program),
         |address| Command::of(Program::Server(address)),
     );
     let job = context.job(command, work, &arguments.host);
     run(&Job { kernel: arguments.kernel, ..job }, arguments.output, tpu_flag, &context)
-}
-
-fn command(arguments: arguments::Program, context: &Context) -> Command {
-    let program = match arguments.script {
-        Some(script) => Program::Script(portable(&script, &context.root)),
-        None => Program::Module(arguments.module.unwrap_or_default()),
-    };
-    Command {
-        program,
-        args: arguments.args,
-        directory: portable(&context.directory, &context.root),
-    }
 }
 
 /// Of several snapshots, the last is reported. `tpu_flag` is a flag given that needs a TPU's kernels.

@@ -3,7 +3,7 @@
 use cyclelens_model::{Code, Finding, KernelReport, Severity, words};
 
 use super::writer::Writer;
-use crate::render::{BOLD, DIM, printable};
+use crate::render::{BOLD, printable};
 
 impl Writer<'_> {
     pub(super) fn configurations(&mut self, set: &[&KernelReport]) {
@@ -19,9 +19,7 @@ impl Writer<'_> {
         if !table.shared.is_empty() {
             self.wrapped("all with ", &table.shared);
         }
-        for (index, row) in table.rows().iter().map(|row| printable(row)).enumerate() {
-            self.line(&if index == 0 { format!("{DIM}{row}{DIM:#}") } else { row });
-        }
+        self.table(&table);
         self.wrapped("", words::CONFIGURATIONS_ORDER);
     }
 

@@ -7,19 +7,23 @@ mod ops;
 mod source;
 mod summary;
 mod trace;
+mod tuning;
 mod writer;
 
 use std::path::Path;
 
-use cyclelens_model::{KernelReport, Severity, configurations, words};
+use cyclelens_model::{KernelReport, Severity, configurations, sweeps, words};
 use cyclelens_workspace::Profile;
 
 pub(crate) use self::counters::counters;
+pub(crate) use self::tuning::tuning;
 use self::writer::Writer;
 use super::DIM;
 
 /// The short report has a section for this many kernels, and for as many programs.
 const MOST_SECTIONS: usize = 5;
+/// A sweep of no more variants than this has a section for each.
+const MOST_COMPARED: usize = 2;
 
 /// Paths are shown from `directory`. Lines below `floor` get figures but do not bring in source.
 pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64, is_full: bool) -> String {
@@ -28,11 +32,18 @@ pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64, is_full: b
     kernels.sort_by_key(|kernel| !out.is_overview(kernel));
     let shared = if is_full { Vec::new() } else { shared_caveats(&kernels) };
     let (mut sections, mut left_out) = ([0; 2], Vec::new());
+    let sweeps = sweeps(&kernels);
     for set in configurations(&kernels) {
-        let set: Vec<&KernelReport> = set.into_iter().map(|index| kernels[index]).collect();
-        out.configurations(&set);
+        let sweep = sweeps.iter().find(|sweep| sweep.contains(&set[0]));
+        // A sweep stands where the first of its variants would.
+        if sweep.is_some_and(|sweep| sweep.iter().min() != Some(&set[0])) {
+            continue;
+        }
+        let set = Vec::from_iter(sweep.unwrap_or(&set).iter().map(|&index| kernels[index]));
+        if sweep.is_some() { out.sweep(&set) } else { out.configurations(&set) }
         // Of an autotuner's candidates, the table says enough about all but the first.
-        let is_tuned = set[0].hardware.on_gpu().is_some_and(|gpu| gpu.tuning.is_some());
+        let is_tuned = set[0].hardware.on_gpu().is_some_and(|gpu| gpu.tuning.is_some())
+            || (sweep.is_some() && set.len() > MOST_COMPARED && !is_full);
         let (detailed, others) = set.split_at(if is_tuned { 1 } else { set.len() });
         for &kernel in detailed {
             let count = &mut sections[usize::from(kernel.program.is_some())];
