@@ -139,24 +139,31 @@ impl Job {
                 Task::Estimate { targets: Targets::of([tpu, gpu]), options }
             }
         };
-        let host = self.host(settings, observer)?;
-        let request = Request {
-            root: self.root.clone(),
-            command: self.command.clone(),
-            kernel: self.kernel.clone(),
-            task,
-            writable: settings.writable.0.clone(),
-            host,
-            trial: None,
-        };
-        let mut draft = run(&request, observer)?;
+        let mut draft = run(&self.request(task, settings, observer)?, observer)?;
         draft.capture.manifest.asked = asked;
         each(conclude(draft)?);
         Ok(())
     }
 
+    pub(crate) fn request(
+        &self,
+        task: Task,
+        settings: &Settings,
+        observer: &dyn Observer,
+    ) -> Result<Request, Error> {
+        Ok(Request {
+            root: self.root.clone(),
+            command: self.command.clone(),
+            kernel: self.kernel.clone(),
+            task,
+            writable: settings.writable.0.clone(),
+            host: self.host(settings, observer)?,
+            trial: None,
+        })
+    }
+
     /// Returns the target of Pallas kernels, and that of Triton's.
-    fn targets<'a>(&'a self, asked: Option<&'a Target>, settings: &'a Settings) -> [&'a Target; 2] {
+    pub(crate) fn targets<'a>(&'a self, asked: Option<&'a Target>, settings: &'a Settings) -> [&'a Target; 2] {
         [false, true].map(|is_gpu| {
             let usual = self.usual_targets.iter().find(|usual| usual.is_gpu() == is_gpu);
             asked.unwrap_or(Target::for_kind(usual.or(settings.target.0.as_ref()), is_gpu))

@@ -3,6 +3,7 @@
 //! A capture is written as a [`Draft`] in a folder that no reader looks at, and enters the [`Store`]
 //! with one rename. So a reader never sees half of a [`Capture`].
 
+mod cached;
 mod capture;
 mod draft;
 mod failed_runs;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use cyclelens_capture::{Engine, Libtpu, Observer, Task, WarmWorkers, digest};
-use cyclelens_machine::{Machine, Target};
+use cyclelens_capture::{Engine, Libtpu, Observer, Targets, Task, WarmWorkers, digest};
+use cyclelens_machine::Machine;
 use cyclelens_model::format::counted;
 use cyclelens_model::tuning::{Candidate, Cause, Check, Ending, Rejection, Tunable, Tuning};
 use cyclelens_model::words;
@@ -12,11 +12,12 @@ use cyclelens_tune::{Outcome, Point, Search, rank};
 
 use super::cache::Cache;
 use super::checks::Checker;
+use super::kept;
 use super::request::Tune;
 use super::searching::Searcher;
 use super::subject::Subject;
 use super::trials::{Shown, Trials, is_cancelled};
-use crate::{LoadError, Settings, TuneError};
+use crate::{LoadError, Settings, TuneError, Work};
 
 /// The checks of the winner get the last quarter of the budget, but no more than this. A short budget
 /// is passed if they need more, by up to this much.
@@ -33,15 +34,17 @@ impl Tune {
         let started = Instant::now();
         let own_workers = WarmWorkers::default();
         let workers = user.workers().unwrap_or(&own_workers);
-        let trials = &Trials { request: self.job.estimate_request(settings, user)?, settings, workers };
-        let Task::Estimate { targets, options } = &trials.request.task else {
+        let Work::Estimate { target, options } = &self.job.work else {
             return Err(TuneError::NoPallasKernel.into());
         };
-        match (targets.tpu.as_ref(), targets.datasheet()) {
-            (None, _) => return Err(TuneError::NoPallasKernel.into()),
-            (Some(target), Some(_)) => return Err(TuneError::OnlyFloor(Target::name(target).to_owned()).into()),
-            _ => {}
+        let [chip, _] = self.job.targets(target.as_ref(), settings);
+        if chip.is_gpu() {
+            return Err(TuneError::NoPallasKernel.into());
+        } else if chip.datasheet().is_some() {
+            return Err(TuneError::OnlyFloor(chip.name().to_owned()).into());
         }
+        let task = Task::Estimate { targets: Targets::of([chip, chip]), options: *options };
+        let trials = &Trials { request: self.job.request(task, settings, user)?, settings, workers };
         let subject = &Subject::find(trials, &Shown { user, workers })?;
         let search = Search::new(subject.axes(&self.vary)?, subject.original.clone(), Machine::ratio_error());
         let has_libtpu = subject.first.draft.capture.manifest.libtpu == Some(Libtpu::Installed);
@@ -64,6 +67,7 @@ impl Tune {
         if tuning.tunables.is_empty() && tuning.ending == Ending::Exhausted {
             return Err(TuneError::NothingToVary(tuning.name).into());
         }
+        kept::keep(&self.job, &subject.first.profile.texts, subject.report(), &tuning);
         Ok(tuning)
     }
 }
