@@ -103,7 +103,8 @@ impl Candidate {
             parameters: names.zip(candidate.values.iter().map(|value| typed(value))).collect(),
             cycles: figures.map(|it| it.cycles),
             time_us: figures.map(|it| it.time_us),
-            range_us: figures.and_then(|it| Some(<[f64; 2]>::from(it.range?).map(|by| by * it.time_us))),
+            range_us: figures
+                .and_then(|it| Some(<[f64; 2]>::from(it.range?).map(|by| by * it.time_us))),
             basis: figures.map(|it| it.basis),
             certainty: figures.map(|it| it.certainty),
             vmem_bytes: figures.and_then(|it| it.vmem_bytes),

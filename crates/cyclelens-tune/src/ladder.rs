@@ -28,7 +28,8 @@ pub(crate) fn sizes(written: u64, lengths: &[u64]) -> Vec<u64> {
             sizes.extend(divisors.filter(|&it| it.is_multiple_of(alignment) || it == length));
         }
         if let Some(alignment) = alignment {
-            sizes.extend((1..=MOST_PARTS).map(|it| length.div_ceil(it).next_multiple_of(alignment)));
+            sizes
+                .extend((1..=MOST_PARTS).map(|it| length.div_ceil(it).next_multiple_of(alignment)));
         }
     }
     let smallest = if alignment.is_some() { SUBLANES } else { 1 };
@@ -43,7 +44,10 @@ mod tests {
     #[test]
     fn the_sizes_divide_an_axis_that_is_no_power_of_two() {
         let found = sizes(128, &[7168, 64]);
-        assert!([256, 896, 1024, 1792, 3584, 7168].iter().all(|it| found.contains(it)), "{found:?}");
+        assert!(
+            [256, 896, 1024, 1792, 3584, 7168].iter().all(|it| found.contains(it)),
+            "{found:?}"
+        );
         assert!(found.iter().all(|&it| it <= 7168 && (it < 128 || it % 128 == 0)), "{found:?}");
         assert!(sizes(40, &[3000]).contains(&600));
     }

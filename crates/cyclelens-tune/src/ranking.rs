@@ -27,7 +27,8 @@ fn best(tuning: &Tuning) -> Option<usize> {
     let gains = |it: &Candidate| {
         original.rejected.is_some() || tuning.speed_up(it).is_some_and(|it| it > 1.0 + tuning.tie)
     };
-    let tied = tuning.candidates.iter().enumerate().filter(|(_, it)| tuning.is_tied(it) && gains(it));
+    let tied =
+        tuning.candidates.iter().enumerate().filter(|(_, it)| tuning.is_tied(it) && gains(it));
     let vmem = |it: &Candidate| it.figures.and_then(|it| it.vmem_bytes).unwrap_or(u64::MAX);
     let best = tied.min_by_key(|(_, it)| (vmem(it), tuning.changes(it).count()));
     best.map(|(index, _)| index).or(original.rejected.is_none().then_some(tuning.original))
@@ -37,7 +38,8 @@ fn best(tuning: &Tuning) -> Option<usize> {
 fn smallest_fit(tuning: &Tuning) -> Option<usize> {
     tuning.candidates[tuning.original].cause().filter(|&cause| cause == Cause::Vmem)?;
     let basis = tuning.candidates[0].figures?.basis;
-    let fits = |it: &Candidate| it.rejected.is_none() && it.figures.is_some_and(|it| it.basis == basis);
+    let fits =
+        |it: &Candidate| it.rejected.is_none() && it.figures.is_some_and(|it| it.basis == basis);
     let size = |it: &Candidate| -> f64 {
         tuning.changes(it).map(|(_, old, new)| doublings(old, new)).sum()
     };

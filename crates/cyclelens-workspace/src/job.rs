@@ -163,7 +163,11 @@ impl Job {
     }
 
     /// Returns the target of Pallas kernels, and that of Triton's.
-    pub(crate) fn targets<'a>(&'a self, asked: Option<&'a Target>, settings: &'a Settings) -> [&'a Target; 2] {
+    pub(crate) fn targets<'a>(
+        &'a self,
+        asked: Option<&'a Target>,
+        settings: &'a Settings,
+    ) -> [&'a Target; 2] {
         [false, true].map(|is_gpu| {
             let usual = self.usual_targets.iter().find(|usual| usual.is_gpu() == is_gpu);
             asked.unwrap_or(Target::for_kind(usual.or(settings.target.0.as_ref()), is_gpu))

@@ -81,7 +81,9 @@ impl Search {
             }
         }
         self.tried.insert(point.clone(), Tried { outcome, rejected, parent });
-        if let Some(axis) = differing(&point, &self.original()).find(|&it| self.axes[it].is_ruled_out) {
+        if let Some(axis) =
+            differing(&point, &self.original()).find(|&it| self.axes[it].is_ruled_out)
+        {
             self.rule_out(axis);
         }
     }
@@ -125,7 +127,8 @@ impl Search {
 
     /// Lists the values that `point` replaces, each with its new text.
     pub fn edits(&self, point: &Point) -> Vec<(&Written, &str)> {
-        let changed = self.axes.iter().zip(point).filter(|(axis, option)| **option != axis.original);
+        let changed =
+            self.axes.iter().zip(point).filter(|(axis, option)| **option != axis.original);
         changed.map(|(axis, &option)| (&axis.written, axis.options[option].as_str())).collect()
     }
 
@@ -140,7 +143,14 @@ impl Search {
         self.tried.iter().filter(|(point, _)| self.is_candidate(point)).map(|(point, tried)| {
             let tunable = self.axes.iter().zip(point).filter(|(axis, _)| axis.is_tunable());
             let values = tunable.map(|(axis, &option)| axis.options[option].clone()).collect();
-            (point, Candidate { values, figures: tried.outcome.figures, rejected: tried.rejected.clone() })
+            (
+                point,
+                Candidate {
+                    values,
+                    figures: tried.outcome.figures,
+                    rejected: tried.rejected.clone(),
+                },
+            )
         })
     }
 
@@ -154,7 +164,8 @@ impl Search {
 
     /// Returns the time of a point that is an accepted candidate.
     fn time(&self, point: &Point) -> Option<f64> {
-        let tried = self.tried.get(point).filter(|it| it.rejected.is_none() && self.is_candidate(point))?;
+        let tried =
+            self.tried.get(point).filter(|it| it.rejected.is_none() && self.is_candidate(point))?;
         Some(tried.outcome.figures?.time_us)
     }
 
@@ -174,9 +185,11 @@ impl Search {
         let original = self.original();
         let all = || self.tried.keys().chain(self.running.keys());
         let moved = |axis: usize| all().any(|point| point[axis] != original[axis]);
-        let index = (0..self.axes.len()).find(|&axis| !moved(axis) && self.axes[axis].options.len() > 1)?;
+        let index =
+            (0..self.axes.len()).find(|&axis| !moved(axis) && self.axes[axis].options.len() > 1)?;
         // A long list of suspects must not use up the time. The likeliest come first in it.
-        let (fruitless, searched): (Vec<_>, Vec<_>) = self.tried.keys().partition(|it| !self.is_candidate(it));
+        let (fruitless, searched): (Vec<_>, Vec<_>) =
+            self.tried.keys().partition(|it| !self.is_candidate(it));
         if fruitless.len() > searched.len() && self.most_promising().is_some() {
             return None;
         }
@@ -193,12 +206,21 @@ impl Search {
         let original = self.original();
         self.cause(&original).filter(|&cause| cause == Cause::Vmem)?;
         let size = |point: &Point| -> f64 {
-            self.axes.iter().zip(point).map(|(axis, &it)| axis.doublings(axis.original, it).abs()).sum()
+            self.axes
+                .iter()
+                .zip(point)
+                .map(|(axis, &it)| axis.doublings(axis.original, it).abs())
+                .sum()
         };
-        let least = self.accepted().iter().map(|(point, _)| size(point)).fold(f64::INFINITY, f64::min);
-        let too_large = self.tried.keys().filter(|it| self.cause(it) == Some(Cause::Vmem) && self.is_candidate(it));
+        let least =
+            self.accepted().iter().map(|(point, _)| size(point)).fold(f64::INFINITY, f64::min);
+        let too_large = self
+            .tried
+            .keys()
+            .filter(|it| self.cause(it) == Some(Cause::Vmem) && self.is_candidate(it));
         let smaller = too_large.flat_map(|parent| {
-            let tunable = self.axes.iter().enumerate().filter(|(_, it)| it.is_tunable() && it.may_move());
+            let tunable =
+                self.axes.iter().enumerate().filter(|(_, it)| it.is_tunable() && it.may_move());
             tunable.filter_map(move |(index, axis)| {
                 let mut point = parent.clone();
                 point[index] = axis.step(parent[index], -1.0)?;
@@ -213,8 +235,13 @@ impl Search {
         let (accepted, original) = (self.accepted(), self.original());
         let mut parents = Vec::from_iter(accepted.iter().copied().take(PARENTS));
         // The tie goes to the least VMEM, so the search also goes on from there.
-        let tied = accepted.iter().take_while(|(_, time)| *time <= accepted[0].1 * (1.0 + self.tie));
-        parents.extend(tied.min_by_key(|(point, _)| self.tried[*point].outcome.figures.map(|it| it.vmem_bytes)));
+        let tied =
+            accepted.iter().take_while(|(_, time)| *time <= accepted[0].1 * (1.0 + self.tie));
+        parents.extend(
+            tied.min_by_key(|(point, _)| {
+                self.tried[*point].outcome.figures.map(|it| it.vmem_bytes)
+            }),
+        );
         if parents.is_empty() {
             parents.push((&original, 1.0));
         }
@@ -233,7 +260,9 @@ impl Search {
             // Only a block or a buffer that grows is sure to need more room.
             let grows = |axis: usize| {
                 let effects = &self.axes[axis].effects;
-                point[axis] > other[axis] && !effects.is_empty() && !effects.contains(&Effect::Unrolling)
+                point[axis] > other[axis]
+                    && !effects.is_empty()
+                    && !effects.contains(&Effect::Unrolling)
             };
             (other == &original || self.is_candidate(other)) && differing(point, other).all(grows)
         })
@@ -244,17 +273,22 @@ impl Search {
     fn expected(&self, from: &Point, to: &Point, promise: f64) -> f64 {
         let changed = Vec::from_iter(differing(from, to));
         let is_doubted = |axis: usize| {
-            let mut alike = self.tried.iter().filter(|(point, _)| point[axis] == to[axis]).peekable();
-            let is_bad = |tried: &Tried| tried.rejected.as_ref().is_some_and(|it| it.cause != Cause::Vmem);
+            let mut alike =
+                self.tried.iter().filter(|(point, _)| point[axis] == to[axis]).peekable();
+            let is_bad =
+                |tried: &Tried| tried.rejected.as_ref().is_some_and(|it| it.cause != Cause::Vmem);
             alike.peek().is_some() && alike.all(|(_, tried)| is_bad(tried))
         };
         let is_idle = |axis: usize| !self.axes[axis].is_tunable() && self.axes[axis].strikes > 0;
         let doubts = changed.iter().filter(|&&axis| is_doubted(axis) || is_idle(axis)).count();
         let seen = self.tried.iter().filter_map(|(point, tried)| {
             let is_same = differing(point, &tried.parent).eq(changed.iter().copied());
-            let goes = |a: &Point, b: &Point| changed.iter().all(|&it| a[it] == from[it] && b[it] == to[it]);
+            let goes = |a: &Point, b: &Point| {
+                changed.iter().all(|&it| a[it] == from[it] && b[it] == to[it])
+            };
             let ratio = self.time(point).filter(|_| is_same)? / self.time(&tried.parent)?;
-            (goes(&tried.parent, point).then_some(ratio)).or(goes(point, &tried.parent).then_some(1.0 / ratio))
+            (goes(&tried.parent, point).then_some(ratio))
+                .or(goes(point, &tried.parent).then_some(1.0 / ratio))
         });
         // It counts for half, since the other values were different then.
         let factor = seen.reduce(f64::min).map_or(promise, |ratio| (ratio * promise).sqrt());
@@ -265,7 +299,10 @@ impl Search {
     fn nearest_given(&self) -> Option<(Point, Point)> {
         let parent = self.accepted().first().map_or(self.original(), |(point, _)| (*point).clone());
         let may_move = |point: &&Point| {
-            self.axes.iter().zip(*point).all(|(axis, &it)| !axis.is_ruled_out || it == axis.original)
+            self.axes
+                .iter()
+                .zip(*point)
+                .all(|(axis, &it)| !axis.is_ruled_out || it == axis.original)
         };
         let new = self.given.iter().filter(|point| self.is_new(point)).filter(may_move);
         Some((new.min_by_key(|point| differing(point, &parent).count())?.clone(), parent))

@@ -48,7 +48,8 @@ pub(super) fn around(axes: &[Axis], from: &Point) -> Vec<Move> {
         }
     }
     // Some values can only move together: one block must divide another, or both must share VMEM.
-    let unsettled = moving.iter().filter(|&&axis| axes[axis].is_tunable() || axes[axis].strikes == 0);
+    let unsettled =
+        moving.iter().filter(|&&axis| axes[axis].is_tunable() || axes[axis].strikes == 0);
     for &other in unsettled {
         for &axis in tunable.iter().filter(|&&axis| axis != other) {
             add(&[step(axis, 1.0), step(other, 1.0)], 0.97);
@@ -63,7 +64,9 @@ pub(super) fn around(axes: &[Axis], from: &Point) -> Vec<Move> {
 /// Lists every combination of the options that the user gave.
 pub(super) fn combinations(axes: &[Axis]) -> Vec<Point> {
     axes.iter().fold(vec![Vec::new()], |starts, axis| {
-        let extended = |start: &Point| Vec::from_iter(axis.given.iter().map(|&it| [start, &[it][..]].concat()));
+        let extended = |start: &Point| {
+            Vec::from_iter(axis.given.iter().map(|&it| [start, &[it][..]].concat()))
+        };
         starts.iter().flat_map(extended).collect()
     })
 }

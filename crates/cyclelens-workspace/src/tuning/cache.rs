@@ -41,8 +41,10 @@ impl Cache {
             (&launch.report.identity.id, subject.namesakes, launch.report.origin.model_revision),
             subject.original,
         ]);
-        let (store, name) = (Store::of(root), format!("{PREFIX}{}.json", digest(key.to_string().as_bytes())));
-        let read = || serde_json::from_slice(&fs::read(store.cache_folder()?.join(&name)).ok()?).ok();
+        let (store, name) =
+            (Store::of(root), format!("{PREFIX}{}.json", digest(key.to_string().as_bytes())));
+        let read =
+            || serde_json::from_slice(&fs::read(store.cache_folder()?.join(&name)).ok()?).ok();
         Cache { outcomes: read().unwrap_or_default(), store, name, saved: Instant::now() }
     }
 
@@ -67,7 +69,8 @@ impl Cache {
 }
 
 fn key(edits: &[(&Written, &str)]) -> String {
-    let mut edits = Vec::from_iter(edits.iter().map(|(it, new)| json!([it.file, it.places, new]).to_string()));
+    let mut edits =
+        Vec::from_iter(edits.iter().map(|(it, new)| json!([it.file, it.places, new]).to_string()));
     edits.sort();
     edits.concat()
 }

@@ -21,21 +21,23 @@ impl Checker<'_> {
     /// Runs the original and the candidate in the interpreter, on the same random inputs.
     pub(super) fn results(&self, trial: &Trial) -> Result<Check, Rejection> {
         let Some(kernel) = self.subject.stop_at.as_deref() else {
-            return Ok(Check::NotMade("only a kernel's first launch can be interpreted".to_owned()));
+            return Ok(Check::NotMade(
+                "only a kernel's first launch can be interpreted".to_owned(),
+            ));
         };
         self.user.progress("checking the results in the interpreter");
+        let (trials, subject) = (self.trials, self.subject);
         let interpret = |trial: &Trial, observer: &dyn Observer| {
             let trial = Trial { keeps_results: true, ..trial.clone() };
-            let ran = self.trials.run(trial, Some(kernel), Engine::Predict, observer);
-            let ran = ran.map_err(|error| self.why_not(&error))?;
-            let results = self.subject.launch_in(&ran).and_then(|launch| ran.results(&launch));
-            results.ok_or_else(|| "the interpreter gave none".to_owned())
+            let ran = trials.run(trial, Some(kernel), Engine::Predict, observer)?;
+            Ok(subject.launch_in(&ran).and_then(|launch| ran.results(&launch)))
         };
         let original = |observer: &dyn Observer| interpret(&Trial::default(), observer);
         let candidate = |observer: &dyn Observer| interpret(trial, observer);
         match self.trials.at_once([&original, &candidate], Some(self.deadline), self.user) {
-            [Ok(original), Ok(candidate)] => results::compare(&original, &candidate),
-            [Err(reason), _] | [_, Err(reason)] => Ok(Check::NotMade(reason)),
+            [Ok(Some(original)), Ok(Some(candidate))] => results::compare(&original, &candidate),
+            [Err(error), _] | [_, Err(error)] => Ok(Check::NotMade(self.why_not(&error))),
+            _ => Ok(Check::NotMade("the interpreter gave none".to_owned())),
         }
     }
 
@@ -47,7 +49,8 @@ impl Checker<'_> {
         let whole = |trial: &Trial, observer: &dyn Observer| {
             self.trials.run(trial.clone(), None, Engine::Predict, observer).map(Some)
         };
-        let original = |it: &dyn Observer| if is_whole { Ok(None) } else { whole(&Trial::default(), it) };
+        let original =
+            |it: &dyn Observer| if is_whole { Ok(None) } else { whole(&Trial::default(), it) };
         let candidate = |observer: &dyn Observer| whole(trial, observer);
         match self.trials.at_once([&original, &candidate], Some(self.deadline), self.user) {
             [Ok(original), Ok(candidate)] => {
@@ -55,7 +58,9 @@ impl Checker<'_> {
             }
             [Err(error), _] => Ok(Check::NotMade(self.why_not(&error))),
             [_, Err(error)] => match refusal(error) {
-                Ok(outcome) => Err(other_launch(outcome.flaw.map(|it| it.message).unwrap_or_default())),
+                Ok(outcome) => {
+                    Err(other_launch(outcome.flaw.map(|it| it.message).unwrap_or_default()))
+                }
                 Err(error) => Ok(Check::NotMade(self.why_not(&error))),
             },
         }
@@ -90,7 +95,9 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Check, Rejection> {
         Vec::from_iter(all.map(|it| (it.report.identity.id.clone(), it.report.runs.launches)))
     };
     if launches(original) != launches(candidate) {
-        return Err(other_launch("The program launches other kernels, or another number of them.".to_owned()));
+        return Err(other_launch(
+            "The program launches other kernels, or another number of them.".to_owned(),
+        ));
     }
     let mut change = 0.0;
     for (old, new) in before.iter().zip(&after) {
@@ -108,8 +115,15 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Check, Rejection> {
         change += new.report.weight() - old.report.weight();
     }
     // An original that does not compile has no time to gain on.
-    if change > 0.0 && before.len() > 1 && before.iter().all(|it| original.outcome(it).flaw.is_none_or(|it| it.cause == Cause::Uncertain)) {
-        return Err(other_launch("The program's other launches lose more than this one gains.".to_owned()));
+    if change > 0.0
+        && before.len() > 1
+        && before
+            .iter()
+            .all(|it| original.outcome(it).flaw.is_none_or(|it| it.cause == Cause::Uncertain))
+    {
+        return Err(other_launch(
+            "The program's other launches lose more than this one gains.".to_owned(),
+        ));
     }
     Ok(match (has_failed(original), before.len()) {
         (true, _) => Check::NotMade("the program fails before its end".to_owned()),

@@ -47,8 +47,10 @@ impl Searcher<'_> {
                         let (trial, sender) = (subject.trial(&edits), sender.clone());
                         running += 1;
                         scope.spawn(move || {
-                            let estimate = || subject.estimate(trials, trial, Engine::Predict, quiet);
-                            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(estimate));
+                            let estimate =
+                                || subject.estimate(trials, trial, Engine::Predict, quiet);
+                            let outcome =
+                                std::panic::catch_unwind(std::panic::AssertUnwindSafe(estimate));
                             let _ = sender.send((point, outcome));
                         });
                     }

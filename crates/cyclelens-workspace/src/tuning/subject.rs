@@ -45,7 +45,8 @@ impl Subject {
         let place = (0..launches.len()).reduce(more_urgent).ok_or(TuneError::NoPallasKernel)?;
         let launch = &launches[place];
         let identity = &launch.report.identity;
-        let namesakes = launches[..place].iter().filter(|it| it.report.identity.id == identity.id).count();
+        let namesakes =
+            launches[..place].iter().filter(|it| it.report.identity.id == identity.id).count();
         let stop_at = (namesakes == 0).then(|| named.unwrap_or(&identity.id).to_owned());
         let (original, texts) = (first.outcome(launch), own_texts(&first));
         Ok(Subject { first, place, namesakes, stop_at, original, texts })
@@ -102,7 +103,8 @@ impl Subject {
             let suspects = values::suspects(&self.texts, lines).into_iter();
             return Ok(suspects.filter_map(|written| Axis::suspected(written, &lengths)).collect());
         }
-        let combinations = vary.iter().fold(1, |all: usize, it| all.saturating_mul(it.values.len()));
+        let combinations =
+            vary.iter().fold(1, |all: usize, it| all.saturating_mul(it.values.len()));
         if combinations > MOST_COMBINATIONS {
             return Err(TuneError::TooManyCombinations(MOST_COMBINATIONS));
         }
@@ -120,7 +122,8 @@ impl Subject {
     /// Says which launch is tuned, if the user has not chosen among several.
     pub(super) fn remark(&self) -> Option<String> {
         let (launches, identity) = (self.first.launches(), &self.report().identity);
-        let why = if self.report().failed_to_compile() { "does not compile" } else { "takes most time" };
+        let why =
+            if self.report().failed_to_compile() { "does not compile" } else { "takes most time" };
         (launches.len() > 1 && self.first.draft.capture.manifest.kernel.is_none()).then(|| {
             format!(
                 "Of the program's {} kernels, `{}` {} is tuned, since it {why}. `--kernel` names another.",
@@ -153,14 +156,18 @@ impl Subject {
 }
 
 fn overlap(a: &Written, b: &Written) -> bool {
-    let meets = |own: &std::ops::Range<_>| b.places.iter().any(|it| own.start < it.end && it.start < own.end);
+    let meets = |own: &std::ops::Range<_>| {
+        b.places.iter().any(|it| own.start < it.end && it.start < own.end)
+    };
     a.file == b.file && a.places.iter().any(meets)
 }
 
 /// A module that the program generates, or that is installed, is not the user's to edit.
 fn own_texts(ran: &Ran) -> Texts {
     let capture = &ran.draft.capture;
-    let is_own = |name: &&String| !is_installed(name) && !capture.manifest.followed.generated.contains(*name);
+    let is_own = |name: &&String| {
+        !is_installed(name) && !capture.manifest.followed.generated.contains(*name)
+    };
     let text = |name: &String| {
         Some((name.clone(), Arc::new(Text::from_bytes(&fs::read(capture.source(name)?).ok()?))))
     };

@@ -6,7 +6,8 @@ use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use cyclelens_capture::{
-    Backend, Draft, Engine, Error, Observer, Options, Programs, Request, Task, Trial, WarmWorkers, run,
+    Backend, Draft, Engine, Error, Observer, Options, Programs, Request, Task, Trial, WarmWorkers,
+    run,
 };
 use cyclelens_model::KernelReport;
 use cyclelens_tune::{Outcome, results, tiling};
@@ -66,7 +67,13 @@ impl Trials<'_> {
         };
         if let Task::Estimate { options, .. } = &mut request.task {
             let Options { must_compute, devices, .. } = *options;
-            *options = Options { engine, must_compute, devices, programs: Programs::None, ..Options::default() };
+            *options = Options {
+                engine,
+                must_compute,
+                devices,
+                programs: Programs::None,
+                ..Options::default()
+            };
         }
         let draft = run(&request, observer)?;
         let data = load::of_capture(draft.capture.clone(), &request.root, self.settings)?;
@@ -108,7 +115,8 @@ impl Ran {
     }
 
     pub(super) fn outcome(&self, launch: &Launch) -> Outcome {
-        let tiling = self.read(launch, tiling::FILE).and_then(|json| serde_json::from_slice(&json).ok());
+        let tiling =
+            self.read(launch, tiling::FILE).and_then(|json| serde_json::from_slice(&json).ok());
         Outcome::of(launch.report, tiling)
     }
 

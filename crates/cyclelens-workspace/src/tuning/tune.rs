@@ -44,9 +44,14 @@ impl Tune {
             return Err(TuneError::OnlyFloor(chip.name().to_owned()).into());
         }
         let task = Task::Estimate { targets: Targets::of([chip, chip]), options: *options };
-        let trials = &Trials { request: self.job.request(task, settings, user)?, settings, workers };
+        let trials =
+            &Trials { request: self.job.request(task, settings, user)?, settings, workers };
         let subject = &Subject::find(trials, &Shown { user, workers })?;
-        let search = Search::new(subject.axes(&self.vary)?, subject.original.clone(), Machine::ratio_error());
+        let search = Search::new(
+            subject.axes(&self.vary)?,
+            subject.original.clone(),
+            Machine::ratio_error(),
+        );
         let has_libtpu = subject.first.draft.capture.manifest.libtpu == Some(Libtpu::Installed);
         let not_compiled = match options.engine {
             Engine::Predict => Some("the engine is `predict`"),
@@ -56,9 +61,11 @@ impl Tune {
         // A budget of centuries is as good as none.
         let budget = self.budget.min(Duration::from_secs(u32::MAX.into()));
         let deadline = started + budget - FOR_CHECKS.min(budget / 4);
-        let searcher = Searcher { trials, subject, cache: Cache::open(subject, &self.job.root), deadline };
+        let searcher =
+            Searcher { trials, subject, cache: Cache::open(subject, &self.job.root), deadline };
         let checker = Checker { trials, subject, user, deadline };
-        let mut steps = Steps { search, searcher, checker, not_compiled, compiled: BTreeMap::new() };
+        let mut steps =
+            Steps { search, searcher, checker, not_compiled, compiled: BTreeMap::new() };
         // The user should not wait for a whole search to hear that the compiler is missing.
         if not_compiled.is_none() {
             steps.compile(steps.search.original())?;
@@ -88,9 +95,14 @@ impl Steps<'_> {
         let mut shown: Option<(Instant, String)> = None;
         let mut show = |search: &Search| {
             let tuning = tuning(subject, search, &BTreeMap::new());
-            let best = tuning.proposal().map(|best| format!("; best so far {}", words::tuning::title(&tuning, best)));
+            let best = tuning
+                .proposal()
+                .map(|best| format!("; best so far {}", words::tuning::title(&tuning, best)));
             let best = best.unwrap_or_default();
-            if shown.as_ref().is_none_or(|(at, last)| *last != best || at.elapsed() > BETWEEN_UPDATES) {
+            if shown
+                .as_ref()
+                .is_none_or(|(at, last)| *last != best || at.elapsed() > BETWEEN_UPDATES)
+            {
                 let tried = counted(tuning.candidates.len() as u64, "candidate", "candidates");
                 user.progress(&format!("{tried}{best}"));
                 shown = Some((Instant::now(), best));
@@ -117,13 +129,20 @@ impl Steps<'_> {
     }
 
     /// A check that an earlier winner has `failed` must be passed, and not only left out.
-    fn check(&mut self, point: &Point, tuning: &mut Tuning, failed: &[Cause]) -> Result<(), Rejection> {
+    fn check(
+        &mut self,
+        point: &Point,
+        tuning: &mut Tuning,
+        failed: &[Cause],
+    ) -> Result<(), Rejection> {
         let subject = self.checker.subject;
         let trial = subject.trial(&self.search.edits(point));
         let insist = |check, cause| match check {
             Check::NotMade(reason) if failed.contains(&cause) => Err(Rejection {
                 cause,
-                message: format!("An earlier winner failed a check, which this one has not had, because {reason}."),
+                message: format!(
+                    "An earlier winner failed a check, which this one has not had, because {reason}."
+                ),
             }),
             check => Ok(check),
         };
@@ -133,12 +152,19 @@ impl Steps<'_> {
         tuning.compile = match self.not_compiled {
             _ if self.compiled.contains_key(point) => Check::Passed,
             Some(reason) => Check::NotMade(reason.to_owned()),
-            None if self.checker.user.is_cancelled() => Check::NotMade("the search was cancelled".to_owned()),
+            None if self.checker.user.is_cancelled() => {
+                Check::NotMade("the search was cancelled".to_owned())
+            }
             None => Check::NotMade("the compiler refused the faster candidates".to_owned()),
         };
-        let tilings = self.search.outcome(point).and_then(|it| it.tiling.as_ref().zip(subject.original.tiling.as_ref()));
+        let tilings = self
+            .search
+            .outcome(point)
+            .and_then(|it| it.tiling.as_ref().zip(subject.original.tiling.as_ref()));
         if let Some(reason) = tilings.and_then(|(own, original)| own.unchecked(original)) {
-            tuning.remarks.push(format!("Not all that it reads and writes was compared, because {reason}."));
+            tuning
+                .remarks
+                .push(format!("Not all that it reads and writes was compared, because {reason}."));
         }
         Ok(())
     }
@@ -147,7 +173,10 @@ impl Steps<'_> {
     fn blame(&mut self, point: &Point) {
         for (axis, alone) in self.search.single_changes(point) {
             let trial = self.checker.subject.trial(&self.search.edits(&alone));
-            let does_the_work = self.search.outcome(&alone).is_some_and(|it| it.rejection(&self.checker.subject.original).is_none());
+            let does_the_work = self
+                .search
+                .outcome(&alone)
+                .is_some_and(|it| it.rejection(&self.checker.subject.original).is_none());
             if alone == *point || (does_the_work && self.checker.results(&trial).is_err()) {
                 self.search.rule_out(axis);
             }
@@ -163,11 +192,15 @@ impl Steps<'_> {
         let chosen = [predicted.best, predicted.smallest_fit].into_iter().flatten();
         let order = chosen.chain(0..predicted.original).map(|index| &predicted.candidates[index]);
         let mut good = Vec::new();
-        for point in Vec::from_iter(order.filter(|it| it.rejected.is_none()).map(|it| self.point_of(it))) {
+        for point in
+            Vec::from_iter(order.filter(|it| it.rejected.is_none()).map(|it| self.point_of(it)))
+        {
             if !self.compiled.contains_key(&point) && self.compiled.len() <= MOST_COMPILES {
                 self.compile(point.clone())?;
             }
-            if self.compiled.get(&point).is_some_and(|it| it.flaw.is_none()) && !good.contains(&point) {
+            if self.compiled.get(&point).is_some_and(|it| it.flaw.is_none())
+                && !good.contains(&point)
+            {
                 good.push(point);
             }
             if good.len() == COMPILED {
@@ -179,7 +212,8 @@ impl Steps<'_> {
 
     fn compile(&mut self, point: Point) -> Result<(), LoadError> {
         let edits = self.search.edits(&point);
-        let names = Vec::from_iter(edits.iter().map(|(written, new)| format!("{}={new}", written.name)));
+        let names =
+            Vec::from_iter(edits.iter().map(|(written, new)| format!("{}={new}", written.name)));
         let name = if edits.is_empty() { "the original".to_owned() } else { names.join(" ") };
         self.checker.user.progress(&format!("compiling {name}"));
         match self.checker.compile(&self.checker.subject.trial(&edits)) {
@@ -202,9 +236,11 @@ fn tuning(subject: &Subject, search: &Search, compiled: &BTreeMap<Point, Outcome
     let (points, mut candidates): (Vec<_>, Vec<_>) = search.candidates().unzip();
     for (point, candidate) in points.iter().zip(&mut candidates) {
         if let Some(outcome) = compiled.get(*point) {
-            let is_the_predictions = |it: &Rejection| matches!(it.cause, Cause::Vmem | Cause::Uncertain);
+            let is_the_predictions =
+                |it: &Rejection| matches!(it.cause, Cause::Vmem | Cause::Uncertain);
             let rejected = candidate.rejected.take().filter(|it| !is_the_predictions(it));
-            (candidate.figures, candidate.rejected) = (outcome.figures, rejected.or(outcome.flaw.clone()));
+            (candidate.figures, candidate.rejected) =
+                (outcome.figures, rejected.or(outcome.flaw.clone()));
         }
     }
     let tunables = search.tunables().map(|(written, effects)| Tunable {
@@ -213,7 +249,10 @@ fn tuning(subject: &Subject, search: &Search, compiled: &BTreeMap<Point, Outcome
         file: subject.path(&written.file),
         places: written.places.clone(),
     });
-    let digests = subject.texts().iter().map(|(name, text)| (subject.path(name), digest(text.as_str().as_bytes())));
+    let digests = subject
+        .texts()
+        .iter()
+        .map(|(name, text)| (subject.path(name), digest(text.as_str().as_bytes())));
     let mut tuning = Tuning {
         kernel: identity.id.clone(),
         name: identity.name.clone(),

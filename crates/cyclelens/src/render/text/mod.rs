@@ -40,7 +40,11 @@ pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64, is_full: b
             continue;
         }
         let set = Vec::from_iter(sweep.unwrap_or(&set).iter().map(|&index| kernels[index]));
-        if sweep.is_some() { out.sweep(&set) } else { out.configurations(&set) }
+        if sweep.is_some() {
+            out.sweep(&set)
+        } else {
+            out.configurations(&set)
+        }
         // Of an autotuner's candidates, the table says enough about all but the first.
         let is_tuned = set[0].hardware.on_gpu().is_some_and(|gpu| gpu.tuning.is_some())
             || (sweep.is_some() && set.len() > MOST_COMPARED && !is_full);
