@@ -19,7 +19,7 @@ impl Writer<'_> {
         if !table.shared.is_empty() {
             self.wrapped("all with ", &table.shared);
         }
-        self.table(&table);
+        self.columns(&table);
         self.wrapped("", words::CONFIGURATIONS_ORDER);
     }
 

@@ -21,7 +21,7 @@ pub(crate) fn tuning(
     let heading = printable(&words::tuning::heading(tuning));
     out.line(&format!("{BOLD}{}{BOLD:#}  {heading}", printable(&tuning.name)));
     let table = words::tuning::table(tuning, is_full);
-    out.table(&table);
+    out.columns(&table);
     out.gap();
     out.line(&format!("{BOLD}{}.{BOLD:#}", printable(&words::tuning::outcome(tuning))));
     if let Some(fit) = tuning.smallest_fit.filter(|&fit| Some(fit) != tuning.best) {
@@ -61,10 +61,10 @@ impl Writer<'_> {
             set.len(),
             printable(identity.target.as_deref().unwrap_or_default())
         ));
-        self.table(&words::Configurations::of_sweep(set));
+        self.columns(&words::Configurations::of_sweep(set));
     }
 
-    pub(super) fn table(&mut self, table: &words::Configurations) {
+    pub(super) fn columns(&mut self, table: &words::Configurations) {
         for (index, row) in table.rows().iter().map(|row| printable(row)).enumerate() {
             self.line(&if index == 0 { format!("{DIM}{row}{DIM:#}") } else { row });
         }
