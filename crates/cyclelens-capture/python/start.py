@@ -15,4 +15,4 @@ if __name__ == "__main__":
     gc.enable()
     # The user's program must not see the driver's folder on its import path.
     del sys.path[0]
-    main.main(is_wrapped=sys.argv[1:] == ["wrapped"])
+    main.main(sys.argv[1] if sys.argv[1:] else None)

@@ -1,9 +1,9 @@
 //! Runs a child process that can be cancelled, and leaves none of its descendants behind.
 
 use std::collections::VecDeque;
-use std::io::{BufRead, BufReader, PipeReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
@@ -59,7 +59,29 @@ pub(crate) struct Ended {
 #[derive(Default)]
 pub(crate) struct Tail(VecDeque<String>);
 
-const POLL: Duration = Duration::from_millis(20);
+/// A process that has been started. Dropping it before its end kills it and its descendants.
+pub(crate) trait Running {
+    /// Says how it has ended, once it has. What it has left running is then killed.
+    fn wait(&mut self, patience: Duration) -> std::io::Result<Option<Ended>>;
+
+    /// Whether it waits for an answer that nobody can give.
+    fn is_asking(&self) -> bool {
+        false
+    }
+}
+
+/// The lines that a process writes.
+pub(crate) struct Lines {
+    held: VecDeque<String>,
+    coming: Receiver<String>,
+}
+
+struct Spawned {
+    tree: Tree,
+    is_piped: bool,
+}
+
+pub(crate) const POLL: Duration = Duration::from_millis(20);
 const TAIL_LINES: usize = 60;
 const LONGEST_LINE: u64 = 1 << 16;
 
@@ -98,65 +120,106 @@ pub(crate) fn run(
     }
     hear(None, &feed)?;
 
-    let lines = lines_of(reader);
+    let child = Spawned { tree, is_piped: input == Input::Piped };
+    follow(child, &program, Lines::of(reader), observer, |line| hear(line, &feed))
+}
+
+/// Passes on the output of a `child` until that has ended. `hear` is as for [`run`].
+pub(crate) fn follow(
+    mut child: impl Running,
+    program: &Path,
+    mut lines: Lines,
+    observer: &dyn Observer,
+    mut hear: impl FnMut(Option<&str>) -> Result<bool, Error>,
+) -> Result<Ended, Error> {
     let mut tail = Tail::default();
-    let mut status: Option<std::process::ExitStatus> = None;
+    let mut ended: Option<Ended> = None;
     loop {
-        let received = lines.recv_timeout(POLL);
-        let heard = hear(received.as_deref().ok(), &feed);
+        let received = lines.next();
+        let heard = hear(received.as_deref().ok());
         if let (Ok(line), false) = (&received, matches!(heard, Ok(true))) {
             observer.output(line);
             tail.push(line.clone());
         }
-        // A child that asks the terminal something from the background is stopped by the system.
-        let is_asking = input == Input::Piped && status.is_none() && tree.is_stopped();
+        let is_asking = ended.is_none() && child.is_asking();
         let failure = match heard {
             _ if observer.is_cancelled() => Some(Error::Cancelled),
-            Ok(_) => is_asking.then(|| Error::Prompt { program: program.clone() }),
+            Ok(_) => is_asking.then(|| Error::Prompt { program: program.to_owned() }),
             Err(error) => Some(error),
         };
         if let Some(error) = failure {
             // The child must be killed before its input closes. Otherwise it would end by itself,
             // and its descendants could no longer be found.
-            drop(tree);
+            drop(child);
             return Err(error);
         }
 
         // After the child has ended, the loop goes on until its last line has been read.
-        match (status, received) {
-            (Some(status), Err(_)) => {
-                return Ok(Ended {
-                    code: status.code(),
-                    status: status.to_string(),
-                    tail: tail.into_lines(),
-                });
-            }
-            (Some(_), Ok(_)) => {}
+        match (ended, received) {
+            (Some(ended), Err(_)) => return Ok(Ended { tail: tail.into_lines(), ..ended }),
+            (known @ Some(_), Ok(_)) => ended = known,
             (None, received) => {
-                status = tree.0.try_wait().map_err(io("wait for", &program))?;
-                if status.is_some() {
-                    tree.kill();
-                } else if received == Err(RecvTimeoutError::Disconnected) {
-                    std::thread::sleep(POLL / 10);
-                }
+                let is_closing = received == Err(RecvTimeoutError::Disconnected);
+                let patience = if is_closing { POLL / 10 } else { Duration::ZERO };
+                ended = child.wait(patience).map_err(io("wait for", program))?;
             }
         }
     }
 }
 
-/// Reads lines on another thread. A very long line arrives in pieces.
-fn lines_of(pipe: PipeReader) -> Receiver<String> {
-    let (sender, lines) = mpsc::sync_channel(256);
-    std::thread::spawn(move || {
-        let mut reader = BufReader::new(pipe);
-        let mut line = Vec::new();
-        while (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|n| n > 0)
-            && sender.send(String::from_utf8_lossy(&line).trim_end().to_owned()).is_ok()
-        {
-            line.clear();
+impl Running for Spawned {
+    fn wait(&mut self, patience: Duration) -> std::io::Result<Option<Ended>> {
+        let status = self.tree.0.try_wait()?;
+        match status {
+            Some(_) => self.tree.kill(),
+            None => std::thread::sleep(patience),
         }
-    });
-    lines
+        Ok(status.map(Ended::from))
+    }
+
+    /// A child that asks the terminal something from the background is stopped by the system.
+    fn is_asking(&self) -> bool {
+        self.is_piped && self.tree.is_stopped()
+    }
+}
+
+impl Lines {
+    /// Reads lines on another thread. A very long line arrives in pieces.
+    pub(crate) fn of(pipe: impl Read + Send + 'static) -> Lines {
+        let (sender, coming) = mpsc::sync_channel(256);
+        std::thread::spawn(move || {
+            let mut reader = BufReader::new(pipe);
+            let mut line = Vec::new();
+            while (&mut reader).take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|n| n > 0)
+                && sender.send(String::from_utf8_lossy(&line).trim_end().to_owned()).is_ok()
+            {
+                line.clear();
+            }
+        });
+        Lines { held: VecDeque::new(), coming }
+    }
+
+    /// Waits a moment for a line, and keeps it for later. Returns false once the pipe is closed.
+    pub(crate) fn hold_next(&mut self) -> bool {
+        let received = self.coming.recv_timeout(POLL);
+        let is_open = received != Err(RecvTimeoutError::Disconnected);
+        self.held.extend(received);
+        is_open
+    }
+
+    pub(crate) fn next_within(&mut self, patience: Duration) -> Result<String, RecvTimeoutError> {
+        self.held.pop_front().map_or_else(|| self.coming.recv_timeout(patience), Ok)
+    }
+
+    pub(crate) fn next(&mut self) -> Result<String, RecvTimeoutError> {
+        self.next_within(POLL)
+    }
+}
+
+impl From<ExitStatus> for Ended {
+    fn from(status: ExitStatus) -> Ended {
+        Ended { code: status.code(), status: status.to_string(), tail: Vec::new() }
+    }
 }
 
 impl Ended {

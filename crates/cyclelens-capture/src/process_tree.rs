@@ -22,17 +22,7 @@ impl Tree {
 
     pub(crate) fn kill(&mut self) {
         #[cfg(unix)]
-        {
-            use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-            // A descendant may have left the group, so each is also killed by its own id.
-            for pid in descendants(self.0.id())
-                .into_iter()
-                .filter_map(|id| Pid::from_raw(id.cast_signed()))
-            {
-                let _ = kill_process(pid, Signal::KILL);
-            }
-            let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-        }
+        kill_descendants(self.0.id());
         #[cfg(windows)]
         if matches!(self.0.try_wait(), Ok(None)) {
             let id = self.0.id().to_string();
@@ -49,6 +39,18 @@ impl Drop for Tree {
             let _ = self.0.wait();
         }
     }
+}
+
+/// Kills the descendants of a process, and the group that it leads.
+#[cfg(unix)]
+pub(crate) fn kill_descendants(root: u32) {
+    use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+    let pid = |id: u32| Pid::from_raw(id.cast_signed());
+    // A descendant may have left the group, so each is also killed by its own id.
+    for descendant in descendants(root).into_iter().filter_map(pid) {
+        let _ = kill_process(descendant, Signal::KILL);
+    }
+    let _ = pid(root).map(|group| kill_process_group(group, Signal::KILL));
 }
 
 /// Returns the ids of a process's descendants, or none on a system without `/proc`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
@@ -35,34 +36,42 @@ from cyclelens_driver.writes import guard
 
 if TYPE_CHECKING:
     from cyclelens_driver.record.window import Window
+    from cyclelens_driver.warm.preloading import Taken
 
 
-def main(is_wrapped: bool) -> None:
-    """`is_wrapped` says that the driver has started itself again, under a profiler."""
+def main(mode: str | None) -> None:
+    """Without a `mode`, this is a plain run.
+
+    | mode | says |
+    |---|---|
+    | `wrapped` | The driver has started itself again, under a profiler. |
+    | `plan` | The run is to leave the plan for a warm worker, if it can have one. |
+    | `serve` | This is such a worker. |
+    """
     request = Request.read()
-    task = request.task
     paths.set_root(request.root)
     os.chdir(os.path.join(request.root, request.directory))
     reporter = Reporter(request.attempt, is_main=True)
-    if not is_wrapped:
-        system.start_session()
-        if isinstance(task, Estimate):
-            guard.begin(request, task, reporter)
-        system.end_with_parent()
-        reporter.emit(_started(request))
-        if isinstance(task, Recording) and task.profiler in ("ncu", "rocprofv3"):
-            from cyclelens_driver.record import gpu_tools
+    is_wrapped = mode == "wrapped"
+    opening: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+    if mode in ("plan", "serve") and _can_be_warm(request):
+        from cyclelens_driver.warm.opening import Opening
 
-            gpu_tools.wrap(request, task, reporter)
-    # Triton's cache ignores a kernel's path, so a shared one can name another file.
-    os.environ["TRITON_CACHE_DIR"] = str(SCRATCH / "triton")
-    os.environ.pop("TRITON_DISABLE_LINE_INFO", None)
-    _keep_generated_kernels(os.path.join(request.root, request.generated))
-    standard_input.install(reporter, is_relayed=request.is_remote)
-    processes.reach_new_pythons()
-    hooks = _Hooks(request, reporter)
-    blame = stand_in.our_fault if isinstance(task, Estimate) else lambda _: None
-    script.run(request, reporter, blame)
+        if mode == "serve":
+            hooks, taken = _start_warm(request, reporter)
+        else:
+            hooks, taken = _start_cold(request, reporter, is_wrapped), []
+        opening = Opening(taken)
+    elif mode == "serve":
+        return
+    else:
+        hooks = _start_cold(request, reporter, is_wrapped)
+    _replace_texts(request, reporter)
+    is_estimate = isinstance(request.task, Estimate)
+    with opening:
+        script.run(
+            request, reporter, stand_in.our_fault if is_estimate else lambda _: None
+        )
     processes.wait_for_threads()
     hooks.endings.run()
     # A child of `os.fork` comes here too.
@@ -86,6 +95,66 @@ def work() -> None:
     if isinstance(request.task, Estimate):
         guard.follow(request, reporter)
     _Hooks(request, reporter)
+    _replace_texts(request, reporter)
+
+
+def _can_be_warm(request: Request) -> bool:
+    is_predicted = isinstance(request.task, Estimate) and engine.predicts(request.task)
+    return is_predicted and sys.platform == "linux" and hasattr(sys, "monitoring")
+
+
+def _start_cold(request: Request, reporter: Reporter, is_wrapped: bool) -> _Hooks:
+    task = request.task
+    if not is_wrapped:
+        system.start_session()
+        if isinstance(task, Estimate):
+            guard.begin(request, task, reporter)
+        system.end_with_parent()
+        reporter.emit(_started(request))
+        if isinstance(task, Recording) and task.profiler in ("ncu", "rocprofv3"):
+            from cyclelens_driver.record import gpu_tools
+
+            gpu_tools.wrap(request, task, reporter)
+    return _hook(request, reporter)
+
+
+def _start_warm(request: Request, reporter: Reporter) -> tuple[_Hooks, list[Taken]]:
+    """Does the same once for all runs, as far as it can, and returns in each run's process."""
+    from cyclelens_driver.warm.plan import Plan
+    from cyclelens_driver.warm.worker import Worker
+
+    assert isinstance(request.task, Estimate)
+    plan = Plan.read()
+    prepared = guard.Prepared(request, reporter, plan.has_overlay)
+    worker = Worker(request, plan)
+    started = _started(request)
+    hooks = _hook(request, reporter)
+    taken = worker.serve()
+
+    request.renew()
+    os.chdir(os.path.join(request.root, request.directory))
+    system.start_session()
+    if not prepared.begin(request, request.task):
+        system.exit_at_once()
+    system.start_run()
+    system.end_with_parent()
+    reporter.emit(started)
+    return hooks, taken
+
+
+def _hook(request: Request, reporter: Reporter) -> _Hooks:
+    # Triton's cache ignores a kernel's path, so a shared one can name another file.
+    os.environ["TRITON_CACHE_DIR"] = str(SCRATCH / "triton")
+    os.environ.pop("TRITON_DISABLE_LINE_INFO", None)
+    _keep_generated_kernels(os.path.join(request.root, request.generated))
+    standard_input.install(reporter, is_relayed=request.is_remote)
+    processes.reach_new_pythons()
+    return _Hooks(request, reporter)
+
+
+def _replace_texts(request: Request, reporter: Reporter) -> None:
+    if request.trial is not None:
+        replacing.install(request.root, request.trial.texts, reporter)
 
 
 class _Hooks:
@@ -94,8 +163,6 @@ class _Hooks:
     def __init__(self, request: Request, reporter: Reporter) -> None:
         self._request, self._reporter = request, reporter
         self.endings = processes.Endings(reporter)
-        if request.trial is not None:
-            replacing.install(request.root, request.trial.texts, reporter)
         reads.follow_imports(reporter)
         following.install(reporter)
         if isinstance(request.task, Estimate):

@@ -40,3 +40,9 @@ pub(crate) fn unpack() -> Result<Scratch, Error> {
     }
     Ok(scratch)
 }
+
+/// Whether [`unpack`] makes an entry of this name in the folder itself.
+#[cfg(target_os = "linux")]
+pub(crate) fn has(entry: &std::ffi::OsStr) -> bool {
+    Embedded::iter().any(|name| std::path::Path::new(&*name).starts_with(entry))
+}

@@ -1,18 +1,14 @@
-//! Runs the driver on this machine.
+//! Runs the driver on this machine: in a warm worker if one fits, and otherwise in a new Python.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use super::event::{Event, EventLog};
-use super::files;
+use super::event::Event;
+use super::folder::{DriverFolder, Events};
 use super::request::{DriverRequest, DriverTask, Placed};
-use crate::error::io;
-use crate::interpreter::cache_folder;
 use crate::process::{self, Ended, Input};
 use crate::stopping::Stopping;
-use crate::{Error, Observer, Scratch};
+use crate::{Engine, Error, Observer, Scratch};
 
 /// Runs the driver in the workspace `root`, and has it write the capture's files in `output`.
 pub(crate) fn run(
@@ -23,37 +19,42 @@ pub(crate) fn run(
     observer: &Stopping,
     hear: &mut dyn FnMut(Event),
 ) -> Result<Ended, Error> {
-    let scratch = files::unpack()?;
-    let request_path = scratch.path().join("request.json");
-    serde_json::to_vec(&Placed::new(request, root, output))
-        .map_err(std::io::Error::from)
-        .and_then(|json| fs::write(&request_path, json))
-        .map_err(io("write", &request_path))?;
-    let log_path = scratch.path().join("events.jsonl");
-    let mut log_file = File::create(&log_path)
-        .and_then(|_| File::open(&log_path))
-        .map_err(io("create", &log_path))?;
+    let placed = Placed::new(request, root, output);
+    let estimate = match &request.task {
+        DriverTask::Estimate(estimate) => Some(estimate),
+        DriverTask::Recording(_) => None,
+    };
+    // With `auto`, only the driver knows whether it predicts. If not, it leaves no plan.
+    let may_be_warm =
+        estimate.is_some_and(|it| it.engine != Engine::Compile) && !observer.shares_input();
+    let workers = observer.workers().filter(|_| may_be_warm);
+    let mut program = workers.and_then(|workers| workers.program(python, &placed));
 
-    let mut command = Command::new(python);
-    command.arg("-u").arg(scratch.path().join("start.py")).current_dir(scratch.path());
-    if let Some(cache) = cache_folder() {
-        command.env("CYCLELENS_BYTECODE", cache.join("bytecode"));
-    }
-    let mut log = EventLog::default();
-    let input = if observer.shares_input() { Input::Shared } else { Input::Nothing };
-    let ended = process::run(command, input, observer, |line, _| {
-        // If the read fails, the next call tries it again.
-        let mut piece = Vec::new();
-        let _ = log_file.read_to_end(&mut piece);
-        log.read(&piece).into_iter().for_each(&mut *hear);
+    let mut listen = |folder: &DriverFolder, events: &mut Events, line: Option<&str>| {
+        events.read().into_iter().for_each(&mut *hear);
         if observer.must_ask() {
-            fs::write(scratch.path().join("stop"), "interrupted").map_err(|_| Error::Cancelled)?;
+            fs::write(folder.file("stop"), "interrupted").map_err(|_| Error::Cancelled)?;
         }
         // libtpu sometimes logs a harmless error about huge pages. The user is spared that line.
         Ok(line.is_some_and(|line| line.contains("hugepage_text.cc")))
-    })?;
+    };
+    let warm = program.as_mut().map(|program| program.run(observer, &mut listen));
+    let (ended, is_full) = match warm.transpose()?.flatten() {
+        Some(result) => result,
+        None => {
+            let folder = DriverFolder::new()?;
+            let mut events = folder.prepare(&placed)?;
+            let command = folder.command(python, program.as_ref().map(|_| "plan"));
+            let input = if observer.shares_input() { Input::Shared } else { Input::Nothing };
+            let ended = process::run(command, input, observer, |line, _| {
+                program.iter_mut().for_each(|program| program.look_for_plan(&folder));
+                listen(&folder, &mut events, line)
+            })?;
+            (ended, folder.is_full())
+        }
+    };
     // Whatever a compiler has said or written since then cannot be trusted.
-    if scratch.is_full() && matches!(request.task, DriverTask::Estimate(_)) {
+    if is_full && estimate.is_some() {
         return Err(Error::CannotWrite {
             detail: format!("{} is full", Scratch::temporary_base().display()),
         });

@@ -2,6 +2,7 @@
 
 pub(crate) mod event;
 pub(crate) mod files;
+pub(crate) mod folder;
 pub(crate) mod local;
 pub(crate) mod request;
 #[cfg(test)]

@@ -7,15 +7,16 @@ and the program's other threads may still launch kernels then.
 from __future__ import annotations
 
 import queue
-import threading
 from collections.abc import Callable
+
+from cyclelens_driver.host import system
 
 
 class Background:
     def __init__(self) -> None:
         self._jobs: queue.Queue[Callable[[], None]] = queue.Queue()
         self._failures: list[BaseException] = []
-        threading.Thread(target=self._work, daemon=True).start()
+        system.start_thread(self._work)
 
     def submit(self, job: Callable[[], None]) -> None:
         self._jobs.put(job)

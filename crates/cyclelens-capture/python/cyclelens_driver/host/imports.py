@@ -26,7 +26,7 @@ def on_import(
 
 
 @contextlib.contextmanager
-def _no_collections() -> Iterator[None]:
+def no_collections() -> Iterator[None]:
     """What an import makes lives on, so it is searched for garbage neither now nor later."""
     if not gc.isenabled():
         yield
@@ -68,7 +68,7 @@ class _Finder(importlib.abc.MetaPathFinder):
             if module.__name__ != self._name or self not in sys.meta_path:
                 execute(module)
                 return
-            with _no_collections():
+            with no_collections():
                 self._before()
                 execute(module)
                 sys.meta_path.remove(self)

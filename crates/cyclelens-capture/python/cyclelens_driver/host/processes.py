@@ -82,7 +82,7 @@ def reach_new_pythons() -> None:
     """Has each Python that the program starts run `workers/sitecustomize.py`."""
     folders = [str(SCRATCH / "workers"), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    os.environ[MAIN_PROCESS] = str(os.getpid())
+    system.at_start_of_run(lambda: os.environ.update({MAIN_PROCESS: str(os.getpid())}))
     os.environ["CYCLELENS_PREFIX"] = sys.prefix
 
 

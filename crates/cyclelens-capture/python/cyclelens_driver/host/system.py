@@ -11,18 +11,66 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 IS_POSIX = hasattr(os, "fork")
 _SECONDS_BETWEEN_LOOKS = 0.5
 # Linux's `MAP_NORESERVE`, which allows a mapping that is larger than the memory.
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+# This is taken before the driver hooks it.
+_exit = os._exit
+_is_forking_plainly = False
+# In a warm worker, this has what is left for each of its runs to do.
+_for_each_run: list[Callable[[], None]] | None = None
 
 
 def after_fork(function: Callable[[], None]) -> None:
-    """Has `function` called in each forked child."""
+    """Has `function` called in each child that the program forks."""
     if IS_POSIX:
-        os.register_at_fork(after_in_child=function)
+        os.register_at_fork(
+            after_in_child=lambda: None if _is_forking_plainly else function()
+        )
+
+
+def fork_plainly() -> int:
+    """The child carries on in this process's place, and is not one of the program's workers."""
+    global _is_forking_plainly
+    _is_forking_plainly = True
+    try:
+        return os.fork()
+    finally:
+        _is_forking_plainly = False
+
+
+def exit_at_once() -> NoReturn:
+    """Ends this process, with no report and no clean-up."""
+    _exit(0)
+
+
+def put_off_runs() -> None:
+    """From now until `start_run`, this process only prepares runs that will be forked from it."""
+    global _for_each_run
+    _for_each_run = []
+
+
+def at_start_of_run(function: Callable[[], None]) -> None:
+    """Calls it now, unless the run is put off."""
+    if _for_each_run is None:
+        function()
+    else:
+        _for_each_run.append(function)
+
+
+def start_run() -> None:
+    global _for_each_run
+    functions, _for_each_run = _for_each_run or [], None
+    for function in functions:
+        function()
+
+
+def start_thread(work: Callable[[], None]) -> None:
+    """A fork copies no threads, so in a warm worker each run starts its own."""
+    at_start_of_run(lambda: threading.Thread(target=work, daemon=True).start())
 
 
 def start_session() -> None:
@@ -54,7 +102,7 @@ def end_with_parent() -> None:
             os.killpg(0, signal.SIGKILL)
         kill(os.getpid())
 
-    threading.Thread(target=watch, daemon=True).start()
+    start_thread(watch)
 
 
 def _parents_end() -> Callable[[], object]:

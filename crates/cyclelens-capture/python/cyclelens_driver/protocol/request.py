@@ -169,6 +169,10 @@ class Request:
         fields["trial"] = fields["trial"] and Trial(**fields["trial"])
         return Request(task=_task(fields.pop("task")), **fields)
 
+    def renew(self) -> None:
+        """In a warm worker's child, whose hooks hold this object, it becomes the run's own."""
+        vars(self).update(vars(Request.read()))
+
     def kernel_folder(self, number: int) -> Path:
         return self._folder("kernels", str(number))
 

@@ -25,13 +25,13 @@ _MOST_LINKS = 40
 
 class Copies:
     def __init__(self, writable: Sequence[str]) -> None:
-        self._writable = writable
+        self.writable = writable
         # The size of the list when it was last read, and what it held.
         self._removed: tuple[int, frozenset[str]] = 0, frozenset()
 
     def is_held(self, path: str) -> bool:
         """Whether changes to it are held back."""
-        return not is_within(path, self._writable)
+        return not is_within(path, self.writable)
 
     def resolve(self, path: str, follows: bool) -> str:
         """Follows the links that the program sees. It `follows` the last one or not."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from cyclelens_driver.host import log
 from cyclelens_driver.writes import copies, redirect
-from cyclelens_driver.writes.places import HELD, open_up
+from cyclelens_driver.writes.places import HELD, TEMPORARY, open_up
 
 # Nobody misses these. pytest's cache would remember failures that the stand-ins have caused.
 _TOOLS_CACHES = {"__pycache__", ".pytest_cache", ".hypothesis"}
@@ -20,9 +20,19 @@ def changes(root: str) -> list[str]:
     """Names what the program believes it has written or removed, from the workspace `root`."""
     with redirect.direct():
         open_up(HELD)
-        changed = {*_files(), *copies.removed()}
-    worth_telling = (it for it in changed if _TOOLS_CACHES.isdisjoint(it.split("/")))
-    return sorted(it.removeprefix(os.path.join(root, "")) for it in worth_telling)
+        changed = _worth_telling()
+    return sorted(it.removeprefix(os.path.join(root, "")) for it in changed)
+
+
+def has_files() -> bool:
+    """Whether the program has changed any file so far, or has one in its temporary folder."""
+    with redirect.direct():
+        return bool(_worth_telling() or os.listdir(TEMPORARY))
+
+
+def _worth_telling() -> set[str]:
+    changed = {*_files(), *copies.removed()}
+    return {it for it in changed if _TOOLS_CACHES.isdisjoint(it.split("/"))}
 
 
 class Bytecode:

@@ -33,11 +33,16 @@ _NOT_COVERED = ("/dev", "/proc", "/run", "/sys")
 _MOST_OVERLAYS = 128
 
 
-def enter(root: str, writable: Sequence[str]) -> list[str]:
-    """Returns the folders that are covered, or none if the workspace `root` cannot be."""
+def enter(root: str, writable: Sequence[str], has_worked: bool = False) -> list[str]:
+    """Returns the folders that are covered, or none if the workspace `root` cannot be.
+
+    Where it `has_worked` before, it is not tried first.
+    """
     mounts = _mounts()
     folders = [it for it in _to_cover(root, mounts) if not is_within(it, writable)]
-    if not folders or not is_within(root, folders) or not _is_allowed(folders[0], root):
+    if not is_within(root, folders):
+        return []
+    if not has_worked and not _is_allowed(folders[0], root):
         return []
     view = _View()
     # Only this user's folders can be copied to take a change, so the way to them is laid now.

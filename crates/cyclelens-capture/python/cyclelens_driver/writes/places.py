@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -34,8 +33,11 @@ def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(f"{path}/".startswith(f"{it.rstrip('/')}/") for it in folders)
 
 
-def writable(request: Request, estimate: Estimate) -> list[str]:
-    """Lists them with their links resolved, and creates those that are missing."""
+def writable(request: Request, estimate: Estimate, temporary: str) -> list[str]:
+    """Lists them with their links resolved, and creates those that are missing.
+
+    `temporary` is the user's own folder for temporary files.
+    """
     own = (
         str(SCRATCH),
         request.output,
@@ -44,7 +46,7 @@ def writable(request: Request, estimate: Estimate) -> list[str]:
     )
     folders = [os.path.realpath(os.path.join(request.root, it)) for it in own]
     # A variable may name any folder as a cache, even one that has the user's work in it.
-    precious = (request.root, os.path.expanduser("~"), tempfile.gettempdir())
+    precious = (request.root, os.path.expanduser("~"), temporary)
     for cache in map(os.path.realpath, _caches()):
         if not any(Path(it).resolve().is_relative_to(cache) for it in precious):
             folders.append(cache)

@@ -35,13 +35,20 @@ def install(writable: Sequence[str]) -> None:
     folders = [_spelled(it) for it in writable]
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _CHANGES or (event == "open" and not arguments[2] & _WRITING):
-            return
-        for path in (arguments[place] for place in _CHANGES[event]):
-            if not (isinstance(path, int) or _may_change(os.fsdecode(path), folders)):
-                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        if (path := refused(event, arguments, folders)) is not None:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 
     sys.addaudithook(hear)
+
+
+def refused(event: str, arguments: tuple[Any, ...], folders: list[str]) -> Any:
+    """Returns the path outside `folders` that an audit event is about to change, or None."""
+    if event not in _CHANGES or (event == "open" and not arguments[2] & _WRITING):
+        return None
+    for path in (arguments[place] for place in _CHANGES[event]):
+        if not (isinstance(path, int) or _may_change(os.fsdecode(path), folders)):
+            return path
+    return None
 
 
 def _may_change(path: str, folders: list[str]) -> bool:
