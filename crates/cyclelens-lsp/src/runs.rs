@@ -133,7 +133,7 @@ impl Runs {
         !lock(&self.active).is_empty()
     }
 
-    /// Cancels all runs, and gives them a moment to clean up.
+    /// Cancels all runs, gives them a moment to clean up, and ends the warm workers.
     pub(crate) async fn stop_all(&self) {
         self.cancel_all();
         let ended = async {
@@ -142,6 +142,7 @@ impl Runs {
             }
         };
         let _ = tokio::time::timeout(PATIENCE, ended).await;
+        self.workers.end();
     }
 
     fn execute(&self, job: &Job, reporter: &Reporter) -> Result<(), LoadError> {
