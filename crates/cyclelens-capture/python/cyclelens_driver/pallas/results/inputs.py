@@ -1,0 +1,128 @@
+"""Chooses a kernel's operands, alike for the original and for each candidate.
+
+A program's own data is often all ones, which hides most mistakes. So data is replaced
+by seeded random numbers. Integers that steer the kernel keep the program's values.
+"""
+
+from __future__ import annotations
+
+import itertools
+import random
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from numpy.typing import NDArray
+
+from cyclelens_driver.host.patch import Original, T, around
+from cyclelens_driver.pallas.integers import evaluator
+from cyclelens_driver.pallas.kernel import Kernel
+from cyclelens_driver.pallas.records import Integers, Record
+from cyclelens_driver.pallas.results.obstacle import Obstacle
+
+Array: TypeAlias = NDArray[Any]
+
+
+class KernelWithIntegers(Kernel):
+    """The driver finds all of its integer operands, and not only those in SMEM."""
+
+    @property
+    def scalar_operands(self) -> list[int]:
+        return [
+            index
+            for index, aval in enumerate(self.avals)
+            if _is_integer(aval) and evaluator.is_small(aval)
+        ]
+
+    def forget_others(self, integers: Integers) -> None:
+        """Leaves only the integers that an estimate uses."""
+        if integers.values is not None:
+            usual = super().scalar_operands
+            integers.values = {at: it for at, it in integers.values.items() if at in usual}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    avals: tuple[ShapedArray, ...]
+    # The operands that keep the program's values, by their index.
+    kept: dict[int, Array]
+
+    @staticmethod
+    def of(record: Record) -> Inputs:
+        kernel, known = record.kernel, record.integers.values or {}
+        if any(jax.dtypes.issubdtype(a.dtype, jax.dtypes.extended) for a in kernel.avals):
+            raise Obstacle("the kernel takes a random key or a semaphore")
+        integers = [at for at, aval in enumerate(kernel.avals) if _is_integer(aval)]
+        steering = [at for at in integers if _may_steer(kernel, at, known.get(at))]
+        if len(steering) == len(kernel.avals):
+            # These integers are all that the kernel has, so some of them are its data.
+            steering = [at for at in steering if _is_scalar(kernel, at)]
+        if any(at not in known for at in steering):
+            raise Obstacle("the values of the kernel's integer operands are not known")
+        if steering and record.integers.follow_a_kernel:
+            raise Obstacle("the kernel's integer operands come from another kernel")
+        return Inputs(kernel.avals, {at: known[at] for at in steering})
+
+    @property
+    def data(self) -> list[ShapedArray]:
+        return [aval for at, aval in enumerate(self.avals) if at not in self.kept]
+
+    def draw(self, seed: int, is_positive: bool) -> list[Array]:
+        """Positive floats suit a kernel that takes their roots or logarithms."""
+        generator = np.random.default_rng(seed)
+        return [
+            self.kept[at].astype(aval.dtype)
+            if at in self.kept
+            else _random(generator, aval, is_positive).astype(aval.dtype)
+            for at, aval in enumerate(self.avals)
+        ]
+
+
+def seed_the_program() -> None:
+    """Has a program that draws its labels or group sizes draw the same in each trial."""
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+    seeds = itertools.count()
+
+    @around(np.random, "default_rng")
+    def _(original: Original[T], seed: object = None) -> T:
+        return original(next(seeds) if seed is None else seed)
+
+
+def _is_integer(aval: ShapedArray) -> bool:
+    return aval.dtype == bool or bool(jnp.issubdtype(aval.dtype, jnp.integer))
+
+
+def _may_steer(kernel: Kernel, index: int, value: Array | None) -> bool:
+    dtype = kernel.avals[index].dtype
+    if _is_scalar(kernel, index) or dtype == bool or dtype.itemsize >= 4:
+        return True
+    # Narrow integers are quantized data, unless they are a mask.
+    return value is not None and value.size > 0 and (value.min(), value.max()) == (0, 1)
+
+
+def _is_scalar(kernel: Kernel, index: int) -> bool:
+    """Whether an operand is a bound of the grid, is prefetched, or is in SMEM."""
+    mapping = kernel.params.get("grid_mapping")
+    if mapping is None:
+        return kernel.avals[index].ndim < 2
+    blocked = index - (len(kernel.avals) - mapping.num_inputs)
+    if blocked < 0:
+        return True
+    return "smem" in str(mapping.block_mappings[blocked].block_aval.memory_space).lower()
+
+
+def _random(
+    generator: np.random.Generator, aval: ShapedArray, is_positive: bool
+) -> Array:
+    if aval.dtype == bool:
+        return generator.integers(0, 2, aval.shape, np.int8)
+    if _is_integer(aval):
+        limits = jnp.iinfo(aval.dtype)
+        least = max(limits.min, -128) if aval.dtype.itemsize < 4 else 0
+        return generator.integers(least, min(limits.max + 1, 128), aval.shape, np.int16)
+    normal = np.asarray(generator.standard_normal(aval.shape, np.float32))
+    return np.asarray(np.exp(normal - 2)) if is_positive else normal

@@ -1,0 +1,97 @@
+//! Tells a change of one output from what rounding in another order explains.
+//!
+//! Two results agree if they share half of their digits: the tolerance is the square root of the
+//! epsilon of the narrowest type that the kernel rounds to. That is 8.8% for `bfloat16`, and 0.035%
+//! for `float32`. A whole row must agree four times better, since rounding seldom does its worst.
+//!
+//! A value that is small only because its terms cancel keeps those terms' errors. So a difference
+//! counts in proportion to the value's size plus the size that is usual around it.
+
+use super::file::Output;
+
+/// Larger values are taken for marks, such as a mask's `-1e30`, and say nothing of the usual size.
+const LEAST_MARK: f64 = 1e9;
+
+/// A shorter row has too few values for their errors to average out.
+const LEAST_ROW: usize = 8;
+
+pub(super) enum Difference {
+    None,
+    /// So many integers differ, which the rounding of the floats before them may explain.
+    Doubtful(usize),
+    /// It says what is wrong, as the rest of a sentence about the output.
+    Real(String),
+}
+
+pub(super) fn between(original: &Output, candidate: &Output, epsilon: f64) -> Difference {
+    let written = original.values.iter().filter(|it| !it.is_nan()).count();
+    let part = |count: usize| percent(count as f64 / written as f64);
+    let pairs = original.values.iter().zip(&candidate.values);
+    let lost = pairs.filter(|(old, new)| !old.is_nan() && !new.is_finite() && old != new).count();
+    if lost > 0 {
+        return Difference::Real(format!("is unwritten or not finite in {} of its values", part(lost)));
+    }
+    let row = original.row.get();
+    let rows = original.values.chunks(row).zip(candidate.values.chunks(row));
+    if !original.is_float {
+        let differs = |(old, new): &(&f64, &f64)| !old.is_nan() && old != new;
+        let counts = Vec::from_iter(rows.map(|(old, new)| old.iter().zip(new).filter(differs).count()));
+        let count: usize = counts.iter().sum();
+        let has_wrong_row = row >= LEAST_ROW && counts.iter().any(|count| 2 * count > row);
+        return match count {
+            0 => Difference::None,
+            _ if !has_wrong_row && count as f64 <= epsilon.sqrt() * written as f64 => Difference::Doubtful(count),
+            _ => Difference::Real(format!("differs in {} of its values", part(count))),
+        };
+    }
+    let (tolerance, overall) = (epsilon.sqrt(), usual_size(&original.values));
+    let (mut wrong, mut largest) = (0, 0.0_f64);
+    for (old, new) in rows.filter(|(old, new)| old != new) {
+        let usual = usual_size(old).max(overall);
+        let errors = old.iter().zip(new).filter(|(old, _)| !old.is_nan());
+        let errors = Vec::from_iter(errors.map(|(old, new)| error(*old, *new, usual)));
+        let mean_square = errors.iter().map(|it| it * it).sum::<f64>() / errors.len() as f64;
+        let is_row_wrong = errors.len() >= LEAST_ROW && mean_square.sqrt() > tolerance / 4.0;
+        let limit = if is_row_wrong { tolerance / 4.0 } else { tolerance };
+        for error in errors.into_iter().filter(|error| *error > limit) {
+            wrong += 1;
+            largest = largest.max(error);
+        }
+    }
+    if wrong == 0 {
+        return Difference::None;
+    }
+    let values = if original.group > 1 { "sums of neighbouring values" } else { "values" };
+    let (size, part) = (percent(largest), part(wrong));
+    let size = if largest > 1.0 { "more than their size".to_owned() } else { format!("up to {size}") };
+    Difference::Real(format!("differs in {part} of its {values}, by {size}"))
+}
+
+fn error(old: f64, new: f64, usual: f64) -> f64 {
+    match (old == new, old.is_finite()) {
+        (true, _) => 0.0,
+        (false, true) => (old - new).abs() / (old.abs() + usual),
+        (false, false) => f64::INFINITY,
+    }
+}
+
+/// For normally distributed values, this is about their standard deviation. It is taken from the
+/// lower quartile, so that large values cannot hide a change of the small ones.
+fn usual_size(values: &[f64]) -> f64 {
+    let sizes = values.iter().map(|it| it.abs()).filter(|it| *it > 0.0 && *it < LEAST_MARK);
+    let mut sizes = Vec::from_iter(sizes);
+    if sizes.is_empty() {
+        return 0.0;
+    }
+    let (quartile, median) = (sizes.len() / 4, sizes.len() / 2);
+    let quartile = *sizes.select_nth_unstable_by(quartile, f64::total_cmp).1;
+    // Values that lie close together are no larger for that.
+    (3.0 * quartile).min(1.5 * *sizes.select_nth_unstable_by(median, f64::total_cmp).1)
+}
+
+/// Writes a share with two digits at most, and never as 0%.
+fn percent(share: f64) -> String {
+    let percent = 100.0 * share;
+    let decimals = (1.0 - percent.log10().floor()).clamp(0.0, 8.0) as usize;
+    format!("{percent:.decimals$}%")
+}
