@@ -29,18 +29,24 @@ pub(super) fn between(original: &Output, candidate: &Output, epsilon: f64) -> Di
     let pairs = original.values.iter().zip(&candidate.values);
     let lost = pairs.filter(|(old, new)| !old.is_nan() && !new.is_finite() && old != new).count();
     if lost > 0 {
-        return Difference::Real(format!("is unwritten or not finite in {} of its values", part(lost)));
+        return Difference::Real(format!(
+            "is unwritten or not finite in {} of its values",
+            part(lost)
+        ));
     }
     let row = original.row.get();
     let rows = original.values.chunks(row).zip(candidate.values.chunks(row));
     if !original.is_float {
         let differs = |(old, new): &(&f64, &f64)| !old.is_nan() && old != new;
-        let counts = Vec::from_iter(rows.map(|(old, new)| old.iter().zip(new).filter(differs).count()));
+        let counts =
+            Vec::from_iter(rows.map(|(old, new)| old.iter().zip(new).filter(differs).count()));
         let count: usize = counts.iter().sum();
         let has_wrong_row = row >= LEAST_ROW && counts.iter().any(|count| 2 * count > row);
         return match count {
             0 => Difference::None,
-            _ if !has_wrong_row && count as f64 <= epsilon.sqrt() * written as f64 => Difference::Doubtful(count),
+            _ if !has_wrong_row && count as f64 <= epsilon.sqrt() * written as f64 => {
+                Difference::Doubtful(count)
+            }
             _ => Difference::Real(format!("differs in {} of its values", part(count))),
         };
     }
@@ -63,7 +69,8 @@ pub(super) fn between(original: &Output, candidate: &Output, epsilon: f64) -> Di
     }
     let values = if original.group > 1 { "sums of neighbouring values" } else { "values" };
     let (size, part) = (percent(largest), part(wrong));
-    let size = if largest > 1.0 { "more than their size".to_owned() } else { format!("up to {size}") };
+    let size =
+        if largest > 1.0 { "more than their size".to_owned() } else { format!("up to {size}") };
     Difference::Real(format!("differs in {part} of its {values}, by {size}"))
 }
 

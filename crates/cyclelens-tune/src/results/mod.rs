@@ -35,14 +35,17 @@ fn judge(original: &Results, candidate: &Results) -> Result<Check, Rejection> {
         old.kind == new.kind && old.values.len() == new.values.len()
     };
     let pairs = || original.outputs.iter().zip(&candidate.outputs);
-    let has_same_outputs = original.outputs.len() == candidate.outputs.len() && pairs().all(is_alike);
+    let has_same_outputs =
+        original.outputs.len() == candidate.outputs.len() && pairs().all(is_alike);
     if original.inputs != candidate.inputs || !has_same_outputs {
         return not_made("the edit gives the kernel's operands other shapes, as padding does");
     }
     match (original.is_positive, candidate.is_positive) {
         (true, false) => return not_made(NOT_FINITE),
         (false, true) => {
-            return rejected("On random inputs, its results are not finite where the original's are.".to_owned());
+            return rejected(
+                "On random inputs, its results are not finite where the original's are.".to_owned(),
+            );
         }
         _ => {}
     }

@@ -59,7 +59,8 @@ pub fn apply(tuning: &Tuning, candidate: &Candidate) -> Result<Vec<PathBuf>, App
         if !stored::text(file, &old).is_some_and(|text| is_as_tuned(file, &text)) {
             return Err(ApplyError::Changed(path));
         }
-        let new = stored::edit(file, &old, &edits).ok_or_else(|| ApplyError::Encoding(path.clone()))?;
+        let new =
+            stored::edit(file, &old, &edits).ok_or_else(|| ApplyError::Encoding(path.clone()))?;
         changes.push(Change::prepare(&path, old, new).map_err(failed)?);
     }
     write_all(changes)
@@ -105,7 +106,8 @@ impl Change {
 }
 
 fn write_all(changes: Vec<Change>) -> Result<Vec<PathBuf>, ApplyError> {
-    let failure = changes.iter().enumerate().find_map(|(at, it)| Some((at, it.put(&it.new).err()?)));
+    let failure =
+        changes.iter().enumerate().find_map(|(at, it)| Some((at, it.put(&it.new).err()?)));
     let Some((at, cause)) = failure else {
         return Ok(changes.into_iter().map(|change| change.path).collect());
     };

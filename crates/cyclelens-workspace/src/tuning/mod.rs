@@ -10,6 +10,7 @@
 //! | `tune` | Goes through those steps. |
 //! | `kept`, `apply` | Keep the result for later reports, and make its edit. |
 
+mod apply;
 mod cache;
 mod checks;
 pub mod kept;
@@ -19,4 +20,5 @@ mod subject;
 mod trials;
 mod tune;
 
+pub use self::apply::{ApplyError, apply};
 pub use self::request::{Tune, Vary};

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use cyclelens_capture::Options;
 use cyclelens_model::tuning::Ending;
-use cyclelens_workspace::tuning::Tune;
+use cyclelens_workspace::tuning::{Tune, apply};
 use cyclelens_workspace::{Job, Work};
 
 use super::{Context, print, print_json};
@@ -53,11 +53,4 @@ pub(crate) fn run(arguments: arguments::Tune) -> anyhow::Result<ExitCode> {
         None => status::FAILED,
         Some(_) => 0,
     }))
-}
-
-fn apply(
-    _: &cyclelens_model::tuning::Tuning,
-    _: &cyclelens_model::tuning::Candidate,
-) -> anyhow::Result<Vec<std::path::PathBuf>> {
-    unimplemented!()
 }

@@ -48,17 +48,20 @@ fn in_script(bytes: &[u8], text: &Text, point: (u32, u32)) -> Option<usize> {
         b'\r' => bytes.get(at + 1) != Some(&b'\n'),
         byte => byte == b'\n',
     });
-    let start = [0].into_iter().chain(ends.map(|at| at + 1)).nth(point.0.checked_sub(1)? as usize)?;
+    let start =
+        [0].into_iter().chain(ends.map(|at| at + 1)).nth(point.0.checked_sub(1)? as usize)?;
     let wanted = replace(text, &[(point..point, "#")]);
     let mark = if start == 0 && bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
-    (start..=bytes.len().min(start + mark + point.1 as usize))
-        .rfind(|at| Text::from_bytes(&[&bytes[..*at], b"#", &bytes[*at..]].concat()).as_str() == wanted)
+    (start..=bytes.len().min(start + mark + point.1 as usize)).rfind(|at| {
+        Text::from_bytes(&[&bytes[..*at], b"#", &bytes[*at..]].concat()).as_str() == wanted
+    })
 }
 
 fn in_notebook(bytes: &[u8], text: &Text, place: &Place) -> Option<Range<usize>> {
     let (cell, line) = notebook::position(text.as_str(), place.start.0);
     let first = text.offset(((place.start.0 + 1).checked_sub(line)?, 0))?;
-    let wanted = text.offset(place.start)?.checked_sub(first)?..text.offset(place.end)?.checked_sub(first)?;
+    let wanted = text.offset(place.start)?.checked_sub(first)?
+        ..text.offset(place.end)?.checked_sub(first)?;
     let json: Value = serde_json::from_str(&decode(bytes)).ok()?;
     let source = json.get("cells")?.get(cell.checked_sub(1)?)?.get("source")?;
     let mut before = 0;

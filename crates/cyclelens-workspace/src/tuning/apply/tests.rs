@@ -22,7 +22,10 @@ fn tuning(paths: &[&Path], old: &str, new: &str) -> Tuning {
         tuning.digests.insert(file.clone(), digest(text.as_str().as_bytes()));
         tuning.tunables.push(Tunable { file, places, ..Tunable::default() });
     }
-    let candidate = |value: &str| Candidate { values: vec![value.to_owned(); paths.len()], ..Candidate::default() };
+    let candidate = |value: &str| Candidate {
+        values: vec![value.to_owned(); paths.len()],
+        ..Candidate::default()
+    };
     tuning.candidates = vec![candidate(old), candidate(new)];
     tuning
 }

@@ -43,7 +43,7 @@ def install(must_compute: bool) -> None:
         **params: object,
     ) -> tuple[T, set[Effect]]:
         results, effects = original(*avals, **params)
-        return results, {*effects, *jax_internals.interpreter_effects(_mode(params))}
+        return results, {*effects, *jax_internals.interpreter_effects(mode(params))}
 
     for primitive in equations.KERNELS:
         around(primitive, "abstract_eval")(with_effects)
@@ -62,7 +62,7 @@ def lower(
     """Lowers a launch through JAX's own rule, which ours has replaced."""
     entry = jax_internals.common_rules.get()[primitive]
     rule: Original[Sequence[Value]] = getattr(entry, "rule", entry)
-    return rule(ctx, *operands, **{**params, "interpret": _mode(params)})
+    return rule(ctx, *operands, **{**params, "interpret": mode(params)})
 
 
 def own_effects(jaxpr: Jaxpr) -> frozenset[Effect]:
@@ -84,7 +84,8 @@ def unordered(effects: frozenset[Effect]) -> Iterator[None]:
         _current.hidden = outer
 
 
-def _mode(params: Params) -> object:
+def mode(params: Params) -> object:
+    """Returns the `interpret` that chooses the interpreter. `True` is the plain one."""
     jaxprs = params.get("jaxprs") or [params["jaxpr"]]
     is_plain = "jaxpr" in params and not re.search("dma_|semaphore", str(jaxprs))
     return params["interpret"] or is_plain or pltpu.InterpretParams()

@@ -54,7 +54,9 @@ def seconds(kernel: Kernel, inputs: Inputs, is_plain: bool) -> float:
             step += times * _SECONDS_PER_CALLBACK
     if is_plain:
         # Each step copies the whole of each input.
-        step += sum(_size(a) * a.dtype.itemsize for a in kernel.avals) / _BYTES_PER_SECOND
+        step += (
+            sum(_size(a) * a.dtype.itemsize for a in kernel.avals) / _BYTES_PER_SECOND
+        )
     return steps * step + sum(map(_size, inputs.data)) / _DRAWS_PER_SECOND
 
 
@@ -64,7 +66,9 @@ def epsilon(kernel: Kernel) -> float:
     for equation, _ in _weighted(kernel):
         name = equation.primitive.name
         if name in _ROUNDING or name == "convert_element_type":
-            made, given = (_epsilon(it[0].aval) for it in (equation.outvars, equation.invars))
+            made, given = (
+                _epsilon(it[0].aval) for it in (equation.outvars, equation.invars)
+            )
             found.append(made if name in _ROUNDING or made > given else 0.0)
     return max(found)
 
@@ -87,7 +91,9 @@ def _weighted(kernel: Kernel) -> Iterator[tuple[JaxprEqn, float]]:
 
 def _trips(equation: JaxprEqn) -> float:
     if (mapping := equation.params.get("grid_mapping")) is not None:
-        return math.prod(it if isinstance(it, int) else _USUAL_TRIPS for it in mapping.grid)
+        return math.prod(
+            it if isinstance(it, int) else _USUAL_TRIPS for it in mapping.grid
+        )
     if equation.primitive.name == "cond":
         return 1 / len(equation.params["branches"])
     if equation.primitive.name == "while":

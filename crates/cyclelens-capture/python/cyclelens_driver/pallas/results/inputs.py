@@ -41,7 +41,9 @@ class KernelWithIntegers(Kernel):
         """Leaves only the integers that an estimate uses."""
         if integers.values is not None:
             usual = super().scalar_operands
-            integers.values = {at: it for at, it in integers.values.items() if at in usual}
+            integers.values = {
+                at: it for at, it in integers.values.items() if at in usual
+            }
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ class Inputs:
     @staticmethod
     def of(record: Record) -> Inputs:
         kernel, known = record.kernel, record.integers.values or {}
-        if any(jax.dtypes.issubdtype(a.dtype, jax.dtypes.extended) for a in kernel.avals):
+        if any(
+            jax.dtypes.issubdtype(a.dtype, jax.dtypes.extended) for a in kernel.avals
+        ):
             raise Obstacle("the kernel takes a random key or a semaphore")
         integers = [at for at, aval in enumerate(kernel.avals) if _is_integer(aval)]
         steering = [at for at in integers if _may_steer(kernel, at, known.get(at))]
@@ -112,7 +116,9 @@ def _is_scalar(kernel: Kernel, index: int) -> bool:
     blocked = index - (len(kernel.avals) - mapping.num_inputs)
     if blocked < 0:
         return True
-    return "smem" in str(mapping.block_mappings[blocked].block_aval.memory_space).lower()
+    return (
+        "smem" in str(mapping.block_mappings[blocked].block_aval.memory_space).lower()
+    )
 
 
 def _random(

@@ -24,7 +24,9 @@ def is_plain(kernel: Kernel) -> bool:
 
 def of(kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
     """Returns a function from the kernel's operands to its results."""
-    results = tuple(ShapedArray(it.shape, it.dtype) for it in kernel.params["out_avals"])
+    results = tuple(
+        ShapedArray(it.shape, it.dtype) for it in kernel.params["out_avals"]
+    )
     params = {**kernel.params, "out_avals": results, "interpret": False, "debug": False}
     # The TPU's interpreter is made of such callbacks.
     ordered = jax.make_jaxpr(lambda: io_callback(print, None, ordered=True))().effects

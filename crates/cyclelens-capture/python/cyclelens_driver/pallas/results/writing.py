@@ -85,7 +85,9 @@ def _interpreted(kernel: Kernel, inputs: Inputs) -> bytes:
         operands = inputs.draw(seed, is_positive)
         results = interpret(operands)
         before = {output - len(operands): operands[it] for it, output in kernel.aliases}
-        is_idle = all(np.array_equal(it, before.get(at, ())) for at, it in enumerate(results))
+        is_idle = all(
+            np.array_equal(it, before.get(at, ())) for at, it in enumerate(results)
+        )
         return _Run([_folded(_numbers(it)) for it in results], is_positive, is_idle)
 
     kept = run(0, is_positive=False)
@@ -113,16 +115,24 @@ def _interpreted(kernel: Kernel, inputs: Inputs) -> bytes:
             for aval, values in zip(kernel.params["out_avals"], outputs, strict=True)
         ],
     }
-    return _line({"results": header}) + b"".join(it.astype("<f8").tobytes() for it in outputs)
+    return _line({"results": header}) + b"".join(
+        it.astype("<f8").tobytes() for it in outputs
+    )
 
 
 def _check_effort(kernel: Kernel, inputs: Inputs) -> None:
     if effort.draws_numbers(kernel):
         raise Obstacle("the interpreter does not draw a TPU's random numbers")
     if (size := effort.operand_bytes(kernel)) > _MOST_BYTES:
-        raise Obstacle(f"{size >> 20:,} MiB of operands are too much for the interpreter")
-    if (time := effort.seconds(kernel, inputs, interpreter.is_plain(kernel))) > _MOST_SECONDS:
-        raise Obstacle(f"the interpreter would take about {float(f'{time:.1g}'):,.0f} s")
+        raise Obstacle(
+            f"{size >> 20:,} MiB of operands are too much for the interpreter"
+        )
+    if (
+        time := effort.seconds(kernel, inputs, interpreter.is_plain(kernel))
+    ) > _MOST_SECONDS:
+        raise Obstacle(
+            f"the interpreter would take about {float(f'{time:.1g}'):,.0f} s"
+        )
 
 
 def _numbers(result: Array) -> Array:
@@ -148,7 +158,9 @@ def _folded(values: Array) -> Array:
     signs = np.random.default_rng(0).choice([-1, 1], group).astype(values.dtype)
     whole = values.size - values.size % group
     with np.errstate(all="ignore"):
-        return np.concatenate([values[:whole].reshape(-1, group) @ signs, values[whole:]])
+        return np.concatenate(
+            [values[:whole].reshape(-1, group) @ signs, values[whole:]]
+        )
 
 
 def _type(aval: ShapedArray) -> str:
