@@ -21,6 +21,7 @@ from support import (
     wait_for,
 )
 from test_traces import PALLAS, stand_in
+from test_tuning_editors import TITLE, TUNABLE, UNHURRIED
 
 TEXT = ATTENTION.read_text()
 DEF, DOT, EXP, LOOP = (
@@ -357,3 +358,22 @@ def test_the_help_page_has_its_tags(workspace, environment):
     ]
     subprocess.run(command, env=environment, check=True, timeout=60)
     assert ":Cyclelens\t" in (page.parent / "tags").read_text()
+
+
+def test_a_kernel_is_tuned_and_the_fix_is_applied(plain_jax, workspace, screen):
+    workspace.write("cyclelens.toml", UNHURRIED)
+    path = workspace.write("k.py", TUNABLE)
+    screen.type(f":edit k.py\r{line_of(TUNABLE, 'def kernel')}G:Cyclelens tune\r")
+    title = screen.see(TITLE)
+    assert path.read_text() == TUNABLE
+
+    screen.type(":Cyclelens candidates\r")
+    screen.see(r"^ +\d+ +8 +~[\d,]+ .* original")
+    screen.see("It was not compiled")
+    screen.type(":edit k.py\r")
+    screen.see(r"def kernel.* predicted")
+    screen.act(title[0])
+    screen.see(rf"ROWS = {title[1]}$")
+    screen.type(":Cyclelens\r")
+    screen.see(r"def kernel.*▼\d\d%")
+    assert path.read_text() == TUNABLE.replace("ROWS = 8", f"ROWS = {title[1]}")

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 from support import ATTENTION, BUFFERING, CAPTURE, PYTHONS, REPO, SMALL_TRITON, line_of
+from test_tuning_editors import TITLE, TUNABLE, UNHURRIED
 from vscode import editor
 
 pytestmark = pytest.mark.skipif(
@@ -235,3 +236,35 @@ def test_a_notebook_has_figures_and_errors_in_its_cells(workspace):
         code.click("1 / 0")
         page.keyboard.press("Control+Shift+k")
         expect(page.locator(".squiggly-error")).to_have_count(0)
+
+
+def test_a_kernel_is_tuned_and_the_fix_is_applied(plain_jax, workspace):
+    workspace.write("cyclelens.toml", UNHURRIED)
+    path = workspace.write("k.py", TUNABLE)
+    with editor(workspace) as code:
+        page = code.page
+        code.open("k.py")
+        code.click("def kernel")
+        code.act("Tune this kernel (v6e)")
+        expect(code.toasts).to_contain_text(re.compile(TITLE))
+        title = re.search(TITLE, code.toasts.inner_text())
+        code.look("tuned")
+        code.press("Apply")
+        expect(code.line(f"ROWS = {title[1]}")).to_be_visible()
+        assert path.read_text() == TUNABLE
+
+        code.click("def kernel")
+        page.keyboard.press("Control+z")
+        expect(code.line("ROWS = 8")).to_be_visible()
+        code.command("cyclelens: Show the Candidates")
+        expect(code.line("original").last).to_be_visible()
+        code.look("candidates")
+        code.open("k.py")
+        code.click("def kernel")
+        code.act(title[0])
+        expect(code.line(f"ROWS = {title[1]}")).to_be_visible()
+
+        code.command("cyclelens: Tune This Kernel")
+        expect(code.toasts).to_contain_text("none is clearly faster")
+        expect(code.line("def kernel")).to_contain_text(re.compile(r"▼\d\d%"))
+        assert path.read_text() == TUNABLE.replace("ROWS = 8", f"ROWS = {title[1]}")

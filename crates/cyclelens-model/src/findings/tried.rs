@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::suggestion::{Edit, Suggestion};
 use crate::tuning::{Candidate, Cause, Check, Tunable, Tuning};
-use crate::{Code, Finding, KernelReport, Place, Related, Severity, words};
+use crate::{Code, Finding, FrontEnd, KernelReport, Place, Related, Severity, words};
 
 impl KernelReport {
     /// Rewords its findings by `tuning`, whose original must be this very kernel.
@@ -35,6 +35,7 @@ impl KernelReport {
     /// Whether a finding suggests an edit that no search has tried, and that one could judge.
     pub fn has_untried_advice(&self) -> bool {
         self.tuning.is_none()
+            && self.identity.front_end == FrontEnd::Pallas
             && !self.origin.is_uncertain()
             && self.findings.iter().any(|finding| finding.suggestion.is_some())
     }
@@ -141,5 +142,90 @@ fn is_step(tuning: &Tuning, edit: Edit, [from, to]: [&Candidate; 2]) -> bool {
             let [old, new] = [old, new].map(|text| text.replace('_', "").parse::<u64>().ok());
             old.zip(new).is_some_and(|(old, new)| new.cmp(&old) == wanted)
         }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tuning::{Effect, Figures, Rejection};
+    use crate::{Basis, Certainty};
+
+    const ADVICE: &str = "Try larger blocks, or unroll the loop.";
+
+    /// The result is assembled. Each row is a block size, an unroll factor and a time, and the fastest
+    /// comes first. The original is `256 1 100`, and `best` is the index of a row.
+    fn advice(rows: &[(&str, &str, f64)], best: usize, cause: Option<Cause>) -> Vec<String> {
+        let tunable = |name: &str, effect| Tunable {
+            name: name.to_owned(),
+            effects: vec![effect],
+            ..Tunable::default()
+        };
+        let candidate = |&(block, unroll, time_us): &(&str, &str, f64)| Candidate {
+            values: vec![block.to_owned(), unroll.to_owned()],
+            figures: Some(Figures {
+                cycles: time_us as u64,
+                time_us,
+                range: None,
+                certainty: Certainty::Modelled,
+                basis: Basis::Predicted,
+                vmem_bytes: None,
+            }),
+            rejected: cause
+                .filter(|_| time_us != 100.0)
+                .map(|cause| Rejection { cause, message: String::new() }),
+        };
+        let tuning = Tuning {
+            tunables: vec![tunable("B", Effect::Blocks), tunable("U", Effect::Unrolling)],
+            candidates: rows.iter().map(candidate).collect(),
+            original: rows.iter().position(|row| row.2 == 100.0).unwrap(),
+            best: Some(best),
+            tie: 0.05,
+            results: Check::Passed,
+            ..Tuning::default()
+        };
+        let finding = |edits| {
+            let mut finding = Finding { message: ADVICE.to_owned(), ..Finding::default() };
+            finding.suggests(ADVICE, edits, "");
+            finding
+        };
+        let findings = vec![finding(&[Edit::LargerBlocks, Edit::MoreBuffers])];
+        let mut kernel = KernelReport { findings, ..KernelReport::default() };
+        kernel.take_tuning(Arc::new(tuning));
+        kernel.findings.into_iter().map(|finding| finding.message).collect()
+    }
+
+    const ORIGINAL: (&str, &str, f64) = ("256", "1", 100.0);
+    const NO_GAIN: &str = "Tuning found no gain in larger blocks. Try more buffers.";
+
+    #[test]
+    fn the_best_edit_takes_the_place_of_advice_of_its_kind() {
+        let found = advice(&[("512", "2", 25.0), ("512", "1", 50.0), ORIGINAL], 0, None);
+        assert_eq!(found, ["Tuning found B 256 → 512, U 1 → 2: about 4× faster."]);
+    }
+
+    #[test]
+    fn a_best_edit_of_another_kind_gets_a_finding_of_its_own() {
+        let best = "Tuning found U 1 → 2: about 4× faster.";
+        assert_eq!(advice(&[("256", "2", 25.0), ORIGINAL], 0, None), [ADVICE, best]);
+        let rows = [("256", "2", 25.0), ("512", "2", 30.0), ORIGINAL];
+        assert_eq!(advice(&rows, 0, None), [NO_GAIN, best]);
+        let rows = [("256", "2", 25.0), ("512", "1", 50.0), ORIGINAL];
+        let other = "Tuning found B 256 → 512: about 2× faster. Its results were not checked.";
+        assert_eq!(advice(&rows, 0, None), [other, best]);
+    }
+
+    #[test]
+    fn a_tie_is_no_gain_and_smaller_blocks_say_nothing_of_larger_ones() {
+        assert_eq!(advice(&[("512", "1", 97.0), ORIGINAL], 1, None), [NO_GAIN]);
+        assert_eq!(advice(&[ORIGINAL, ("128", "1", 150.0)], 0, None), [ADVICE]);
+    }
+
+    #[test]
+    fn a_rejected_candidate_is_never_named_and_an_uncertain_one_settles_nothing() {
+        let rows = [ORIGINAL, ("512", "1", 10.0)];
+        assert_eq!(advice(&rows, 0, Some(Cause::LessWork)), [NO_GAIN]);
+        assert_eq!(advice(&rows, 0, Some(Cause::Vmem)), [NO_GAIN]);
+        assert_eq!(advice(&rows, 0, Some(Cause::Uncertain)), [ADVICE]);
     }
 }

@@ -98,3 +98,18 @@ proptest! {
         dependencies.changed_in("k.py", &new);
     }
 }
+
+#[test]
+fn a_piece_of_a_line_follows_white_space_and_nothing_else() {
+    let old = Text::new("f('é',\n  8,\n  8, 8)\n");
+    let moved = |new: &str, piece| {
+        let new = Text::new(new);
+        LineMap::new(&old, &new).moved(&old, &new, &piece)
+    };
+    let (first, last) = ((2, 2)..(2, 3), (3, 5)..(3, 6));
+    assert_eq!(moved("# 8\nf('é',\n8,\n\t8,8)  # 8\n", last.clone()), Some((4, 3)..(4, 4)));
+    assert_eq!(moved("f( 'é',\n8,\n8, 8)\n", (1, 2)..(2, 3)), None);
+    assert_eq!(moved("f('é',\n  8,\n  8, 80)\n", last), None);
+    assert_eq!(moved("f('é',\n  8, 8, 8)\n", first), Some((2, 2)..(2, 3)));
+    assert_eq!(moved("f('é',\n  8, 8, 8)\n", (3, 2)..(3, 3)), None);
+}

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use cyclelens_machine::Target;
 use cyclelens_model::KernelReport;
+use cyclelens_workspace::tuning::kept;
 use cyclelens_workspace::{CycleCounts, Profile};
 
 use super::{Context, flags, print, print_json, warn_of};
@@ -21,7 +22,8 @@ pub(crate) fn run(arguments: &Report) -> anyhow::Result<ExitCode> {
     );
     flags::check_output(arguments.output)?;
     context.settings.dump_target = arguments.target.and_then(Target::tpu);
-    let profile = context.load(arguments.profile.as_deref(), &arguments.part)?;
+    let mut profile = context.load(arguments.profile.as_deref(), &arguments.part)?;
+    kept::attach(&mut profile);
     let baseline = arguments
         .baseline
         .as_deref()

@@ -10,7 +10,7 @@ const MOST_LATER_FIXES: usize = 3;
 
 impl Writer<'_> {
     /// Writes the most urgent finding as the next step. A short report only names the others, unless
-    /// they are errors.
+    /// they are errors, or the first to have a search's best edit.
     pub(super) fn findings(&mut self, kernel: &KernelReport) {
         let next = format!("{BOLD}next:{BOLD:#} ");
         let findings = kernel.findings_by_urgency();
@@ -25,8 +25,15 @@ impl Writer<'_> {
             return self.later_fixes(kernel, others);
         }
         self.finding(if first.severity == Severity::Error { "" } else { &next }, first);
-        for finding in others {
-            if self.is_full || finding.severity == Severity::Error {
+        let has_edit = |it: &&Finding| {
+            kernel
+                .tuning
+                .as_ref()
+                .is_some_and(|tuning| tuning.proposal().is_some_and(|best| it.names(tuning, best)))
+        };
+        let with_edit = findings.iter().copied().find(has_edit);
+        for &finding in others {
+            if self.is_full || finding.severity == Severity::Error || with_edit == Some(finding) {
                 self.finding("", finding);
             } else {
                 self.line(&format!("also: {}", self.heading(finding)));

@@ -68,6 +68,9 @@ pub(crate) fn render(profile: &Profile, directory: &Path, floor: f64, is_full: b
     }
     out.side_by_side();
     out.caveats(&shared);
+    if kernels.iter().any(|kernel| kernel.has_untried_advice()) {
+        out.line("\n`cyclelens tune` can try other blocks, buffer counts and unroll factors.");
+    }
     if !is_full && kernels.iter().any(|kernel| kernel.total.is_some()) {
         out.line(&format!("\n{DIM}Add --full for every line, figure and finding.{DIM:#}"));
     }

@@ -11,6 +11,7 @@ mod programs;
 mod remembering;
 mod staleness;
 mod targets;
+mod tuning;
 mod views;
 
 use std::path::PathBuf;
