@@ -24,6 +24,8 @@ pub(crate) struct Finding {
     buffers: Option<u32>,
     #[serde(default)]
     column: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    untried: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +61,7 @@ impl Finding {
             at_stake: finding.at_stake,
             buffers: finding.more_buffers.map(|more| more.buffers),
             column: finding.more_buffers.map(|more| more.column),
+            untried: finding.is_untried,
         }
     }
 
@@ -74,6 +77,7 @@ impl Finding {
             at_stake: self.at_stake,
             more_buffers: (self.buffers.zip(self.column))
                 .map(|(buffers, column)| MoreBuffers { buffers, column }),
+            is_untried: self.untried,
             ..model::Finding::default()
         }
     }

@@ -185,6 +185,8 @@ pub struct Finding {
     /// A `dma-wait` that more buffers would shorten has this.
     pub more_buffers: Option<MoreBuffers>,
     pub suggestion: Option<Suggestion>,
+    /// It has a suggestion, and its kernel has not been tuned. A saved report keeps only this.
+    pub is_untried: bool,
     /// What `message` was before a search tried its suggestion.
     pub untried_message: Option<String>,
 }
@@ -229,6 +231,7 @@ impl Finding {
     pub(crate) fn suggests(&mut self, words: &str, edits: &'static [Edit], rest: &'static str) {
         if self.message.contains(words) && !edits.is_empty() {
             self.suggestion = Some(Suggestion { words: words.to_owned(), edits, rest });
+            self.is_untried = true;
         }
     }
 }

@@ -28,8 +28,8 @@ pub(crate) enum CommandError {
     NoKernelOnLine,
     #[error("no kernel has been tuned since its code last changed. Tune one first")]
     NotTuned,
-    #[error("only a Pallas kernel for a TPU can be tuned")]
-    NotPallas,
+    #[error(transparent)]
+    Tune(#[from] cyclelens_workspace::TuneError),
     #[error("no profile is shown. Capture one, or open one")]
     NoProfile,
     #[error("the profile has changed on disk. Open it again")]

@@ -7,7 +7,7 @@ use cyclelens_ide::{kernel_at, site};
 use cyclelens_machine::Target;
 use cyclelens_workspace::settings::Kind;
 use cyclelens_workspace::tuning::Tune;
-use cyclelens_workspace::{Job, Work};
+use cyclelens_workspace::{Job, TuneError, Work};
 use serde_json::Value;
 use tower_lsp_server::ls_types::MessageType;
 
@@ -32,9 +32,9 @@ pub(super) fn tune(services: &Services, mut arguments: Arguments) -> Result<(), 
         snapshot.with_file(&arguments.path(&snapshot)?, |file, _| kernel_at(file, line?)).flatten();
     let target = arguments.target.as_deref().map(Target::named).transpose()?;
     if site.as_ref().is_some_and(|site| site.is_triton) || target.is_some_and(Target::is_gpu) {
-        return Err(CommandError::NotPallas);
+        return Err(TuneError::NoPallasKernel.into());
     }
-    let vary = Vec::new();
+    let vary = arguments.vary.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
     let budget = arguments
         .budget
         .as_ref()

@@ -14,7 +14,10 @@ use crate::{Code, Finding, FrontEnd, KernelReport, Place, Related, Severity, wor
 impl KernelReport {
     /// Rewords its findings by `tuning`, whose original must be this very kernel.
     pub fn take_tuning(&mut self, tuning: Arc<Tuning>) {
-        self.findings.iter_mut().for_each(|finding| reword(finding, &tuning));
+        for finding in &mut self.findings {
+            finding.is_untried = false;
+            reword(finding, &tuning);
+        }
         if let Some(best) = tuning.proposal()
             && !self.findings.iter().any(|finding| finding.names(&tuning, best))
         {
@@ -34,10 +37,9 @@ impl KernelReport {
 
     /// Whether a finding suggests an edit that no search has tried, and that one could judge.
     pub fn has_untried_advice(&self) -> bool {
-        self.tuning.is_none()
-            && self.identity.front_end == FrontEnd::Pallas
+        self.identity.front_end == FrontEnd::Pallas
             && !self.origin.is_uncertain()
-            && self.findings.iter().any(|finding| finding.suggestion.is_some())
+            && self.findings.iter().any(|finding| finding.is_untried)
     }
 }
 

@@ -44,25 +44,16 @@ pub fn keep(job: &Job, texts: &Texts, original: &KernelReport, tuning: &Tuning) 
         sources: own.map(|(path, text)| (path.clone(), text.as_str().to_owned())).collect(),
         tuning: tuning.clone(),
     };
-    if let Err(error) = Store::of(&job.root).write_cached(&name(&job.command, original), &kept) {
+    let store = Store::of(&job.root);
+    if let Err(error) = store.write_cached(&name(&job.command, original), &kept) {
         tracing::warn!("the search's result is not kept: {error}");
     }
-    for (_, path) in files(&job.root).into_iter().skip(MOST_KEPT) {
-        if let Err(error) = fs::remove_file(&path) {
-            tracing::info!("{} is not removed: {error}", path.display());
-        }
-    }
+    store.prune_cached(PREFIX, MOST_KEPT);
 }
 
 /// Lists the files of a workspace's results with their dates, newest first.
 pub fn files(root: &Path) -> Vec<(SystemTime, PathBuf)> {
-    let entries = Store::of(root).cache_folder().and_then(|cache| fs::read_dir(cache).ok());
-    let own = (entries.into_iter().flatten().flatten()).filter(|entry| is_result(&entry.path()));
-    let mut files = Vec::from_iter(
-        own.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()))),
-    );
-    files.sort_by(|a, b| b.cmp(a));
-    files
+    Store::of(root).cached(PREFIX)
 }
 
 /// Whether a file of the cache is a result.

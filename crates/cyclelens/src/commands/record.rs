@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use cyclelens_capture::{Command, Length, Observer, Options, Program, Programs, Store};
 use cyclelens_machine::Target;
+use cyclelens_workspace::tuning::kept;
 use cyclelens_workspace::{Job, Profile, Work, note_on_room, portable};
 
 use super::{Context, flags};
@@ -82,7 +83,8 @@ fn run(
         last = Some(profile);
     })?;
     drop(progress);
-    let last = last.unwrap_or_default();
+    let mut last = last.unwrap_or_default();
+    kept::attach(&mut last);
     if let Some(flag) = tpu_flag {
         flags::check_had_tpu_work(flag, &last)?;
     }

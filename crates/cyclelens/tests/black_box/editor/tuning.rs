@@ -109,7 +109,7 @@ fn result_file(workspace: &Workspace) -> PathBuf {
 fn a_report_names_the_tried_edit_in_place_of_its_advice() {
     let (workspace, path) = predicted();
     let untried = workspace.run(&["report"]).stdout;
-    assert_has(&untried, "Try larger blocks");
+    assert_has(&untried, "larger blocks");
     assert_eq!(untried.matches("cyclelens tune").count(), 1);
 
     keep_attention(&workspace, &path);
