@@ -4,6 +4,7 @@ Usage: tokamax_rows.py DEVICE OP PROBLEM CONFIG. The first two name a table in t
 wheel, and the others are positions in it. tokamax and flax must be importable.
 """
 
+import dataclasses
 import importlib
 import json
 import sys
@@ -27,7 +28,8 @@ MODULES = {
 }
 
 
-def launch(device: str, name: str, problem: str, config: str) -> None:
+def launch(device: str, name: str, problem: str, config: str, **changes: Any) -> None:
+    """`changes` replace settings of the row's configuration."""
     # tokamax imports XProf for its timer, which nothing here uses.
     sys.modules.setdefault("xprof.cli.tools", mock.Mock())
     from tokamax._src import benchmarking, numerics
@@ -43,7 +45,8 @@ def launch(device: str, name: str, problem: str, config: str) -> None:
     read = cache._get_cache_adapter(op).validate_json(json.dumps(entry))
     ((arguments, timings),) = read.items()
     bound = op.bind(**arguments)
-    configured = op.replace(config=list(timings)[int(config)])
+    chosen = list(timings)[int(config)]
+    configured = op.replace(config=dataclasses.replace(chosen, **changes))
     function, shapes = benchmarking.standardize_function(
         configured, *bound.args, kwargs=bound.kwargs, seed=None
     )

@@ -118,6 +118,7 @@ pub fn configuration(kernel: &KernelReport, set: &[&KernelReport]) -> String {
 pub(super) fn settings(kernel: &KernelReport) -> Vec<Parameter> {
     let variant = &kernel.identity.variant;
     let others = variant.distinction.split(' ').filter_map(|word| word.split_once('='));
+    let others = others.filter(|(name, _)| variant.parameter(name).is_none());
     variant
         .parameters
         .iter()
