@@ -51,6 +51,9 @@ pub fn outcome(tuning: &Tuning) -> String {
         (Some(best), _) => title(tuning, best),
         _ if tuning.candidates.len() == 1 => "No other candidate was tried".to_owned(),
         (None, Some(_)) => format!("Of {others}, none is clearly faster than the original"),
+        (None, None) if tuning.candidates[0].rejected.is_none() => {
+            "The original and every candidate that was compiled are rejected".to_owned()
+        }
         (None, None) => format!("The original and {others} are all rejected"),
     }
 }

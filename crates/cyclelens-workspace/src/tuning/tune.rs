@@ -116,6 +116,10 @@ impl Steps<'_> {
             let latest = *latest.get_or_insert(self.searcher.deadline.max(Instant::now()));
             self.checker.deadline = latest.min(Instant::now()) + FOR_CHECKS;
             let mut tuning = tuning(subject, &self.search, &self.compiled);
+            let is_compiled = |best: &Candidate| self.compiled.contains_key(&self.point_of(best));
+            if self.not_compiled.is_none() && !user.is_cancelled() && !tuning.proposal().is_none_or(is_compiled) {
+                (tuning.best, tuning.smallest_fit) = (None, None);
+            }
             if let Some(point) = tuning.proposal().map(|best| self.point_of(best))
                 && let Err(rejection) = self.check(&point, &mut tuning, &failed)
             {
@@ -151,11 +155,7 @@ impl Steps<'_> {
         tuning.other_launches = insist(self.checker.other_launches(&trial)?, Cause::OtherLaunch)?;
         tuning.compile = match self.not_compiled {
             _ if self.compiled.contains_key(point) => Check::Passed,
-            Some(reason) => Check::NotMade(reason.to_owned()),
-            None if self.checker.user.is_cancelled() => {
-                Check::NotMade("the search was cancelled".to_owned())
-            }
-            None => Check::NotMade("the compiler refused the faster candidates".to_owned()),
+            reason => Check::NotMade(reason.unwrap_or("the search was cancelled").to_owned()),
         };
         let tilings = self
             .search
@@ -186,11 +186,14 @@ impl Steps<'_> {
     /// Compiles the predictions' choice, and the fastest others.
     fn compile_the_best(&mut self) -> Result<(), LoadError> {
         let predicted = tuning(self.checker.subject, &self.search, &BTreeMap::new());
-        if self.not_compiled.is_some() || predicted.proposal().is_none() {
+        let original = self.compiled.get(&self.search.original());
+        let is_sound = original.is_some_and(|it| it.flaw.is_none());
+        if self.not_compiled.is_some() || (is_sound && predicted.proposal().is_none()) {
             return Ok(());
         }
+        let worthwhile = if is_sound { predicted.original } else { predicted.candidates.len() };
         let chosen = [predicted.best, predicted.smallest_fit].into_iter().flatten();
-        let order = chosen.chain(0..predicted.original).map(|index| &predicted.candidates[index]);
+        let order = chosen.chain(0..worthwhile).map(|index| &predicted.candidates[index]);
         let mut good = Vec::new();
         for point in
             Vec::from_iter(order.filter(|it| it.rejected.is_none()).map(|it| self.point_of(it)))
