@@ -5,7 +5,7 @@
 //! | `request` | What the user asks for. |
 //! | `trials` | Runs the program once, with some of its texts replaced. |
 //! | `subject` | Chooses the kernel, and finds the values in its sources. |
-//! | `searching`, `cache` | Try candidates on every core, and remember what came of them. |
+//! | `searching`, `room`, `cache` | Try candidates on as many cores as the memory allows, and remember what came of them. |
 //! | `checks` | Compiles and interprets the best candidate, and runs the rest of the program with it. |
 //! | `tune` | Goes through those steps. |
 //! | `kept`, `apply` | Keep the result for later reports, and make its edit. |
@@ -15,6 +15,7 @@ mod cache;
 mod checks;
 pub mod kept;
 mod request;
+mod room;
 mod searching;
 mod subject;
 mod trials;

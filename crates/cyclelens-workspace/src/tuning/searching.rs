@@ -9,6 +9,7 @@ use cyclelens_model::tuning::Ending;
 use cyclelens_tune::{Outcome, Search};
 
 use super::cache::Cache;
+use super::room::{Room, available_memory};
 use super::subject::Subject;
 use super::trials::{POLL, Quiet, Trials, is_cancelled};
 use crate::LoadError;
@@ -30,12 +31,13 @@ impl Searcher<'_> {
     ) -> Result<Ending, LoadError> {
         let (trials, subject) = (self.trials, self.subject);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut room = Room::new(cores, available_memory());
         let quiet = &Quiet { workers: trials.workers, must_stop: &AtomicBool::new(false) };
         let (sender, ended) = mpsc::channel();
         let ending = std::thread::scope(|scope| {
             let (mut running, mut ending) = (0, None);
             loop {
-                while ending.is_none() && running < cores {
+                while ending.is_none() && running < room.trials() {
                     let Some(point) = search.start_next() else { break };
                     let edits = search.edits(&point);
                     if let Some(outcome) = self.cache.get(&edits) {
@@ -58,8 +60,10 @@ impl Searcher<'_> {
                 if running == 0 {
                     return ending.unwrap_or(Ok(Ending::Exhausted));
                 }
+                room.observe(running, available_memory());
                 if let Ok((point, outcome)) = ended.recv_timeout(POLL) {
                     running -= 1;
+                    room.note_end();
                     let outcome = outcome.unwrap_or_else(|panic| {
                         quiet.must_stop.store(true, Ordering::Relaxed);
                         std::panic::resume_unwind(panic)

@@ -117,7 +117,10 @@ impl Steps<'_> {
             self.checker.deadline = latest.min(Instant::now()) + FOR_CHECKS;
             let mut tuning = tuning(subject, &self.search, &self.compiled);
             let is_compiled = |best: &Candidate| self.compiled.contains_key(&self.point_of(best));
-            if self.not_compiled.is_none() && !user.is_cancelled() && !tuning.proposal().is_none_or(is_compiled) {
+            if self.not_compiled.is_none()
+                && !user.is_cancelled()
+                && !tuning.proposal().is_none_or(is_compiled)
+            {
                 (tuning.best, tuning.smallest_fit) = (None, None);
             }
             if let Some(point) = tuning.proposal().map(|best| self.point_of(best))
