@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cyclelens_capture::{Engine, Error, Observer};
 use cyclelens_model::tuning::Ending;
@@ -19,6 +19,8 @@ pub(super) struct Searcher<'a> {
     pub(super) subject: &'a Subject,
     pub(super) cache: Cache,
     pub(super) deadline: Instant,
+    /// One candidate gets this long. Small blocks can make Python unroll a loop for minutes.
+    pub(super) patience: Duration,
 }
 
 impl Searcher<'_> {
@@ -32,7 +34,8 @@ impl Searcher<'_> {
         let (trials, subject) = (self.trials, self.subject);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut room = Room::new(cores, available_memory());
-        let quiet = &Quiet { workers: trials.workers, must_stop: &AtomicBool::new(false) };
+        let quiet =
+            &Quiet { workers: trials.workers, must_stop: &AtomicBool::new(false), deadline: None };
         let (sender, ended) = mpsc::channel();
         let ending = std::thread::scope(|scope| {
             let (mut running, mut ending) = (0, None);
@@ -47,10 +50,12 @@ impl Searcher<'_> {
                         ending = Some(Ok(Ending::OutOfTime));
                     } else {
                         let (trial, sender) = (subject.trial(&edits), sender.clone());
+                        let quiet =
+                            Quiet { deadline: Some(Instant::now() + self.patience), ..*quiet };
                         running += 1;
                         scope.spawn(move || {
                             let estimate =
-                                || subject.estimate(trials, trial, Engine::Predict, quiet);
+                                || subject.estimate(trials, trial, Engine::Predict, &quiet);
                             let outcome =
                                 std::panic::catch_unwind(std::panic::AssertUnwindSafe(estimate));
                             let _ = sender.send((point, outcome));
@@ -73,8 +78,14 @@ impl Searcher<'_> {
                             self.cache.put(&search.edits(&point), &outcome);
                             Some(outcome)
                         }
-                        Err(error) if is_cancelled(&error) => None,
-                        // That may not happen again, so it is not remembered.
+                        Err(error) if is_cancelled(&error) && ending.is_some() => None,
+                        // These two may not happen again, so they are not remembered.
+                        Err(error) if is_cancelled(&error) => {
+                            let seconds = self.patience.as_secs();
+                            Some(Outcome::refused(&format!(
+                                "Its run was given up after {seconds} s"
+                            )))
+                        }
                         Err(LoadError::Capture(error @ Error::Died { .. })) => {
                             Some(Outcome::refused(&format!("Its run failed: {error}")))
                         }

@@ -38,9 +38,11 @@ pub(super) struct Launch<'a> {
 }
 
 /// Keeps a run's output from the user, who has seen the original's.
+#[derive(Clone, Copy)]
 pub(super) struct Quiet<'a> {
     pub(super) workers: &'a WarmWorkers,
     pub(super) must_stop: &'a AtomicBool,
+    pub(super) deadline: Option<Instant>,
 }
 
 /// Gives the user's own observer the workers of the search.
@@ -87,12 +89,11 @@ impl Trials<'_> {
         deadline: Option<Instant>,
         user: &dyn Observer,
     ) -> [T; N] {
-        let quiet = &Quiet { workers: self.workers, must_stop: &AtomicBool::new(false) };
+        let quiet = &Quiet { workers: self.workers, must_stop: &AtomicBool::new(false), deadline };
         std::thread::scope(|scope| {
             let threads = work.map(|work| scope.spawn(move || work(quiet)));
             while !threads.iter().all(ScopedJoinHandle::is_finished) {
-                let is_over = user.is_cancelled() || deadline.is_some_and(|it| Instant::now() > it);
-                quiet.must_stop.store(is_over, Ordering::Relaxed);
+                quiet.must_stop.store(user.is_cancelled(), Ordering::Relaxed);
                 std::thread::sleep(POLL);
             }
             threads.map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -156,6 +157,7 @@ impl Observer for Quiet<'_> {
 
     fn is_cancelled(&self) -> bool {
         self.must_stop.load(Ordering::Relaxed)
+            || self.deadline.is_some_and(|it| Instant::now() > it)
     }
 
     fn workers(&self) -> Option<&WarmWorkers> {

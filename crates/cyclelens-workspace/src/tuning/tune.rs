@@ -22,6 +22,9 @@ use crate::{LoadError, Settings, TuneError, Work};
 /// The checks of the winner get the last quarter of the budget, but no more than this. A short budget
 /// is passed if they need more, by up to this much.
 const FOR_CHECKS: Duration = Duration::from_secs(15);
+/// A candidate may run for this long, or for this many times as long as the original.
+const LEAST_PATIENCE: Duration = Duration::from_secs(15);
+const TIMES_THE_ORIGINAL: u32 = 5;
 /// The compiler chooses among this many of the best candidates, of which it may try the second number.
 const COMPILED: usize = 3;
 const MOST_COMPILES: usize = 9;
@@ -46,7 +49,9 @@ impl Tune {
         let task = Task::Estimate { targets: Targets::of([chip, chip]), options: *options };
         let trials =
             &Trials { request: self.job.request(task, settings, user)?, settings, workers };
+        let first_started = Instant::now();
         let subject = &Subject::find(trials, &Shown { user, workers })?;
+        let patience = LEAST_PATIENCE.max(first_started.elapsed() * TIMES_THE_ORIGINAL);
         let search = Search::new(
             subject.axes(&self.vary)?,
             subject.original.clone(),
@@ -61,8 +66,13 @@ impl Tune {
         // A budget of centuries is as good as none.
         let budget = self.budget.min(Duration::from_secs(u32::MAX.into()));
         let deadline = started + budget - FOR_CHECKS.min(budget / 4);
-        let searcher =
-            Searcher { trials, subject, cache: Cache::open(subject, &self.job.root), deadline };
+        let searcher = Searcher {
+            trials,
+            subject,
+            cache: Cache::open(subject, &self.job.root),
+            deadline,
+            patience,
+        };
         let checker = Checker { trials, subject, user, deadline };
         let mut steps =
             Steps { search, searcher, checker, not_compiled, compiled: BTreeMap::new() };
