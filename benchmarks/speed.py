@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import saving
 import serving
 from predicting import Predictions
 from timing import Usage, in_turns, run
@@ -227,13 +228,16 @@ class Bench:
     def server(self) -> None:
         serving.measure_requests(self.folder / "served")
 
+    def warm(self) -> None:
+        saving.measure(self.options.python, self.folder / "warm")
+
     def save(self) -> None:
         serving.measure_save(self.options.python, self.folder / "saved")
 
 
 WITH_LIBTPU = ["splash", "kernels", "save"]
 PARTS = ["pallas", "large", "hosts", "ncu", "traces", "server"]
-PARTS += ["predict", "price", "context", *WITH_LIBTPU]
+PARTS += ["predict", "price", "context", "warm", *WITH_LIBTPU]
 
 
 def main() -> None:
