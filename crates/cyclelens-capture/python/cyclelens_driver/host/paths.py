@@ -75,6 +75,7 @@ def is_installed(file: str) -> bool:
     return not _PACKAGE_FOLDERS.isdisjoint(with_slashes(file).split("/"))
 
 
+@functools.cache
 def is_own(file: str) -> bool:
     """Whether the file is the user's: not in a package, in Python itself or in this driver."""
     if file.startswith(_FOREIGN):

@@ -118,6 +118,12 @@ default_backend = _part("jax._src.xla_bridge:_default_backend")
 TEST_HELPERS = "jax._src.test_util"
 device_under_test = _part(f"{TEST_HELPERS}:device_under_test", is_optional=True)
 
+# JAX imports these modules only when it first lowers a program, and a kernel.
+LATE_MODULES = (
+    "jaxlib.mlir.dialects.mhlo",
+    "jax._src.pallas.mosaic.pallas_call_registration",
+)
+
 _part = FOR_RECORDINGS.add
 init_backend = _part("jax._src.xla_bridge:_init_backend")
 init_distributed = _part("jax._src.distributed:State.initialize")

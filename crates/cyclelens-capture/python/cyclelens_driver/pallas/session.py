@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
 import json
 import math
 import threading
@@ -77,6 +78,11 @@ def install(
     for primitive in equations.KERNELS:
         rule = functools.partial(session.lower, primitive)
         mlir.register_lowering(primitive, rule, platform="cpu")
+    if predicts:
+        # Imported together with JAX, they stay in a warm worker.
+        for module in jax_internals.LATE_MODULES:
+            with log.survive(f"each run imports `{module}` by itself", "info"):
+                importlib.import_module(module)
     return session.drain
 
 
