@@ -162,6 +162,11 @@ def of(computation: jax_internals.MeshComputation) -> ProgramRecord | None:
     return getattr(computation, _PROGRAM, None)
 
 
+def leave_alone(computation: jax_internals.MeshComputation) -> None:
+    """Has it compiled with its own options, and run, as if there were no driver."""
+    delattr(computation, _PROGRAM)
+
+
 def is_drivers(jaxpr: Jaxpr) -> bool:
     """Whether this driver has made the program for itself."""
     return (_debug_info(jaxpr).func_filename or "").startswith(OWN_CODE)

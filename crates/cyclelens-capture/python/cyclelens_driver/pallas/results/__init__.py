@@ -1,6 +1,6 @@
 """Runs a trial's kernel alone in Pallas's interpreter, on random inputs.
 
-`inputs` chooses the operands, `effort` tells beforehand what the run would take,
-`interpreter` makes it, and `writing` stores its results. `cyclelens-tune` compares two
-such files.
+`keeper` chooses the moment, `inputs` the operands, and `effort` tells beforehand what the
+run would take. `interpreter` makes the run, and `writing` stores its results.
+`cyclelens-tune` compares two such files.
 """

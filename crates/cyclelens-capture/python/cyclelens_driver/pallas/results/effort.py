@@ -21,13 +21,15 @@ if TYPE_CHECKING:
 # These are round figures for two cores of a server's CPU.
 _FLOPS_PER_SECOND = 60e9
 _ELEMENTS_PER_SECOND = 3e9
-_BYTES_PER_SECOND = 5e9
 _DRAWS_PER_SECOND = 60e6
+_SECONDS_PER_STEP = 5e-6
 # The TPU's interpreter calls back into Python for each access to memory.
 _SECONDS_PER_CALLBACK = 3e-4
 _CALLBACKS = ("get", "swap", "masked_", "dma_", "semaphore_")
 # Only the run tells how often a loop with computed bounds goes round.
 _USUAL_TRIPS = 4
+# A TPU has no wider float.
+_FINEST = float(np.finfo(np.float32).eps)
 # The results of these may be rounded. Other ops move values, or come with one of these.
 _ROUNDING = {"add", "sub", "mul", "div", "dot_general", "reduce_sum", "exp", "cumsum"}
 
@@ -41,7 +43,7 @@ def seconds(kernel: Kernel, inputs: Inputs, is_plain: bool) -> float:
     """`is_plain` says which of the two interpreters runs it."""
     bounds = (int(value) for value in inputs.kept.values())
     steps = math.prod(next(bounds) if it is None else it for it in kernel.grid)
-    step = 0.0
+    step = _SECONDS_PER_STEP
     for equation, times in _weighted(kernel):
         made = sum(_size(variable.aval) for variable in equation.outvars)
         step += times * made / _ELEMENTS_PER_SECOND
@@ -52,24 +54,23 @@ def seconds(kernel: Kernel, inputs: Inputs, is_plain: bool) -> float:
             step += times * flops / _FLOPS_PER_SECOND
         if not is_plain and equation.primitive.name.startswith(_CALLBACKS):
             step += times * _SECONDS_PER_CALLBACK
-    if is_plain:
-        # Each step copies the whole of each input.
-        step += (
-            sum(_size(a) * a.dtype.itemsize for a in kernel.avals) / _BYTES_PER_SECOND
-        )
     return steps * step + sum(map(_size, inputs.data)) / _DRAWS_PER_SECOND
 
 
 def epsilon(kernel: Kernel) -> float:
-    """Returns that of the narrowest float type that the kernel rounds to, or else 0."""
+    """Returns that of the narrowest float type that the kernel rounds to.
+
+    It is 0 for a kernel that has no floats.
+    """
     found = [0.0]
     for equation, _ in _weighted(kernel):
         name = equation.primitive.name
-        if name in _ROUNDING or name == "convert_element_type":
-            made, given = (
-                _epsilon(it[0].aval) for it in (equation.outvars, equation.invars)
+        given = max((_epsilon(it.aval) for it in equation.invars), default=0.0)
+        for made in (_epsilon(it.aval) for it in equation.outvars):
+            is_narrowed = name == "convert_element_type" and made > given
+            found.append(
+                made if name in _ROUNDING or is_narrowed else min(made, _FINEST)
             )
-            found.append(made if name in _ROUNDING or made > given else 0.0)
     return max(found)
 
 

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from cyclelens_driver.host.patch import Original, T, around
 from cyclelens_driver.pallas.integers import evaluator
 from cyclelens_driver.pallas.kernel import Kernel
-from cyclelens_driver.pallas.records import Integers, Record
+from cyclelens_driver.pallas.records import Record
 from cyclelens_driver.pallas.results.obstacle import Obstacle
 
 Array: TypeAlias = NDArray[Any]
@@ -36,14 +36,6 @@ class KernelWithIntegers(Kernel):
             for index, aval in enumerate(self.avals)
             if _is_integer(aval) and evaluator.is_small(aval)
         ]
-
-    def forget_others(self, integers: Integers) -> None:
-        """Leaves only the integers that an estimate uses."""
-        if integers.values is not None:
-            usual = super().scalar_operands
-            integers.values = {
-                at: it for at, it in integers.values.items() if at in usual
-            }
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,9 @@ from cyclelens_driver.pallas.hooks import interpreting
 from cyclelens_driver.pallas.kernel import Kernel
 from cyclelens_driver.pallas.results.inputs import Array
 
+# Without this, XLA copies the whole of each input at each step of the grid.
+_OPTIONS = {"xla_cpu_copy_insertion_use_region_analysis": True}
+
 
 def is_plain(kernel: Kernel) -> bool:
     """Whether the plain interpreter runs it, and not the TPU's."""
@@ -40,7 +43,9 @@ def of(kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
     primitive.multiple_results = True
     primitive.def_effectful_abstract_eval(lambda *_: (results, effects))
     mlir.register_lowering(primitive, lower, cacheable=False)
-    launch = jax.jit(lambda operands: primitive.bind(*operands))
+    launch = jax.jit(
+        lambda operands: primitive.bind(*operands), compiler_options=_OPTIONS
+    )
 
     def run(operands: list[Array]) -> list[Array]:
         with jax.enable_x64(kernel.x64):
