@@ -17,6 +17,7 @@ pub(crate) struct Editor {
     runtime: Handle,
     abilities: OnceLock<Abilities>,
     changed: Notify,
+    awaited: Notify,
 }
 
 pub(crate) struct Button {
@@ -45,7 +46,13 @@ impl Editor {
     /// Must be called inside the runtime that serves `client`.
     pub(crate) fn new(client: Client) -> Editor {
         let runtime = Handle::current();
-        Editor { client, runtime, abilities: OnceLock::new(), changed: Notify::new() }
+        Editor {
+            client,
+            runtime,
+            abilities: OnceLock::new(),
+            changed: Notify::new(),
+            awaited: Notify::new(),
+        }
     }
 
     pub(crate) fn client(&self) -> &Client {
@@ -130,6 +137,17 @@ impl Editor {
     /// Notes that something which the editor shows may have changed. The publisher finds out what.
     pub(crate) fn mark_changed(&self) {
         self.changed.notify_one();
+    }
+
+    /// The same for a change that the user is waiting for, which is published without delay.
+    pub(crate) fn mark_awaited(&self) {
+        self.awaited.notify_one();
+        self.mark_changed();
+    }
+
+    /// Waits for `mark_awaited`, or returns at once if that was called since the last wait.
+    pub(crate) async fn awaited(&self) {
+        self.awaited.notified().await;
     }
 
     /// Waits for `mark_changed`, or returns at once if that was called since the last wait.

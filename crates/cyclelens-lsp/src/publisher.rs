@@ -45,7 +45,7 @@ pub(crate) async fn run(state: Arc<State>, editor: Arc<Editor>) {
     let client = editor.client();
     loop {
         editor.changed().await;
-        tokio::time::sleep(SETTLE).await;
+        let _ = tokio::time::timeout(SETTLE, editor.awaited()).await;
         let abilities = editor.abilities();
         let snapshot = state.snapshot();
         let describe = move || describe_open_files(&snapshot, abilities.encoding);

@@ -116,7 +116,7 @@ impl Runs {
                 ),
             }
             lock(&runs.active).retain(|other| !Arc::ptr_eq(other, &run));
-            runs.editor.mark_changed();
+            runs.editor.mark_awaited();
         });
     }
 
