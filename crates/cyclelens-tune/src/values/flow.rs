@@ -16,6 +16,9 @@ use super::vocabulary::{is_fact_of_array, option, passes_sizes_on};
 /// No more steps are carried along, so that following `node = node.next` ends.
 const MOST_STEPS: usize = 5;
 
+/// Objects that hold each other give countless ways to go. Only so many of the shortest are taken.
+const MOST_LEADS: usize = 30_000;
+
 /// What arithmetic adds to a distance. A plain hand-over adds 1.
 const ARITHMETIC: u32 = 4;
 
@@ -62,7 +65,9 @@ impl<'a> Flow<'a> {
         let leads = parts.into_iter().map(|(distance, tag, part)| (distance, tag, (part, None)));
         let mut pending: BTreeSet<(u32, T, Lead)> = leads.collect();
         let (mut found, mut seen) = (BTreeMap::new(), HashSet::new());
-        while let Some((distance, tag, lead)) = pending.pop_first() {
+        while let Some((distance, tag, lead)) = pending.pop_first()
+            && seen.len() < MOST_LEADS
+        {
             let ((id, steps), caller) = &lead;
             if steps.len() > MOST_STEPS
                 || self.reach.is_unlikely_entry(*id)

@@ -11,7 +11,9 @@ use super::naming::{Name, Names};
 use super::program::Program;
 use super::reach::Reach;
 use super::uses::{self, Along, Use, index_map, is_scratch};
-use super::vocabulary::{makes_array, suggests_no_size, suggests_problem, suggests_tuning};
+use super::vocabulary::{
+    makes_array, makes_data, suggests_no_size, suggests_problem, suggests_tuning,
+};
 
 /// No vreg has fewer rows, so a smaller literal in a shape is rather a part of the algorithm.
 const LEAST_BARE_SIZE: u64 = 8;
@@ -154,18 +156,20 @@ impl<'a> Analysis<'a> {
         Name { short, owner: owner.unwrap_or_default() }
     }
 
-    /// Whether a kernel compares or computes here, and does not just work out a shape or a position.
+    /// Whether a kernel compares here, or computes with its data and not just with positions.
     fn computes(&self, id: ExpressionId) -> bool {
         let program = self.program;
-        let is_in_subscript = || {
-            let mut around =
-                program.outwards(id).filter_map(|it| Some((it, program.code[it].parent?)));
-            around.any(|(part, whole)| matches!(program.form(whole), Form::Subscript(_, index) if *index == part))
+        let is_data = |id: ExpressionId| match program.form(program.resolved(id)) {
+            Form::Subscript(owner, _) => program.last_name(*owner) != "shape",
+            Form::Call(..) => makes_data(program, program.resolved(id)),
+            _ => false,
         };
-        matches!(program.form(id), Form::Comparison(_) | Form::Arithmetic(..))
-            && self.reach.is_in_kernel(id)
-            && !self.is_bare(id)
-            && !is_in_subscript()
+        self.reach.is_in_kernel(id)
+            && match program.form(id) {
+                Form::Comparison(_) => true,
+                Form::Arithmetic(..) => program.inwards(id).into_iter().any(is_data),
+                _ => false,
+            }
     }
 
     /// Finds what may reach the parts of the expressions that are chosen.

@@ -34,7 +34,7 @@ impl Use {
     pub(super) fn distance(self) -> u32 {
         match self {
             Use::Block(Along::GridAxis(_) | Along::Unknown) | Use::Library => 0,
-            Use::Slice => 1,
+            Use::Slice => 2,
             Use::Buffers | Use::Unroll => 10,
             Use::Scratch | Use::Bound => 15,
             Use::Block(Along::Nothing) => 30,
@@ -101,6 +101,12 @@ pub(super) fn index_map(program: &Program, calls: &Calls, spec: ExpressionId) ->
 
 /// Tells what moves a `BlockSpec`'s block along each axis, if its index map shows that.
 pub(super) fn block_axes(program: &Program, calls: &Calls, spec: ExpressionId) -> Vec<Along> {
+    if program.argument(spec, 1, "index_map").is_none() {
+        let shape = program.argument(spec, 0, "block_shape").map(|it| program.resolved(it));
+        if let Some(Form::Sequence(sizes)) = shape.map(|it| program.form(it)) {
+            return vec![Along::Nothing; sizes.len()];
+        }
+    }
     let Some(function) = index_map(program, calls, spec) else { return Vec::new() };
     let [result] = program.code[function].results[..] else { return Vec::new() };
     let indices = match program.form(result) {

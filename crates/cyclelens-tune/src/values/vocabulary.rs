@@ -49,6 +49,11 @@ pub(super) fn makes_array(program: &Program, call: ExpressionId) -> bool {
     has(ARRAY_MAKERS, program.called(call))
 }
 
+/// Whether a call in a kernel gives an array, and not a size or a position in the grid.
+pub(super) fn makes_data(program: &Program, call: ExpressionId) -> bool {
+    !passes_sizes_on(program, call) && !has("program_id num_programs len", program.called(call))
+}
+
 pub(super) fn is_fact_of_array(attribute: &str) -> bool {
     has(ARRAY_FACTS, attribute)
 }
