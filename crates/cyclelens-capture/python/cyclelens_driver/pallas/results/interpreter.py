@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.core import ShapedArray
 from jax.experimental import io_callback
+from jax.experimental.pallas import tpu as pltpu
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
@@ -48,6 +49,8 @@ def of(kernel: Kernel) -> Callable[[list[Array]], list[Array]]:
     )
 
     def run(operands: list[Array]) -> list[Array]:
+        # An earlier kernel may have failed there.
+        pltpu.reset_tpu_interpret_mode_state()
         with jax.enable_x64(kernel.x64):
             return [np.asarray(result) for result in launch(operands)]
 
