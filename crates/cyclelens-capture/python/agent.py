@@ -35,10 +35,14 @@ LEAST_FREE = 1 << 20
 MOST_MEBIBYTES = 256
 # Python and pytest write these folders by themselves.
 CACHES = ("__pycache__", ".pytest_cache")
-_lock = threading.Lock()
+# After these events, cyclelens reads the files of a kernel or of a program.
+FOLDERS = {"ready": "kernels", "error-wanted": "kernels", "program-ready": "programs"}
+_lock = threading.RLock()
 # cyclelens's answers to the last message. Only `#received` says that it has everything.
 _answers: queue.Queue[bytes] = queue.Queue()
 _sent = [0]
+# The size and the time of each file of the capture, as it was sent.
+_sent_files: dict[Path, tuple[int, int]] = {}
 
 
 @dataclass(frozen=True)
@@ -83,10 +87,41 @@ def send(kind: str, value: Any) -> None:
 def send_file(kind: str, name: str, path: Path) -> None:
     with path.open("rb") as file:
         while True:
-            piece = file.read(4 * PIECE)
-            send(kind, {"name": name, "base64": base64.b64encode(piece).decode()})
+            is_first, piece = file.tell() == 0, file.read(4 * PIECE)
+            text = base64.b64encode(piece).decode()
+            send(kind, {"name": name, "base64": text, "is_first": is_first})
             if len(piece) < 4 * PIECE:
                 return
+
+
+def send_output(output: Path, folder: Path) -> None:
+    """Sends the capture's files in `folder`, as far as they are new or have changed."""
+    for path in sorted(folder.rglob("*")):
+        if path.is_file():
+            status = path.stat()
+            if _sent_files.get(path) != (status.st_size, status.st_mtime_ns):
+                _sent_files[path] = status.st_size, status.st_mtime_ns
+                send_file("file", str(path.relative_to(output)), path)
+
+
+def send_events(lines: str, output: Path) -> None:
+    """The files that an event speaks of arrive before it does."""
+    pattern = r'^{"event": "(' + "|".join(FOLDERS) + r')", "number": (\d+)'
+    named = re.findall(pattern, lines, re.MULTILINE)
+    for event, number in named:
+        send_output(output, output / FOLDERS[event] / number)
+    # cyclelens must neither read a kernel that lacks a file, nor miss a question.
+    if named:
+        send_count()
+    for start in range(0, len(lines), PIECE):
+        send("events", lines[start : start + PIECE])
+    if named:
+        send_count()
+
+
+def send_count() -> None:
+    with _lock:
+        send("count", _sent[0])
 
 
 def relay(stream: IO[bytes]) -> None:
@@ -122,14 +157,12 @@ def serve(job: Job, home: Path) -> bool:
     python = find_python(job.python)
     if job.may_write:
         send("folder", str(home))
-    code = follow(start(python, driver, job.libtpu_flags), log, job.patience)
+    code = follow(start(python, driver, job.libtpu_flags), log, output, job.patience)
     if shutil.disk_usage(home).free < LEAST_FREE:
         sys.exit(
             f"its temporary folder {home.parent} is full. Make room, or set TMPDIR"
         )
-    for path in sorted(output.rglob("*")):
-        if path.is_file():
-            send_file("file", str(path.relative_to(output)), path)
+    send_output(output, output)
     named = {json.loads(name) for name in re.findall(r'"[^"]*\.py"', log.read_text())}
     for name in sorted(named - job.files.keys()):
         if (root / name).is_file():
@@ -235,7 +268,9 @@ def start(python: str, driver: Path, libtpu_flags: str) -> subprocess.Popen[byte
     )
 
 
-def follow(child: subprocess.Popen[bytes], log: Path, patience: int) -> int:
+def follow(
+    child: subprocess.Popen[bytes], log: Path, output: Path, patience: int
+) -> int:
     """Sends the driver's output and events until it ends, and returns its exit code."""
 
     def kill() -> None:
@@ -252,6 +287,12 @@ def follow(child: subprocess.Popen[bytes], log: Path, patience: int) -> int:
                 order, _, argument = line.rstrip().partition(b" ")
                 if order == b"#stop":
                     write(log.with_name("stop"), b"interrupted")
+                elif order == b"#answer":
+                    question, _, text = argument.partition(b" ")
+                    write(output / "answer.part", base64.b64decode(text))
+                    (output / "answer.part").replace(
+                        output / f"answer-{int(question)}.json"
+                    )
                 elif order == b"#input":
                     inputs.put(base64.b64decode(argument))
                 elif order in (b"#received", b"#damaged"):
@@ -271,11 +312,13 @@ def follow(child: subprocess.Popen[bytes], log: Path, patience: int) -> int:
     reader = threading.Thread(target=relay, args=(child.stdout,), daemon=True)
     reader.start()
     try:
+        unsent = ""
         with log.open() as events:
             while True:
-                code, text = child.poll(), events.read(PIECE)
+                code, text = child.poll(), events.read()
                 if text:
-                    send("events", text)
+                    lines, end, unsent = (unsent + text).rpartition("\n")
+                    send_events(lines + end, output)
                 elif code is None:
                     if time.monotonic() - heard[0] > patience:
                         kill()

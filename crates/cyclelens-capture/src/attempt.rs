@@ -12,6 +12,9 @@ pub(crate) struct Attempt<'a> {
     started: jiff::Timestamp,
     /// An exception of the program's own.
     exception: Option<Failure>,
+    /// A kernel's error was raised in the program, on request.
+    was_given_error: bool,
+    is_cancelled: bool,
     sources: BTreeMap<String, String>,
 }
 
@@ -33,13 +36,15 @@ impl<'a> Attempt<'a> {
             frame.cell = text.map(|text| notebook::position(text, frame.line));
         }
         let exception = outcome.raised.clone().filter(|_| !outcome.is_our_fault);
-        Attempt { request, started, exception, sources }
+        let (was_given_error, is_cancelled) =
+            (outcome.was_given_error(&request.task), outcome.is_partial);
+        Attempt { request, started, exception, was_given_error, is_cancelled, sources }
     }
 
     /// Only a failure of the program itself is remembered, and not one of its tools.
     pub(crate) fn note(self, store: &Store, result: Result<&Manifest, &Error>) {
-        // How a trial has ended says nothing of the user's files.
-        if self.request.trial.is_some() {
+        // How a trial or a cancelled run has ended says nothing of the user's files.
+        if self.request.trial.is_some() || self.is_cancelled {
             return;
         }
         let kernel = match result {
@@ -62,6 +67,7 @@ impl<'a> Attempt<'a> {
             keeps_figures: result.is_ok() || !is_estimate,
             exception: self.exception,
             had_false_results: is_estimate
+                && !self.was_given_error
                 && result.is_ok_and(|it| !it.has_computed && !it.kernels.is_empty()),
             sources: self.sources,
         };

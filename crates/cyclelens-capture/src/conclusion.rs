@@ -33,7 +33,8 @@ pub(crate) fn conclude(
     ended: &Ended,
     manifest: &mut Manifest,
 ) -> Result<(), Error> {
-    let mut run = Run { outcome, request, python, ended };
+    let was_given_error = outcome.was_given_error(&request.task);
+    let mut run = Run { outcome, request, python, ended, was_given_error };
     run.check_tools()?;
     match &request.task {
         Task::Estimate { targets, options } => {
@@ -65,6 +66,7 @@ pub(crate) fn conclude(
     manifest.warnings.append(&mut outcome.warnings);
     if matches!(&request.task, Task::Estimate { options, .. } if options.is_preview)
         && manifest.awaits_compile()
+        && !outcome.is_partial
     {
         // The compile that follows gives those of the warnings that hold for it.
         manifest.warnings.clear();
@@ -75,10 +77,22 @@ pub(crate) fn conclude(
     manifest.has_failed = outcome.raised.is_some()
         || outcome.has_lost_kernels
         || !outcome.has_finished
-        || outcome.is_interrupted;
+        || outcome.is_interrupted
+        || outcome.is_partial;
+    manifest.is_partial = outcome.is_partial;
     manifest.is_complete = request.kernel.is_none() && !manifest.has_failed;
     manifest.recorded_root = outcome.root;
     Ok(())
+}
+
+/// Tells `manifest` which of the `targets` its kernels and programs are for.
+pub(crate) fn name_targets(targets: &Targets, manifest: &mut Manifest) {
+    let is_for_tpu = has_pallas(&manifest.kernels) || !manifest.programs.is_empty();
+    let tpu = if is_for_tpu { targets.tpu_name() } else { None };
+    let is_predicted = manifest.kernels.iter().any(|kernel| kernel.is_predicted);
+    let machine = targets.tpu.as_ref().filter(|_| is_predicted).and_then(|it| it.tpu());
+    manifest.predicted_cores = machine.map(|machine| machine.cores.value);
+    manifest.target = tpu.or(targets.gpu_name()).unwrap_or_default().to_owned();
 }
 
 /// A run of the driver that has ended.
@@ -87,6 +101,8 @@ struct Run<'a> {
     request: &'a Request,
     python: &'a Path,
     ended: &'a Ended,
+    /// A kernel's error was raised in the program, on request.
+    was_given_error: bool,
 }
 
 impl Run<'_> {
@@ -161,6 +177,7 @@ impl Run<'_> {
         manifest.programs.retain(|program| self.outcome.done_programs.contains(&program.number));
         if manifest.kernels.is_empty() && manifest.programs.is_empty() {
             return Err(match unhooked {
+                _ if self.outcome.is_partial => Error::Cancelled,
                 _ if !lost.is_empty() => Error::WorkerEnded(lost),
                 Some(error) => error,
                 None => self.why_no_kernel(unsupported, manifest.wanted_programs),
@@ -173,12 +190,7 @@ impl Run<'_> {
         );
         manifest.warnings.extend(unsupported.iter().map(Unsupported::to_string));
         manifest.warnings.extend(sparsecore_warning(&manifest.kernels));
-        let is_for_tpu = has_pallas(&manifest.kernels) || !manifest.programs.is_empty();
-        let tpu = if is_for_tpu { targets.tpu_name() } else { None };
-        let is_predicted = manifest.kernels.iter().any(|kernel| kernel.is_predicted);
-        let machine = targets.tpu.as_ref().filter(|_| is_predicted).and_then(|it| it.tpu());
-        manifest.predicted_cores = machine.map(|machine| machine.cores.value);
-        manifest.target = tpu.or(targets.gpu_name()).unwrap_or_default().to_owned();
+        name_targets(targets, manifest);
         Ok(())
     }
 
@@ -267,7 +279,13 @@ impl Run<'_> {
 
     /// Returns a warning if the program did not reach its end.
     fn early_end(&self, has_pallas: bool, has_programs: bool) -> Option<String> {
-        if let Some(raised) = &self.outcome.raised {
+        if self.outcome.is_partial {
+            Some(
+                "The estimate was cancelled, so it ended early. The kernels that were ready by then \
+                 are kept, and their launches are not counted."
+                    .to_owned(),
+            )
+        } else if let Some(raised) = &self.outcome.raised {
             let likely_cause = match self.request.task {
                 _ if self.outcome.is_our_fault => {
                     " That is a fault in cyclelens's stand-in for a GPU, and not in the program. \
@@ -276,6 +294,7 @@ impl Run<'_> {
                 Task::Estimate { .. } if held_back::is_refusal(&raised.message) => {
                     held_back::WHY_REFUSED
                 }
+                _ if self.was_given_error => "",
                 Task::Estimate { options: Options { must_compute: false, .. }, .. }
                     if has_pallas =>
                 {

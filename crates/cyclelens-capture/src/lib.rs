@@ -8,10 +8,11 @@
 //!
 //! 1. `driver::request` turns a [`Request`] into what the Python driver is told.
 //! 2. `driver::local` or `remote` starts the driver, and passes on its events.
-//! 3. `outcome` gathers the events.
+//! 3. `outcome` gathers the events. Meanwhile, `partial` hands over the kernels that are ready.
 //! 4. `conclusion` turns them into a [`Manifest`], or into an [`Error`].
 //! 5. `sources` keeps a copy of each source file, as Python read it.
 
+mod answers;
 mod attempt;
 mod conclusion;
 mod connect;
@@ -27,6 +28,7 @@ mod interpreter;
 mod linux_paths;
 mod manifest;
 mod outcome;
+mod partial;
 mod pip;
 mod platform;
 mod probe;
@@ -47,6 +49,7 @@ mod stopping;
 mod store;
 mod target;
 mod trial;
+mod used_files;
 mod warm;
 
 pub use connect::Connection;
@@ -58,12 +61,13 @@ pub use frame::{Failure, Frame};
 pub use ignored::repository_of;
 pub use interpreter::{Interpreter, find_interpreter, private_interpreter};
 pub use manifest::*;
+pub use partial::{Partial, Reader};
 pub use probe::{Probe, probe};
 pub use process::Observer;
 pub use program_record::{ArrayType, ProgramRecord, ProgramRuns, Programs};
 pub use recording::{BadSampling, Length, Profiler, Recording, Sampling, UnknownProfiler};
 pub use request::{Host, Options, Request, Task};
-pub use run::run;
+pub use run::{run, run_with_reader};
 pub use runner::Runner;
 pub use scratch::Scratch;
 pub use setup::set_up;

@@ -28,6 +28,9 @@ pub struct Manifest {
     /// The program raised an exception, was interrupted, died, or lost a kernel that it launched.
     #[serde(default)]
     pub has_failed: bool,
+    /// The estimate was cancelled, or still runs. It has only the kernels that were ready by then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
     pub warnings: Vec<String>,
     /// For each source file, its copy's path inside the capture. None if it could not be kept.
     pub sources: BTreeMap<String, Option<String>>,
@@ -221,7 +224,8 @@ pub struct MatmulRecord {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Runs {
-    pub launches: u64,
+    /// None in a partial capture, where more launches may have followed.
+    pub launches: Option<u64>,
     /// Its launches did not all pass the integer operands that were recorded.
     pub scalars_vary: bool,
     /// Another kernel, whose outputs were zeros, ran before its operands were recorded.
@@ -244,6 +248,7 @@ impl Manifest {
             versions: [("cyclelens".to_owned(), env!("CARGO_PKG_VERSION").to_owned())].into(),
             is_complete: false,
             has_failed: false,
+            is_partial: false,
             warnings: Vec::new(),
             sources: BTreeMap::new(),
             followed: Followed::default(),

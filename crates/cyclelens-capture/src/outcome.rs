@@ -11,14 +11,16 @@ use crate::driver::event::{
 };
 use crate::platform::Platform;
 use crate::process::Ended;
-use crate::{Failure, Followed, KernelRecord, Observer, ProgramRecord};
+use crate::{
+    Backend, Failure, Followed, KernelRecord, Observer, ProgramRecord, ProgramRuns, Runs, Task,
+};
 
 /// After the compiler crashes, the program runs again for the later kernels. This limits how often.
 /// A kernel may crash it twice: in its jitted program, and then alone.
 const MOST_CRASHES: usize = 8;
 
 /// What the driver has reported, over all attempts.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Outcome {
     /// Where the workspace is on the machine that runs the driver.
     pub(crate) root: Option<String>,
@@ -33,6 +35,15 @@ pub(crate) struct Outcome {
     /// The numbers of those that are compiled, or have failed.
     pub(crate) done_kernels: BTreeSet<usize>,
     pub(crate) done_programs: BTreeSet<usize>,
+    /// The numbers of the kernels that are to be compiled for one of the targets.
+    wanted_kernels: BTreeSet<usize>,
+    /// Those whose figures need nothing more, with what is known of their launches.
+    ready_kernels: BTreeMap<usize, Runs>,
+    ready_programs: BTreeMap<usize, ProgramRuns>,
+    /// The kernels that were lowered, and whose prediction has given the program an error.
+    refused_kernels: BTreeSet<usize>,
+    /// The run was cancelled or goes on, and this is only what was ready.
+    pub(crate) is_partial: bool,
     /// The names of the kernels that were not asked for.
     pub(crate) passed_over: BTreeSet<String>,
     pub(crate) raised: Option<Failure>,
@@ -68,6 +79,7 @@ pub(crate) struct Outcome {
 }
 
 /// A compile that is in progress.
+#[derive(Clone)]
 struct Compile {
     number: usize,
     is_program: bool,
@@ -81,6 +93,34 @@ impl Outcome {
         let definitions = self.programs.values().map(|program| &program.definition);
         let frames = frames.chain(definitions.filter(|frame| frame.line > 0));
         frames.map(|frame| &frame.file).chain(&self.files).cloned().collect()
+    }
+
+    /// Leaves only the kernels and programs whose figures are final. Their launches are not counted,
+    /// since more may follow.
+    pub(crate) fn keep_only_ready(&mut self) {
+        (self.is_partial, self.is_loading_libtpu) = (true, false);
+        self.kernels.retain(|number, kernel| {
+            kernel.runs = self.ready_kernels.get(number).cloned();
+            let has_error = kernel.error.is_some() || self.refused_kernels.contains(number);
+            has_error || (kernel.runs.is_some() && self.done_kernels.contains(number))
+        });
+        self.programs.retain(|number, program| {
+            program.runs = self.ready_programs.get(number).cloned();
+            let has_kernels = program.kernels.iter().all(|it| self.kernels.contains_key(it));
+            program.error.is_some() || (program.runs.is_some() && has_kernels)
+        });
+    }
+
+    pub(crate) fn note_refusal(&mut self, number: usize) {
+        self.refused_kernels.insert(number);
+    }
+
+    /// Whether the program was given the error of its last kernel, which explains its exception.
+    pub(crate) fn was_given_error(&self, task: &Task) -> bool {
+        let last = self.done_kernels.last().and_then(|number| self.kernels.get(number));
+        matches!(task, Task::Estimate { options, .. } if options.must_raise_errors)
+            && last
+                .is_some_and(|it| it.error.is_some() || self.refused_kernels.contains(&it.number))
     }
 
     pub(crate) fn lacks_jax(&self) -> bool {
@@ -128,6 +168,12 @@ impl Outcome {
                 self.triton_unhooked.get_or_insert(detail);
             }
             Event::Kernel(kernel) => {
+                let has_target = match kernel.backend {
+                    Backend::TensorCore | Backend::SparseCore => tpu.is_some(),
+                    Backend::Triton => kernel.gpu.is_some(),
+                    Backend::Gpu => false,
+                };
+                self.wanted_kernels.extend(has_target.then_some(kernel.number));
                 // A later attempt reports the same kernels again, and the first record stays.
                 self.kernels.entry(kernel.number).or_insert(*kernel);
             }
@@ -144,11 +190,12 @@ impl Outcome {
             }
             Event::CompilingProgram { number, name } => {
                 self.start_compile(number, true);
-                observer.progress(&format!("compiling {name} for {}", tpu.unwrap_or_default()));
+                let (target, done) = (tpu.unwrap_or_default(), self.kernels_done());
+                observer.progress(&format!("compiling {name} for {target}{done}"));
             }
             Event::ProgramCompiled(compiled) => {
                 self.add_compiled_program(compiled);
-                observer.progress("running the rest of the program");
+                self.tell_of_rest(observer);
             }
             Event::ProgramFailed { number, failure } => self.end_program(number, Some(failure)),
             Event::ProgramLaunched { number, runs } => {
@@ -156,28 +203,37 @@ impl Outcome {
                     program.runs = Some(runs);
                 }
             }
+            Event::ProgramReady { number, runs } => drop(self.ready_programs.insert(number, runs)),
             Event::Compiling { number } => {
                 self.start_compile(number, false);
+                let place = self.place_of_next();
                 let kernel = self.kernel(number);
                 let target = kernel.gpu.as_deref().or(tpu).unwrap_or_default();
-                observer.progress(&format!("compiling {} for {target}", kernel.name));
+                observer.progress(&format!("compiling {} for {target}{place}", kernel.name));
             }
             Event::Lowering { number } => {
                 self.start_compile(number, false);
+                let place = self.place_of_next();
                 let kernel = self.kernel(number);
                 kernel.is_predicted = true;
                 let target = tpu.unwrap_or_default();
-                observer.progress(&format!("lowering {} for {target}", kernel.name));
+                observer.progress(&format!("lowering {} for {target}{place}", kernel.name));
             }
             Event::Compiled(compiled) => {
                 self.add_compiled(compiled);
-                observer.progress("running the rest of the program");
+                self.tell_of_rest(observer);
             }
-            Event::Failed { number, failure } => self.add_failure(number, failure),
+            Event::Failed { number, failure } => {
+                self.add_failure(number, failure);
+                self.tell_of_rest(observer);
+            }
+            Event::Ready { number, runs } => drop(self.ready_kernels.insert(number, runs)),
+            Event::ErrorWanted { .. } => {}
             Event::Launched { number, mut runs } => {
                 // A forked worker reports its own launches of its parent's kernels.
                 let known = &mut self.kernel(number).runs;
-                runs.launches += known.as_ref().map_or(0, |known| known.launches);
+                let earlier = known.as_ref().and_then(|known| known.launches).unwrap_or(0);
+                runs.launches = runs.launches.map(|own| own + earlier);
                 *known = Some(runs);
             }
             Event::Operands { number, operands } => {
@@ -224,7 +280,28 @@ impl Outcome {
     pub(crate) fn forget_workers(&mut self) {
         self.kernels.split_off(&FIRST_OF_WORKERS);
         self.programs.split_off(&FIRST_OF_WORKERS);
+        self.wanted_kernels.split_off(&FIRST_OF_WORKERS);
+        self.done_kernels.split_off(&FIRST_OF_WORKERS);
         self.kernels.values_mut().for_each(|kernel| kernel.runs = None);
+    }
+
+    /// Returns ` (3 of 16)`, where the total is the kernels found so far.
+    fn place_of_next(&self) -> String {
+        match self.wanted_kernels.len() {
+            0 | 1 => String::new(),
+            found => format!(" ({} of {found})", found.min(self.done_kernels.len() + 1)),
+        }
+    }
+
+    fn kernels_done(&self) -> String {
+        match self.wanted_kernels.len() {
+            0 | 1 => String::new(),
+            found => format!(" ({} of {found} kernels done)", self.done_kernels.len()),
+        }
+    }
+
+    fn tell_of_rest(&self, observer: &dyn Observer) {
+        observer.progress(&format!("running the rest of the program{}", self.kernels_done()));
     }
 
     /// Only the first process's crash is seen, so only its compile is noted.

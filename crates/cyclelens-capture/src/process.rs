@@ -18,6 +18,12 @@ pub trait Observer {
     fn output(&self, line: &str);
     fn is_cancelled(&self) -> bool;
 
+    /// Whether an estimate was cancelled because no one wants its results any more, as when a newer
+    /// one has started. Otherwise a cancelled one keeps what it has finished.
+    fn is_abandoned(&self) -> bool {
+        false
+    }
+
     /// Something that the user should see even if the child's output is out of sight.
     fn note(&self, message: &str) {
         self.output(message);

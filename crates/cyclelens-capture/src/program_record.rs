@@ -54,7 +54,8 @@ pub struct ArrayType {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProgramRuns {
-    pub launches: u64,
+    /// None in a partial capture, where more launches may have followed.
+    pub launches: Option<u64>,
     /// The numbers and the values of the first launch's scalar integer parameters.
     pub integers: Vec<(usize, i64)>,
     /// A later launch passed other integers, or may have.

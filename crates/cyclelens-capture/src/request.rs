@@ -32,6 +32,8 @@ pub struct Options {
     pub is_preview: bool,
     /// Kernels' results are computed by an interpreter, and not left as stand-ins.
     pub must_compute: bool,
+    /// A kernel's error is raised in the program, besides being reported.
+    pub must_raise_errors: bool,
     pub programs: Programs,
     /// How many TPU devices the program sees, if not the usual number.
     pub devices: Option<u32>,

@@ -1,7 +1,9 @@
 //! Runs a program under the driver, and leaves the draft of a capture.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cyclelens_text::file_name;
 
@@ -11,19 +13,29 @@ use crate::driver::event::Event;
 use crate::driver::local;
 use crate::driver::request::{DriverRequest, DriverTask};
 use crate::driver::tpu::most_devices;
-use crate::ignored::Ignored;
 use crate::outcome::Outcome;
 use crate::process::Ended;
 use crate::remote::agent;
 use crate::remote::upload::Files;
-use crate::sources::{Sources, still_to_follow};
+use crate::sources::{self, Sources};
 use crate::stopping::Stopping;
+use crate::used_files::UsedFiles;
 use crate::{
-    Capture, Draft, Engine, Error, Host, Manifest, Observer, Programs, Request, Store, Task,
-    private_interpreter, setup,
+    Capture, Draft, Engine, Error, Host, Manifest, Observer, Programs, Reader, Request, Store,
+    Task, answers, partial, private_interpreter, setup,
 };
 
+/// A cancelled estimate gives a partial capture, unless it is a trial, is abandoned, or has finished
+/// nothing. The errors that only a [`Reader`] can find are not raised in the program.
 pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {
+    run_with_reader(request, observer, None)
+}
+
+pub fn run_with_reader(
+    request: &Request,
+    observer: &dyn Observer,
+    reader: Option<&dyn Reader>,
+) -> Result<Draft, Error> {
     let started = jiff::Timestamp::now();
     check_devices(&request.task)?;
     check_engine(&request.task)?;
@@ -41,44 +53,38 @@ pub fn run(request: &Request, observer: &dyn Observer) -> Result<Draft, Error> {
     let mut sources = Sources::read_before(request, observer)?;
     driver_request.notebook = sources.notebook(request)?;
     let mut draft = Draft::new(&store, Manifest::new(request.command.clone()))?;
-    let output = &draft.capture.folder;
-    let mut last = drive(request, driver_request, &mut sources.files, output, observer)?;
-    let (named, read) = to_copy(&mut last.outcome, request);
-    let mut followed = std::mem::take(&mut last.outcome.followed);
-    let is_temporary = |path: &Path| path.is_absolute() && !path.exists();
-    let is_generated =
-        |path: &&String| last.outcome.held_back.contains(*path) || is_temporary(Path::new(path));
-    followed.generated.extend(read.keys().filter(is_generated).cloned());
-    let attempt = Attempt::new(request, started, &mut last.outcome, &read);
+    let run = &Run { request, output: &draft.capture.folder, reader, outcome: Mutex::default() };
+    let last = std::thread::scope(|scope| {
+        let (tell, news) = mpsc::sync_channel(1);
+        if let Some(reader) = reader.filter(|it| it.wants_partial() && may_be_partial(request)) {
+            let sources = sources.clone();
+            let so_far = move || {
+                let outcome = run.outcome().clone();
+                partial::of(outcome, request, &sources, run.output)
+            };
+            scope.spawn(move || partial::follow(&news, so_far, reader));
+        }
+        run.drive(driver_request, &mut sources.files, observer, tell)
+    })?;
+    if observer.is_abandoned() && matches!(request.task, Task::Estimate { .. }) {
+        return Err(Error::Cancelled);
+    }
+    let mut outcome = std::mem::take(&mut *run.outcome());
+    let used = UsedFiles::take(&mut outcome, request);
+    let attempt = Attempt::new(request, started, &mut outcome, &used.read);
     let manifest = &mut draft.capture.manifest;
-    let concluded = conclude(last.outcome, request, &last.python, &last.ended, manifest);
+    let concluded = conclude(outcome, request, &last.python, &last.ended, manifest);
     attempt.note(&store, concluded.as_ref().map(|()| &*manifest));
     concluded?;
-    sources.keep(named, read, &followed.generated, request, &mut draft)?;
-    draft.capture.manifest.followed = still_to_follow(followed, request, &draft.capture.manifest);
+    sources::keep(used.list(&sources, request, manifest), request, &mut draft)?;
+    if draft.capture.manifest.is_partial {
+        draft.remove_unlisted()?;
+    }
     Ok(draft)
 }
 
-/// Returns the files that the capture keeps, and the texts that Python read of them.
-///
-/// A module that git ignores may hold a secret. Unless a kernel or the exception has lines in it,
-/// it is followed by its digest and not copied.
-fn to_copy(
-    outcome: &mut Outcome,
-    request: &Request,
-) -> (BTreeSet<String>, BTreeMap<String, Option<Vec<u8>>>) {
-    let mut named = outcome.files();
-    let mut read = std::mem::take(&mut outcome.texts);
-    let raised = outcome.raised.iter().flat_map(|raised| &raised.stack);
-    let shown = BTreeSet::from_iter(named.iter().chain(raised.map(|frame| &frame.file)).cloned());
-    let mut ignored = Ignored::new(&request.root);
-    let mut may_copy = |path: &String| {
-        let is_script = path == request.command.program.name();
-        is_script || shown.contains(path) || !ignored.has(&request.root.join(path))
-    };
-    named.extend(std::mem::take(&mut outcome.modules).into_iter().filter(&mut may_copy));
-    read.retain(|path, _| may_copy(path));
-    (named, read)
+fn may_be_partial(request: &Request) -> bool {
+    matches!(request.task, Task::Estimate { .. }) && request.trial.is_none()
 }
 
 fn check_devices(task: &Task) -> Result<(), Error> {
@@ -109,71 +115,116 @@ fn check_writable(request: &Request) -> Result<(), Error> {
     file.map_or(Ok(()), |name| Err(Error::WritableFile(name.clone())))
 }
 
-/// How the last attempt ended, with what all attempts in its interpreter reported.
+/// How the last attempt ended.
 struct LastAttempt {
-    outcome: Outcome,
     python: PathBuf,
     ended: Ended,
 }
 
-/// Runs the driver. It runs again after a kernel has crashed the compiler, and in the private
-/// environment if an interpreter that the user did not name lacks JAX.
-fn drive(
-    request: &Request,
-    mut driver_request: DriverRequest,
-    files: &mut Files,
-    output: &Path,
-    observer: &dyn Observer,
-) -> Result<LastAttempt, Error> {
-    let program = file_name(request.command.program.name());
-    let _span = match request.task {
-        Task::Estimate { .. } => tracing::info_span!("compile", program).entered(),
-        Task::Record(_) => tracing::info_span!("record", program).entered(),
-    };
-    let (mut python, mut may_switch) = match &request.host {
-        Host::Here(interpreter) => (interpreter.path.clone(), !interpreter.is_explicit),
-        Host::There(runner) => (PathBuf::from(&runner.python), false),
-    };
-    let mut outcome = Outcome::default();
-    let observer = &Stopping::new(observer, matches!(request.task, Task::Record(_)));
-    loop {
+struct Run<'a> {
+    request: &'a Request,
+    /// The draft's folder.
+    output: &'a Path,
+    reader: Option<&'a dyn Reader>,
+    /// What all attempts in the present interpreter have reported.
+    outcome: Mutex<Outcome>,
+}
+
+impl Run<'_> {
+    /// Runs the driver. It runs again after a kernel has crashed the compiler, and in the private
+    /// environment if an interpreter that the user did not name lacks JAX. `news` is told whenever
+    /// the kernels that are ready may have changed.
+    fn drive(
+        &self,
+        mut driver_request: DriverRequest,
+        files: &mut Files,
+        user: &dyn Observer,
+        news: SyncSender<()>,
+    ) -> Result<LastAttempt, Error> {
+        let Run { request, output, .. } = *self;
+        let program = file_name(request.command.program.name());
+        let _span = match request.task {
+            Task::Estimate { .. } => tracing::info_span!("compile", program).entered(),
+            Task::Record(_) => tracing::info_span!("record", program).entered(),
+        };
+        let (mut python, mut may_switch) = match &request.host {
+            Host::Here(interpreter) => (interpreter.path.clone(), !interpreter.is_explicit),
+            Host::There(runner) => (PathBuf::from(&runner.python), false),
+        };
+        let mut stopping = Stopping::new(user, matches!(request.task, Task::Record(_)));
+        loop {
+            self.begin_attempt(&mut driver_request);
+            let observer = &stopping;
+            observer.progress(&format!("running {program}"));
+            let hear = &mut |event: Event| {
+                let is_news = event.changes_results();
+                self.hear(event, observer);
+                if is_news {
+                    // If this fails, earlier news is still waiting, or no one listens.
+                    let _ = news.try_send(());
+                }
+            };
+            let root = &request.root;
+            let ended = match &request.host {
+                Host::Here(_) => local::run(&python, &driver_request, root, output, observer, hear),
+                Host::There(runner) => {
+                    agent::run(runner, &driver_request, files, root, output, observer, hear)
+                }
+            };
+            let mut outcome = self.outcome();
+            let ended = match stopping.take_failure().map_or(ended, Err) {
+                Err(Error::Cancelled) if may_be_partial(request) => {
+                    outcome.keep_only_ready();
+                    return Ok(LastAttempt { python, ended: Ended::default() });
+                }
+                ended => ended?,
+            };
+            outcome.is_interrupted = stopping.has_asked();
+            if may_switch
+                && !outcome.has_read_input
+                && outcome.lacks_jax()
+                && let Some(private) = private_interpreter()
+            {
+                let lacking = python.display();
+                user.output(&format!(
+                    "{lacking} lacks JAX or libtpu; using the environment from --setup"
+                ));
+                python = private.path;
+                may_switch = false;
+                *outcome = Outcome::default();
+            } else if !outcome.note_crash(&ended) {
+                return Ok(LastAttempt { python, ended });
+            }
+        }
+    }
+
+    fn begin_attempt(&self, driver_request: &mut DriverRequest) {
+        let mut outcome = self.outcome();
         outcome.forget_workers();
         driver_request.attempt = outcome.crashes;
         if let DriverTask::Estimate(estimate) = &mut driver_request.task {
             estimate.done_kernels.clone_from(&outcome.done_kernels);
             estimate.done_programs.clone_from(&outcome.done_programs);
         }
-        observer.progress(&format!("running {program}"));
-        let hear = &mut |event| {
-            if matches!(event, Event::Stopping) {
-                observer.note_answer();
+    }
+
+    fn hear(&self, event: Event, observer: &Stopping) {
+        let mut outcome = self.outcome();
+        match event {
+            Event::Stopping => observer.note_answer(),
+            Event::ErrorWanted { number, question } => {
+                let error =
+                    answers::find(&mut outcome, number, self.request, self.output, self.reader);
+                if let Err(failure) = answers::write(self.output, question, error.as_deref()) {
+                    observer.fail(failure);
+                }
             }
-            outcome.hear(event, request.task.tpu_name(), observer);
-        };
-        let ended = match &request.host {
-            Host::Here(_) => {
-                local::run(&python, &driver_request, &request.root, output, observer, hear)?
-            }
-            Host::There(runner) => {
-                agent::run(runner, &driver_request, files, &request.root, output, observer, hear)?
-            }
-        };
-        outcome.is_interrupted = observer.has_asked();
-        if may_switch
-            && !outcome.has_read_input
-            && outcome.lacks_jax()
-            && let Some(private) = private_interpreter()
-        {
-            let lacking = python.display();
-            observer.output(&format!(
-                "{lacking} lacks JAX or libtpu; using the environment from --setup"
-            ));
-            python = private.path;
-            may_switch = false;
-            outcome = Outcome::default();
-        } else if !outcome.note_crash(&ended) {
-            return Ok(LastAttempt { outcome, python, ended });
+            event => outcome.hear(event, self.request.task.tpu_name(), observer),
         }
+    }
+
+    fn outcome(&self) -> MutexGuard<'_, Outcome> {
+        self.outcome.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

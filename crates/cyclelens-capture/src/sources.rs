@@ -13,6 +13,7 @@ use crate::remote::upload::{self, Files, is_inside};
 use crate::store::GENERATED;
 use crate::{Draft, Error, Followed, Host, Manifest, Observer, Program, Request, Store};
 
+#[derive(Clone)]
 pub(crate) struct Sources {
     /// The files whose text at the time of the run is known.
     pub(crate) files: Files,
@@ -54,41 +55,36 @@ impl Sources {
         read.transpose().map_err(|why| Error::Notebook { path: request.root.join(name), why })
     }
 
-    /// Copies the script, the files at `paths`, and those that Python has `read` into the draft.
-    /// Those that the program has `generated` are not on disk.
-    pub(crate) fn keep(
-        mut self,
+    /// Returns the texts of the script, of the files at `paths`, and of those that Python has
+    /// `read`. Those that the program has `generated` are not on disk.
+    pub(crate) fn texts(
+        &self,
         mut paths: BTreeSet<String>,
         mut read: BTreeMap<String, Option<Vec<u8>>>,
         generated: &BTreeSet<String>,
         request: &Request,
-        draft: &mut Draft,
-    ) -> Result<(), Error> {
+        warnings: &mut Vec<String>,
+    ) -> BTreeMap<String, Option<Vec<u8>>> {
         if let Program::Script(name) = &request.command.program {
             paths.insert(name.clone());
         }
         paths.extend(read.keys().cloned());
-        for path in paths {
+        let with_text = |path: String| {
             if let Some(text) = replaced(request, &path) {
                 // Python has read it in the encoding that it declares.
                 let known = read.remove(&path).flatten();
-                draft.keep_source(&path, Some(known.as_deref().unwrap_or(text.as_bytes())))?;
-                continue;
+                return (path, Some(known.unwrap_or_else(|| text.clone().into_bytes())));
             }
-            let known = read.remove(&path).or_else(|| self.files.remove(&path).map(Some));
+            let known = read.remove(&path).or_else(|| self.files.get(&path).cloned().map(Some));
             let text = match &request.host {
                 Host::Here(_) if !generated.contains(&path) => {
-                    let warnings = &mut draft.capture.manifest.warnings;
                     self.check_against_disk(&request.root, &path, known, warnings)
                 }
                 _ => known.flatten(),
             };
-            if let (Host::There(_), Some(text)) = (&request.host, &text) {
-                copy_if_generated(&request.root, &path, text)?;
-            }
-            draft.keep_source(&path, text.as_deref())?;
-        }
-        Ok(())
+            (path, text)
+        };
+        paths.into_iter().map(with_text).collect()
     }
 
     /// Returns the text that the program ran, and warns if the file no longer has that. `known` is
@@ -121,6 +117,21 @@ impl Sources {
         let changed = fs::metadata(path).ok().and_then(|metadata| last_change(&metadata));
         changed.is_some_and(|time| self.started < time && time <= SystemTime::now())
     }
+}
+
+/// Copies the `texts` into the draft.
+pub(crate) fn keep(
+    texts: BTreeMap<String, Option<Vec<u8>>>,
+    request: &Request,
+    draft: &mut Draft,
+) -> Result<(), Error> {
+    for (path, text) in texts {
+        if let (Host::There(_), Some(text)) = (&request.host, &text) {
+            copy_if_generated(&request.root, &path, text)?;
+        }
+        draft.keep_source(&path, text.as_deref())?;
+    }
+    Ok(())
 }
 
 /// Returns the text that a trial runs in place of a file.

@@ -1,9 +1,9 @@
 //! Turns the user's cancelling of a recording into a request to end it, so that it can be kept.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::time::{Duration, Instant};
 
-use crate::{Observer, WarmWorkers};
+use crate::{Error, Observer, WarmWorkers};
 
 /// How long the driver gets to answer the request, and then to write its profile.
 const TO_ANSWER: Duration = Duration::from_secs(15);
@@ -15,11 +15,28 @@ pub(crate) struct Stopping<'a> {
     is_recording: bool,
     asked: Cell<Option<Instant>>,
     has_answered: Cell<bool>,
+    /// Why cyclelens itself cannot go on with the run.
+    failure: OnceCell<Error>,
 }
 
 impl<'a> Stopping<'a> {
     pub(crate) fn new(user: &'a dyn Observer, is_recording: bool) -> Stopping<'a> {
-        Stopping { user, is_recording, asked: Cell::new(None), has_answered: Cell::new(false) }
+        Stopping {
+            user,
+            is_recording,
+            asked: Cell::new(None),
+            has_answered: Cell::new(false),
+            failure: OnceCell::new(),
+        }
+    }
+
+    /// Ends the run, as if it were cancelled.
+    pub(crate) fn fail(&self, error: Error) {
+        self.failure.get_or_init(|| error);
+    }
+
+    pub(crate) fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
     }
 
     /// Returns true once, when the driver is to be asked.
@@ -57,6 +74,7 @@ impl Observer for Stopping<'_> {
     fn is_cancelled(&self) -> bool {
         let patience = if self.has_answered.get() { TO_WRITE } else { TO_ANSWER };
         match self.is_recording {
+            _ if self.failure.get().is_some() => true,
             true => self.asked.get().is_some_and(|asked| asked.elapsed() > patience),
             false => self.user.is_cancelled(),
         }

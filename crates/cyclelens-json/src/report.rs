@@ -25,6 +25,8 @@ pub struct Report {
     #[serde(default)]
     warnings: Vec<String>,
     ended_early: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cancelled: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     summary: Option<Summary>,
     kernels: Vec<Kernel>,
@@ -66,6 +68,7 @@ impl Report {
             versions: report.versions.clone(),
             warnings: report.warnings.clone(),
             ended_early: report.has_ended_early,
+            cancelled: report.is_partial,
             summary: (report.breakdown.is_some() || report.timeline.is_some()).then(|| Summary {
                 timeline: report.timeline.as_ref().map(Timeline::of),
                 breakdown: report.breakdown.as_ref().map(Breakdown::of),
@@ -90,6 +93,7 @@ impl Report {
             created: report.created,
             versions: report.versions,
             has_ended_early: report.ended_early,
+            is_partial: report.cancelled,
             warnings: report.warnings,
             kernels: report.kernels.into_iter().map(Kernel::into_model).collect(),
             programs: report.programs.into_iter().map(Program::into_model).collect(),

@@ -9,6 +9,9 @@
 //! end without launching `flash`, the kernel is *superseded* and none of its entries is shown. A run
 //! for one kind of hardware never supersedes a kernel for the other.
 //!
+//! A run that goes on, or that was cancelled, is *partial*. Its entries are shown as any others are,
+//! but it supersedes nothing, and it is a baseline only where no whole run can be.
+//!
 //! All of that holds for each program apart. If `train.py` and `serve.py` both launch `flash`, each
 //! has an entry that is shown, and neither is the other's baseline. The kernel's own file shows the
 //! newer one, or the one that the user chooses.
@@ -334,9 +337,16 @@ impl Catalog {
         let default = with_figures().next();
         // A newer capture replaces the chosen one, but the user still gets the chosen shape.
         let wanted = chosen.and_then(|chosen| {
-            let profile = if choice_holds { &chosen.profile } else { default?.profile_path() };
-            with_figures()
-                .find(|entry| entry.profile_path() == profile && chosen.has_variant_of(entry))
+            let whole = with_figures().find(|entry| !entry.loaded.is_partial());
+            let may_have_it = |entry: &Entry| match choice_holds {
+                true => entry.profile_path() == chosen.profile,
+                // A partial run may not have reached that shape.
+                false => whole.is_none_or(|whole| {
+                    let is_newer = entry.loaded.rank > whole.loaded.rank;
+                    is_newer || Arc::ptr_eq(&entry.loaded, &whole.loaded)
+                }),
+            };
+            with_figures().find(|entry| may_have_it(entry) && chosen.has_variant_of(entry))
         });
         let failed = entries.iter().filter(|entry| {
             entry.kernel().failed_to_compile() && Arc::ptr_eq(&entry.loaded, &newest.loaded)
@@ -369,9 +379,12 @@ impl Catalog {
                 && other.kernel().origin.basis == kernel.origin.basis
                 && entry.may_share_program_with(other)
         };
-        let mut older =
+        let older =
             self.profiles.iter().skip_while(|loaded| !Arc::ptr_eq(loaded, &entry.loaded)).skip(1);
-        older.find_map(|loaded| closest(entry, Entry::all_of(loaded).filter(is_comparable)))
+        let whole = older.clone().filter(|loaded| !loaded.is_partial());
+        let cancelled = older.filter(|loaded| loaded.is_partial() && loaded.running.is_none());
+        (whole.chain(cancelled))
+            .find_map(|loaded| closest(entry, Entry::all_of(loaded).filter(is_comparable)))
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) struct Loaded {
     pub(crate) root: PathBuf,
     /// The user opened it by name, so it stays even though it is not in the project's store.
     pub(crate) is_opened: bool,
+    /// The number of the run whose kernels so far these are, while that goes on. No store has them.
+    pub(crate) running: Option<u64>,
     /// When it was opened, or else when it was made. The latest profile is the one shown.
     pub(crate) rank: Timestamp,
     /// The program that was run, if the profile is a capture.
@@ -117,9 +119,20 @@ impl Loaded {
             dependencies: OnceLock::new(),
             root: root.to_owned(),
             is_opened: opened.is_some(),
+            running: None,
             rank: opened.or(created).unwrap_or_default(),
             profile,
         }
+    }
+
+    /// The kernels that a run has finished so far.
+    pub(crate) fn of_running(profile: Profile, root: &Path, run: u64) -> Loaded {
+        Loaded { running: Some(run), ..Loaded::new(profile, root, None) }
+    }
+
+    /// Whether its run was cancelled or goes on, so that a kernel's absence says nothing.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.manifest().is_some_and(|manifest| manifest.is_partial)
     }
 
     /// None for a profile that is not a capture.

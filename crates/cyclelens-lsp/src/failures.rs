@@ -51,9 +51,12 @@ fn has_failed_to_compile(entry: &Entry, newest: &Entry) -> bool {
 /// Whether the program has been run again since `newest`, and has failed before that kernel.
 fn was_not_reached(catalog: &Catalog, newest: &Entry, counts: &dyn Fn(Attempt) -> bool) -> bool {
     let Some(own) = newest.loaded.manifest() else { return false };
-    // A run for one kernel stops there on purpose.
+    // A run for one kernel stops there on purpose, and a partial one has not failed.
     let has_stopped_early = catalog.later_runs(newest).any(|(loaded, later)| {
-        !later.is_complete && later.kernel.is_none() && counts(Attempt::Capture(loaded))
+        !later.is_complete
+            && !later.is_partial
+            && later.kernel.is_none()
+            && counts(Attempt::Capture(loaded))
     });
     let has_missed_it = |failed @ Failed { run, root, .. }: &Failed| {
         *root == newest.loaded.root
@@ -113,6 +116,7 @@ mod tests {
         assert_eq!(stopped(other(), |_| {}), Some(OutOfDate::RunFailed));
         assert_eq!(stopped(other(), |manifest| manifest.kernel = Some("other".into())), None);
         assert_eq!(stopped(other(), |manifest| manifest.command.args.push("x".into())), None);
+        assert_eq!(stopped(other(), |manifest| manifest.is_partial = true), None);
         assert_eq!(stopped(on_gpu(other()), |_| {}), None);
     }
 

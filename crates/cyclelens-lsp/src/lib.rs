@@ -40,6 +40,7 @@ mod services;
 mod snapshot;
 mod source_watch;
 mod state;
+mod superseding;
 mod sync;
 #[cfg(test)]
 mod testing;

@@ -241,7 +241,8 @@ impl Loader {
         let folders = Store::of(root).list();
         self.state.edit_catalog(|catalog| {
             catalog.retain(|loaded| {
-                loaded.root != root || loaded.is_opened || folders.contains(&loaded.profile.path)
+                let is_stored = !loaded.is_opened && loaded.running.is_none();
+                loaded.root != root || !is_stored || folders.contains(&loaded.profile.path)
             });
         });
         let is_gone = |path: &PathBuf| !folders.contains(path) && !path.exists();

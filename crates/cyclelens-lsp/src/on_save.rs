@@ -1,15 +1,21 @@
 //! Decides what the `estimateOnSave` setting runs when a file is saved.
 
+use std::path::Path;
+
 use cyclelens_workspace::{Job, Settings};
 
 use crate::entry::Entry;
 use crate::invocation::Invocation;
 use crate::snapshot::Snapshot;
+use crate::superseding::is_of_same_program;
 use crate::usual_target::UsualTarget;
 
 /// The estimates that ran the saved file, and whose figures are out of date. A script that launches
 /// kernels and has no figures yet gets its first estimate.
-pub(crate) fn jobs(snapshot: &Snapshot, path: &str) -> Vec<Job> {
+///
+/// The estimates that are `under_way` with no figures yet may have read the file's earlier text, so
+/// those that use it start again.
+pub(crate) fn jobs(snapshot: &Snapshot, path: &str, under_way: Vec<Job>) -> Vec<Job> {
     let settings = snapshot.configuration().settings_for(path);
     if !settings.estimate_on_save {
         return Vec::new();
@@ -25,7 +31,18 @@ pub(crate) fn jobs(snapshot: &Snapshot, path: &str) -> Vec<Job> {
             jobs.push(job);
         }
     }
-    jobs
+    let is_missing = |old: &Job| !jobs.iter().any(|new| is_of_same_program(new, old));
+    let again = under_way.into_iter().filter(|old| is_missing(old) && uses(snapshot, old, path));
+    let again = Vec::from_iter(again);
+    [jobs, again].concat()
+}
+
+fn uses(snapshot: &Snapshot, job: &Job, path: &str) -> bool {
+    let mut profiles = snapshot.catalog().profiles_in(&job.root);
+    job.root.join(job.command.program.name()) == Path::new(path)
+        || profiles.any(|loaded| {
+            loaded.has_run(path) && loaded.manifest().is_some_and(|it| it.command == job.command)
+        })
 }
 
 fn first_estimate(snapshot: &Snapshot, settings: &Settings, path: &str) -> Option<Job> {

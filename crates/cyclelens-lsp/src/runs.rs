@@ -12,15 +12,17 @@ use cyclelens_ide::headline;
 use cyclelens_model::Report;
 use cyclelens_model::format::counted;
 use cyclelens_workspace::tuning::Tune;
-use cyclelens_workspace::{Job, LoadError, Settings, Work};
+use cyclelens_workspace::{Job, LoadError, Profile, Settings, Work};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tower_lsp_server::ls_types::{MessageType, ProgressToken};
 
 use crate::editor::Editor;
+use crate::entry::Loaded;
 use crate::explain;
 use crate::loader::Loader;
 use crate::searches::Searcher;
 use crate::state::State;
+use crate::superseding::{is_estimate, is_of_same_program, repeats};
 use crate::sync::lock;
 
 /// How long the client gets to create a progress bar, and how long runs get to clean up at exit.
@@ -45,8 +47,12 @@ struct Run {
     job: Job,
     /// The search that is run in place of `job`, which is that search's estimate.
     search: Option<Tune>,
+    number: u64,
     token: ProgressToken,
     is_cancelled: AtomicBool,
+    /// It was cancelled for a newer run, or by the server's end, and keeps nothing.
+    is_abandoned: AtomicBool,
+    has_figures: AtomicBool,
 }
 
 enum Update {
@@ -75,7 +81,7 @@ impl Runs {
         }
     }
 
-    /// Starts `job` in the background. If the same job is still running, that one is cancelled.
+    /// Starts `job` in the background. It supersedes the runs that it repeats.
     pub(crate) fn start(self: &Arc<Self>, job: Job) {
         self.start_run(job, None);
     }
@@ -88,12 +94,18 @@ impl Runs {
     fn start_run(self: &Arc<Self>, job: Job, search: Option<Tune>) {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let token = ProgressToken::String(format!("cyclelens/{number}"));
-        let run = Arc::new(Run { job, search, token, is_cancelled: AtomicBool::new(false) });
+        let (is_cancelled, is_abandoned, has_figures) = Default::default();
+        let run =
+            Arc::new(Run { job, search, number, token, is_cancelled, is_abandoned, has_figures });
         {
             let mut active = lock(&self.active);
-            let is_same =
-                |it: &&Arc<Run>| it.job == run.job && it.search.is_some() == run.search.is_some();
-            active.iter().filter(is_same).for_each(|same| same.cancel());
+            for old in active.iter() {
+                match (&run.search, &old.search) {
+                    (None, None) if repeats(&run.job, &old.job) => self.abandon(old),
+                    (Some(_), Some(_)) if run.job == old.job => old.cancel(),
+                    _ => {}
+                }
+            }
             active.push(run.clone());
         }
         self.editor.mark_changed();
@@ -106,9 +118,11 @@ impl Runs {
             tracing::info!("{}", run.title());
             let reporter = Reporter { run: run.clone(), updates, workers: runs.workers.clone() };
             let result = catch_unwind(AssertUnwindSafe(|| runs.execute(&run.job, &reporter)));
+            runs.remove_partial(&run);
             runs.loader.load_failed_runs(&run.job.root);
             match result {
                 Ok(Ok(())) => {}
+                Ok(Err(error)) if reporter.is_abandoned() => tracing::info!("superseded: {error}"),
                 Ok(Err(error)) => runs.explain(&run, &error),
                 Err(_) => runs.editor.tell(
                     MessageType::ERROR,
@@ -120,6 +134,27 @@ impl Runs {
         });
     }
 
+    /// Starts the `jobs` that a save calls for. They supersede all estimates of their programs, for
+    /// whichever chip, since those are of an earlier text.
+    pub(crate) fn start_after_save(self: &Arc<Self>, jobs: Vec<Job>) {
+        let is_outdated = |old: &&Arc<Run>| {
+            old.search.is_none() && jobs.iter().any(|new| is_of_same_program(new, &old.job))
+        };
+        lock(&self.active).iter().filter(is_outdated).for_each(|old| self.abandon(old));
+        jobs.into_iter().for_each(|job| self.start(job));
+    }
+
+    /// Lists the estimates that go on, and have shown nothing yet.
+    pub(crate) fn without_figures(&self) -> Vec<Job> {
+        let is_waiting = |run: &&Arc<Run>| {
+            let flags = [&run.is_cancelled, &run.has_figures];
+            run.search.is_none() && !flags.iter().any(|flag| flag.load(Ordering::Relaxed))
+        };
+        let active = lock(&self.active);
+        let jobs = active.iter().filter(is_waiting).map(|run| &run.job);
+        jobs.filter(|job| is_estimate(job) && !job.must_set_up).cloned().collect()
+    }
+
     /// Cancels the run whose progress bar has this token.
     pub(crate) fn cancel(&self, token: &ProgressToken) {
         lock(&self.active).iter().filter(|run| run.token == *token).for_each(|run| run.cancel());
@@ -129,13 +164,17 @@ impl Runs {
         lock(&self.active).iter().for_each(|run| run.cancel());
     }
 
+    pub(crate) fn abandon_all(&self) {
+        lock(&self.active).iter().for_each(|run| self.abandon(run));
+    }
+
     pub(crate) fn is_busy(&self) -> bool {
         !lock(&self.active).is_empty()
     }
 
     /// Cancels all runs, gives them a moment to clean up, and ends the warm workers.
     pub(crate) async fn stop_all(&self) {
-        self.cancel_all();
+        self.abandon_all();
         let ended = async {
             while self.is_busy() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -143,6 +182,30 @@ impl Runs {
         };
         let _ = tokio::time::timeout(PATIENCE, ended).await;
         self.workers.end();
+    }
+
+    fn abandon(&self, run: &Run) {
+        run.is_abandoned.store(true, Ordering::Relaxed);
+        run.cancel();
+        self.remove_partial(run);
+    }
+
+    /// Shows the kernels that `run` has finished so far, in place of those that it showed before.
+    fn show_partial(&self, run: &Run, profile: Profile) {
+        let loaded = Loaded::of_running(profile, &run.job.root, run.number);
+        // Under the catalog's lock, this cannot come after the removal by a newer run.
+        self.state.edit_catalog(|catalog| {
+            if !run.is_abandoned.load(Ordering::Relaxed) {
+                catalog.insert(loaded);
+            }
+        });
+        run.has_figures.store(true, Ordering::Relaxed);
+        self.editor.mark_changed();
+    }
+
+    fn remove_partial(&self, run: &Run) {
+        self.state.edit_catalog(|catalog| catalog.retain(|it| it.running != Some(run.number)));
+        self.editor.mark_changed();
     }
 
     fn execute(&self, job: &Job, reporter: &Reporter) -> Result<(), LoadError> {
@@ -157,7 +220,8 @@ impl Runs {
         }
         let (mut failed, mut failed_programs) = (Vec::new(), Vec::new());
         let mut answer = None;
-        job.run_with_preview(&settings, reporter, &mut |profile| {
+        let show = &|profile| self.show_partial(&reporter.run, profile);
+        job.run_with_preview(&settings, reporter, show, &mut |profile| {
             // A compile replaces its preview, and each snapshot the one before.
             (failed, failed_programs) = (Vec::new(), Vec::new());
             let advice = profile.capture.as_ref().and_then(|it| it.manifest.advice_on_engine());
@@ -174,6 +238,8 @@ impl Runs {
             }
             answer = profile.is_trace().then(|| headline(&profile.report));
             self.loader.add_capture(profile, &job.root);
+            self.remove_partial(&reporter.run);
+            reporter.run.has_figures.store(true, Ordering::Relaxed);
         })?;
         answer.iter().for_each(|sentence| reporter.note(sentence));
         if !failed.is_empty() {
@@ -242,6 +308,10 @@ impl Observer for Reporter {
 
     fn is_cancelled(&self) -> bool {
         self.run.is_cancelled.load(Ordering::Relaxed)
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.run.is_abandoned.load(Ordering::Relaxed)
     }
 
     fn workers(&self) -> Option<&WarmWorkers> {

@@ -72,9 +72,8 @@ impl Server {
     fn estimate_on_save(&self, uri: &Uri) {
         let _ = self.answer("didSave", |snapshot| {
             let Some(path) = snapshot.path_of(uri) else { return };
-            for job in on_save::jobs(snapshot, &path) {
-                self.services.runs.start(job);
-            }
+            let runs = &self.services.runs;
+            runs.start_after_save(on_save::jobs(snapshot, &path, runs.without_figures()));
         });
     }
 
@@ -135,7 +134,7 @@ impl LanguageServer for Server {
 
     async fn shutdown(&self) -> Result<()> {
         self.is_shut_down.store(true, Ordering::Relaxed);
-        self.services.runs.cancel_all();
+        self.services.runs.abandon_all();
         Ok(())
     }
 

@@ -38,6 +38,9 @@ impl Views {
         loaded: &Loaded,
         configuration: &Configuration,
     ) -> Result<Arc<Profile>, ReadError> {
+        if loaded.running.is_some() {
+            return Err(ReadError::StillRunning);
+        }
         let wanted = &loaded.profile;
         if let Some(last) = &*lock(&self.profile)
             && last.path == wanted.path

@@ -25,6 +25,8 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// The program stopped before its end, so kernels may be missing.
     pub has_ended_early: bool,
+    /// That is because the estimate was cancelled, or still runs. No budget can accept this.
+    pub is_partial: bool,
     /// Most total time first.
     pub kernels: Vec<KernelReport>,
     /// Whole jitted programs, most total time first.

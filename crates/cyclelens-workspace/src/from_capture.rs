@@ -34,6 +34,12 @@ pub(crate) struct Placement {
     share: Option<f64>,
 }
 
+impl Placement {
+    pub(crate) fn launches(&self, record: &KernelRecord) -> Option<u64> {
+        Some((record.runs.as_ref()?.launches? as f64 * self.share?).round() as u64)
+    }
+}
+
 /// Lists at least one. A kernel that was compiled alone has one with no ops.
 pub(crate) fn placements(
     capture: &Capture,
@@ -63,8 +69,7 @@ pub(crate) fn kernel(
     let stored = Stored { capture, record, placement: placement.index };
     let scalars = stored.scalars()?;
     let mut kernel = stored.outline(&scalars);
-    let launches = kernel.runs.launches.zip(placement.share);
-    kernel.runs.launches = launches.map(|(all, share)| (all as f64 * share).round() as u64);
+    kernel.runs.launches = placement.launches(record);
     if record.backend == Backend::Triton {
         triton::read(capture, record, &mut kernel)
             .map_err(|error| stored.damaged(KernelDamage::GpuCode(error)))?;
@@ -183,7 +188,7 @@ impl Stored<'_> {
             origin: Origin { basis, ..Origin::default() },
             hardware,
             runs: Runs {
-                launches: record.runs.as_ref().map(|runs| runs.launches),
+                launches: record.runs.as_ref().and_then(|runs| runs.launches),
                 ..Runs::default()
             },
             definition: span(&mut sources, &record.definition),

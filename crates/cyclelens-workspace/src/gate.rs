@@ -66,7 +66,10 @@ impl Gate<'_> {
         }
         let may_end_early =
             self.budgets.iter().any(|it| it.accept.contains(&Uncertainty::EndedEarly));
-        if profile.report.has_ended_early && !may_end_early {
+        if profile.report.is_partial {
+            let message = "The estimate was cancelled, so any later kernels were not checked. Estimate again.";
+            judgement.miss(message.to_owned());
+        } else if profile.report.has_ended_early && !may_end_early {
             judgement.miss(format!(
                 "The program ended early, so any later kernels were not checked. If it asserts on \
                  a kernel's results, which are zeros, estimate it with `--compute`. {}",

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use cyclelens_capture::{
     Asked, Capture, Command, Connection, Draft, Engine, Error, Host, Observer, Options, Program,
-    Recording, Request, Runner, SetUpError, Store, Targets, Task, find_interpreter, run, set_up,
+    Recording, Request, Runner, SetUpError, Store, Targets, Task, find_interpreter,
+    run_with_reader, set_up,
 };
 use cyclelens_machine::Target;
 use cyclelens_tpu::TraceError;
 
-use crate::finish::finish;
-use crate::{FileProblem, LoadError, Profile, Settings, load, upkeep};
+use crate::run_reader::{RunReader, ShowPartial};
+use crate::{FileProblem, LoadError, Profile, Settings, upkeep};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
@@ -35,35 +36,38 @@ pub enum Work {
 }
 
 impl Job {
-    /// Calls `each` with every capture as it is stored. A failure stores no capture.
+    /// Calls `each` with every capture as it is stored. A failure stores no capture. A cancelled
+    /// estimate stores the kernels that it has finished, if any, and then fails as cancelled.
     pub fn run(
         &self,
         settings: &Settings,
         observer: &dyn Observer,
         each: &mut dyn FnMut(Profile),
     ) -> Result<(), LoadError> {
-        self.run_with(settings, observer, &|draft| self.store(draft, settings, observer), each)
+        self.run_stored(settings, observer, None, each)
     }
 
     /// Like [`Job::run`], but where `auto` will compile, `each` first gets a prediction, which is
-    /// much quicker. That capture is removed once the compile's is stored.
+    /// much quicker. That capture is removed once the compile's is stored. While a program runs,
+    /// `show` gets the kernels that are ready.
     pub fn run_with_preview(
         &self,
         settings: &Settings,
         observer: &dyn Observer,
+        show: ShowPartial,
         each: &mut dyn FnMut(Profile),
     ) -> Result<(), LoadError> {
         let Some(preview) = self.preview(settings) else {
-            return self.run(settings, observer, each);
+            return self.run_stored(settings, observer, Some(show), each);
         };
         let mut to_replace = None;
-        preview.run(settings, observer, &mut |profile| {
+        preview.run_stored(settings, observer, Some(show), &mut |profile| {
             let capture = profile.capture.as_ref().filter(|it| it.manifest.awaits_compile());
             to_replace = capture.map(|capture| capture.folder.clone());
             each(profile);
         })?;
         let Some(folder) = to_replace else { return Ok(()) };
-        self.run(settings, observer, each)?;
+        self.run_stored(settings, observer, Some(show), each)?;
         // The user may have chosen to keep it meanwhile.
         if !Capture::is_pinned_at(&folder)
             && Capture::name_at(&folder).is_none()
@@ -90,18 +94,29 @@ impl Job {
         observer: &dyn Observer,
         each: &mut dyn FnMut(Profile),
     ) -> Result<(), LoadError> {
-        let read = |draft: Draft| {
-            let data = load::of_capture(draft.capture.clone(), &self.root, settings)?;
-            Ok(Profile { capture: None, ..finish(data, &self.root, settings)? })
+        let read = |draft: Draft, reader: &RunReader| {
+            Ok(Profile { capture: None, ..reader.read(&draft.capture)? })
         };
-        self.run_with(settings, observer, &read, each)
+        self.run_with(settings, observer, None, &read, each)
+    }
+
+    fn run_stored(
+        &self,
+        settings: &Settings,
+        observer: &dyn Observer,
+        show: Option<ShowPartial>,
+        each: &mut dyn FnMut(Profile),
+    ) -> Result<(), LoadError> {
+        let store = |draft, reader: &RunReader| self.store(draft, reader, settings, observer);
+        self.run_with(settings, observer, show, &store, each)
     }
 
     fn run_with(
         &self,
         settings: &Settings,
         observer: &dyn Observer,
-        conclude: &dyn Fn(Draft) -> Result<Profile, LoadError>,
+        show: Option<ShowPartial>,
+        conclude: &dyn Fn(Draft, &RunReader) -> Result<Profile, LoadError>,
         each: &mut dyn FnMut(Profile),
     ) -> Result<(), LoadError> {
         let mut asked = None;
@@ -109,12 +124,13 @@ impl Job {
             (Work::Record { recording, duration, snapshots }, Program::Server(address)) => {
                 let mut connection = Connection::open(address, recording, observer)?;
                 snapshots.map(|_| connection.start()).transpose()?;
+                let reader = &RunReader::new(&self.root, settings, None, None);
                 let mut has_any = false;
                 for _ in 0..snapshots.unwrap_or(1) {
                     let draft = connection
                         .capture(&Store::of(&self.root), *duration, observer)
                         .map_err(LoadError::from);
-                    match draft.and_then(conclude) {
+                    match draft.and_then(|draft| conclude(draft, reader)) {
                         Err(LoadError::Capture(Error::EmptyCapture)) if snapshots.is_some() => {
                             observer.output("nothing ran during this snapshot")
                         }
@@ -139,10 +155,13 @@ impl Job {
                 Task::Estimate { targets: Targets::of([tpu, gpu]), options }
             }
         };
-        let mut draft = run(&self.request(task, settings, observer)?, observer)?;
+        let request = self.request(task, settings, observer)?;
+        let reader = &RunReader::new(&self.root, settings, asked.clone(), show);
+        let mut draft = run_with_reader(&request, observer, Some(reader))?;
         draft.capture.manifest.asked = asked;
-        each(conclude(draft)?);
-        Ok(())
+        let is_partial = draft.capture.manifest.is_partial;
+        each(conclude(draft, reader)?);
+        if is_partial { Err(Error::Cancelled.into()) } else { Ok(()) }
     }
 
     pub(crate) fn request(
@@ -215,6 +234,7 @@ impl Job {
     fn store(
         &self,
         mut draft: Draft,
+        reader: &RunReader,
         settings: &Settings,
         observer: &dyn Observer,
     ) -> Result<Profile, LoadError> {
@@ -231,8 +251,8 @@ impl Job {
         if is_recording {
             draft.set_aside()?;
         }
-        let data = load::of_capture(draft.capture.clone(), &self.root, settings);
-        let mut profile = match data.and_then(|data| finish(data, &self.root, settings)) {
+        let mut profile = match reader.read(&draft.capture) {
+            _ if observer.is_abandoned() && !is_recording => return Err(Error::Cancelled.into()),
             Ok(profile) => profile,
             Err(LoadError::Bad { problem: FileProblem::Trace(TraceError::NoOps(_)), .. }) => {
                 draft.discard()?;

@@ -13,11 +13,11 @@ use cyclelens_tpu::Dump;
 use crate::data::Data;
 use crate::finish::finish;
 use crate::folders::{Content, Run, note_on_others, runs_in, runs_of_capture};
-use crate::programs::Placed;
+use crate::readings::Readings;
 use crate::recognize::{Input, Kind};
 use crate::{
     CycleCounts, FileProblem, KeptSources, LoadError, Profile, Settings, canonical, dumps,
-    from_capture, from_report, programs, pytorch, traces,
+    from_report, pytorch, traces,
 };
 
 /// Loads a path or a capture's name, or without one the workspace's newest capture that has figures.
@@ -148,6 +148,16 @@ pub(crate) fn of_capture(
     root: &Path,
     settings: &Settings,
 ) -> Result<Data, LoadError> {
+    of_run(capture, &mut Readings::default(), root, settings)
+}
+
+/// Reads a capture, but not the kernels of it that are among the `readings`.
+pub(crate) fn of_run(
+    capture: Capture,
+    readings: &mut Readings,
+    root: &Path,
+    settings: &Settings,
+) -> Result<Data, LoadError> {
     let manifest = &capture.manifest;
     let is_repaired = !matches!(manifest.command.program, cyclelens_capture::Program::Server(_));
     let mut data = match manifest.recording {
@@ -156,11 +166,12 @@ pub(crate) fn of_capture(
             let known = &Known { is_repaired, p_states: manifest.p_states.clone() };
             of_runs(&folder, &runs_of_capture(&folder), root, settings, known)?
         }
-        None => of_estimate(&capture)?,
+        None => readings.read(&capture)?,
     };
     data.report.created = Some(manifest.created.to_string());
     data.report.versions.extend(manifest.versions.clone());
     data.report.has_ended_early = manifest.has_ended_early();
+    data.report.is_partial = manifest.is_partial;
     data.report.warnings.splice(0..0, manifest.warnings.iter().cloned());
     let wants_counters =
         manifest.recording.as_ref().is_some_and(|recording| !recording.counters.is_empty());
@@ -185,31 +196,6 @@ pub(crate) fn of_capture(
         kernel.merge_files(|file| manifest.portable(file).to_owned());
     }
     Ok(Data { path: capture.folder.clone(), is_repaired, capture: Some(capture), ..data })
-}
-
-fn of_estimate(capture: &Capture) -> Result<Data, LoadError> {
-    let (mut read, mut ops) = (Vec::new(), Vec::new());
-    for record in &capture.manifest.kernels {
-        match from_capture::placements(capture, record) {
-            Ok(placements) => placements.into_iter().for_each(|placement| {
-                read.push(from_capture::kernel(capture, record, &placement));
-                ops.push(placement.ops);
-            }),
-            Err(error) => {
-                read.push(Err(error));
-                ops.push(Vec::new());
-            }
-        }
-    }
-    let placed = read
-        .iter()
-        .zip(&ops)
-        .filter_map(|(kernel, ops)| Some(Placed { kernel: kernel.as_ref().ok()?, ops }));
-    let placed: Vec<Placed> = placed.collect();
-    let records = capture.manifest.programs.iter();
-    let programs: Vec<_> =
-        records.map(|record| programs::program(capture, record, &placed)).collect();
-    Data::of_kernels(read.into_iter().chain(programs), &capture.folder)
 }
 
 fn of_dump(folder: &Path, settings: &Settings) -> Result<Data, LoadError> {

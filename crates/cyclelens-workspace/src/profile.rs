@@ -131,6 +131,7 @@ impl Profile {
     pub fn absorb(&mut self, mut other: Profile) {
         self.report.created = other.report.created;
         self.report.has_ended_early |= other.report.has_ended_early;
+        self.report.is_partial |= other.report.is_partial;
         self.has_unread_kernels |= other.has_unread_kernels;
         self.report.versions.append(&mut other.report.versions);
         self.report.warnings.append(&mut other.report.warnings);

@@ -128,7 +128,10 @@ fn outline(record: &ProgramRecord, target: &str, kernels: &[&Placed]) -> Kernel 
             target: Some(target.to_owned()),
         },
         origin: Origin { basis: Basis::Estimated, detail: Detail::Program, ..Origin::default() },
-        runs: Runs { launches: record.runs.as_ref().map(|runs| runs.launches), ..Runs::default() },
+        runs: Runs {
+            launches: record.runs.as_ref().and_then(|runs| runs.launches),
+            ..Runs::default()
+        },
         definition: span(&mut sources, &record.definition),
         sources,
         record: Some(record.number),

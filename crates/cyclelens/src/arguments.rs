@@ -79,6 +79,9 @@ pub(crate) struct Estimate {
     /// Compute kernels' results with Pallas's or Triton's interpreter, instead of leaving stand-ins
     #[arg(long)]
     pub(crate) compute: bool,
+    /// Raise a kernel's lowering or compile error in the program too, so that its `except` runs
+    #[arg(long)]
+    pub(crate) raise_errors: bool,
     /// Let the program really change files in this folder. Its other writes are held back
     #[arg(long, value_name = "FOLDER")]
     pub(crate) allow_write: Vec<PathBuf>,

@@ -29,6 +29,19 @@ fn estimate(target: &str) -> Task {
 
 /// Concludes a run that printed `last_line`. Unless it reports `finished`, a signal ended it.
 fn play(task: Task, events: Value, last_line: &str) -> Result<Manifest, Error> {
+    play_with(task, events, last_line, |outcome, ended| _ = outcome.note_crash(ended))
+}
+
+fn cancel(events: Value) -> Result<Manifest, Error> {
+    play_with(estimate("v6e"), events, "", |outcome, _| outcome.keep_only_ready())
+}
+
+fn play_with(
+    task: Task,
+    events: Value,
+    last_line: &str,
+    end: fn(&mut Outcome, &Ended),
+) -> Result<Manifest, Error> {
     let command = Command::of(Program::Script("run.py".to_owned()));
     let mut manifest = Manifest::new(command.clone());
     let host = Host::There(Runner::default());
@@ -47,12 +60,44 @@ fn play(task: Task, events: Value, last_line: &str) -> Result<Manifest, Error> {
     }
     let code = outcome.has_finished.then_some(0);
     let ended = Ended { code, status: "signal: 6".to_owned(), tail: vec![last_line.to_owned()] };
-    outcome.note_crash(&ended);
+    end(&mut outcome, &ended);
     conclude(outcome, &request, Path::new("python"), &ended, &mut manifest).map(|()| manifest)
 }
 
 fn refusal(task: Task, events: Value, last_line: &str) -> String {
     play(task, events, last_line).unwrap_err().to_string()
+}
+
+#[test]
+fn a_cancelled_run_keeps_only_what_is_ready_and_counts_no_launches() {
+    let kernel = |number| json!({ "event": "kernel", "number": number });
+    let compiled = |number| json!({ "event": "compiled", "number": number });
+    assert!(matches!(cancel(json!([kernel(0), compiled(0)])), Err(Error::Cancelled)));
+
+    let program = |number, kernel| {
+        [
+            json!({ "event": "program", "number": number }),
+            json!({
+                "event": "program-compiled", "number": number, "kernels": [kernel],
+                "files": [], "key": "", "slice": [], "devices": []
+            }),
+            json!({ "event": "program-ready", "number": number }),
+        ]
+    };
+    let mut events = Vec::from_iter((0..4).map(kernel).chain((0..2).map(compiled)));
+    events.extend([
+        json!({ "event": "ready", "number": 1, "follows_a_kernel": true }),
+        json!({ "event": "launched", "number": 1, "launches": 5 }),
+        json!({ "event": "failed", "number": 2, "message": "no", "stack": [] }),
+        json!({ "event": "compiling", "number": 3 }),
+    ]);
+    events.extend(program(0, 0).into_iter().chain(program(1, 1)));
+    let manifest = cancel(events.into()).unwrap();
+    assert_eq!(Vec::from_iter(manifest.kernels.iter().map(|it| it.number)), [1, 2]);
+    assert_eq!(Vec::from_iter(manifest.programs.iter().map(|it| it.number)), [1]);
+    let runs = manifest.kernels[0].runs.as_ref().unwrap();
+    assert!(runs.launches.is_none() && runs.follows_a_kernel);
+    assert!(manifest.is_partial && manifest.has_ended_early());
 }
 
 #[test]

@@ -66,6 +66,12 @@ pub(crate) enum Event {
         #[serde(flatten)]
         runs: ProgramRuns,
     },
+    /// A program's figures need nothing more, once its kernels' do not.
+    ProgramReady {
+        number: usize,
+        #[serde(flatten)]
+        runs: ProgramRuns,
+    },
     Compiling {
         number: usize,
     },
@@ -120,6 +126,17 @@ pub(crate) enum Event {
         #[serde(flatten)]
         failure: Failure,
     },
+    /// All the files that a kernel's figures need are written. It comes again if they change.
+    Ready {
+        number: usize,
+        #[serde(flatten)]
+        runs: Runs,
+    },
+    /// The driver waits to hear whether a kernel has an error. `answers` says how it is told.
+    ErrorWanted {
+        number: usize,
+        question: usize,
+    },
     Launched {
         number: usize,
         #[serde(flatten)]
@@ -145,6 +162,21 @@ pub(crate) enum Event {
         /// The workspace's files that the program imported.
         modules: Vec<String>,
     },
+}
+
+impl Event {
+    /// Whether the kernels and programs that are ready may read differently after it.
+    pub(crate) fn changes_results(&self) -> bool {
+        matches!(
+            self,
+            Event::Ready { .. }
+                | Event::ProgramReady { .. }
+                | Event::Failed { .. }
+                | Event::ProgramFailed { .. }
+                | Event::Tried { .. }
+                | Event::ErrorWanted { .. }
+        )
+    }
 }
 
 /// What is known of a kernel once it is compiled, or lowered for a prediction. [`KernelRecord`]

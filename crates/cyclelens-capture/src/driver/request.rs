@@ -70,6 +70,7 @@ pub(crate) struct Estimate {
     pub(crate) engine: Engine,
     libtpu_flags: Vec<String>,
     must_compute: bool,
+    must_raise_errors: bool,
     /// The folders in which the user lets the program really change files.
     writable: Vec<String>,
     wants_programs: bool,
@@ -190,6 +191,7 @@ impl Estimate {
                 format!("--xla_jf_dump_llo_pass_label_regex={PASS_LABELS}"),
             ],
             must_compute: options.must_compute,
+            must_raise_errors: options.must_raise_errors,
             writable: writable.to_vec(),
             wants_programs: options.programs != Programs::None,
             wants_eager_ops: options.programs == Programs::All,

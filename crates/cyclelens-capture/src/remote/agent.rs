@@ -16,7 +16,7 @@ use crate::driver::files::{self, DriverFile};
 use crate::driver::request::DriverRequest;
 use crate::process::{self, Ended, Input};
 use crate::stopping::Stopping;
-use crate::{Error, Observer, Runner, RunnerError, Store};
+use crate::{Error, Observer, Runner, RunnerError, Store, answers};
 
 const AGENT: &str = include_str!("../../python/agent.py");
 /// Starts Python, which says that it is ready and then runs the program on the next line. That
@@ -94,14 +94,27 @@ pub(crate) fn run(
         };
         match Message::parse(line) {
             Some(Message::Ready) => payload.take().iter().for_each(|text| send(text)),
+            Some(message) if inbox.has_missed_any(&message) => {
+                return Err(failed(RunnerError::LinkLost {
+                    sign: "a message was lost".to_owned(),
+                }));
+            }
             Some(message) => {
+                let mut questions = Vec::new();
                 let is_last = matches!(message, Message::Ended { .. });
                 inbox.receive(message, observer, &mut |event| {
                     if matches!(event, Event::ReadsInput) {
                         relay_input(input.clone(), observer.shares_input());
                     }
+                    if let Event::ErrorWanted { question, .. } = event {
+                        questions.push(question);
+                    }
                     hear(event);
                 })?;
+                for question in questions {
+                    let answer = BASE64_STANDARD.encode(answers::take(output, question)?);
+                    send(&format!("#answer {question} {answer}\n"));
+                }
                 if is_last {
                     send(if inbox.is_whole() { "#received\n" } else { "#damaged\n" });
                 }

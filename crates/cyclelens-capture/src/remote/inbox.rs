@@ -29,7 +29,9 @@ pub(super) enum Message {
     Output(String),
     /// A piece of the driver's log of events.
     Events(String),
-    /// A piece of a file of the capture.
+    /// How many messages the agent has sent before this one.
+    Count(u64),
+    /// A piece of a file of the capture. A file that changes is sent again.
     File(Piece),
     /// A piece of a file that a captured program wrote.
     Written(Piece),
@@ -49,6 +51,7 @@ pub(super) enum Message {
 pub(super) struct Piece {
     name: String,
     base64: String,
+    is_first: bool,
 }
 
 pub(super) struct Inbox<'a> {
@@ -95,16 +98,17 @@ impl<'a> Inbox<'a> {
                 self.tail.push(line);
             }
             Message::Events(text) => self.events.read(text.as_bytes()).into_iter().for_each(hear),
+            Message::Count(_) => {}
             Message::File(piece) => match BASE64_STANDARD.decode(piece.base64) {
                 Ok(bytes) if is_inside(&piece.name) => {
-                    append(&self.output.join(piece.name), &bytes)?
+                    write(&self.output.join(piece.name), &bytes, piece.is_first)?
                 }
                 _ => return Ok(()),
             },
             Message::Folder(folder) => self.written.note_start(folder),
             Message::Written(piece) => match BASE64_STANDARD.decode(piece.base64) {
                 Ok(bytes) if is_inside(&piece.name) => {
-                    append(&self.written.place(&piece.name)?, &bytes)?
+                    write(&self.written.place(&piece.name)?, &bytes, piece.is_first)?
                 }
                 _ => return Ok(()),
             },
@@ -121,6 +125,11 @@ impl<'a> Inbox<'a> {
         }
         self.received += 1;
         Ok(())
+    }
+
+    /// Whether `message` shows that an earlier one was lost or damaged.
+    pub(super) fn has_missed_any(&self, message: &Message) -> bool {
+        matches!(message, Message::Count(sent) if *sent != self.received)
     }
 
     /// Whether everything that the agent sent is on this machine.
@@ -141,9 +150,11 @@ impl<'a> Inbox<'a> {
     }
 }
 
-fn append(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+fn write(path: &Path, bytes: &[u8], is_first: bool) -> Result<(), Error> {
+    let mut options = OpenOptions::new();
+    options.create(true).write(true).truncate(is_first).append(!is_first);
     (path.parent().map_or(Ok(()), fs::create_dir_all))
-        .and_then(|()| OpenOptions::new().create(true).append(true).open(path))
+        .and_then(|()| options.open(path))
         .and_then(|mut file| file.write_all(bytes))
         .map_err(io("write", path))
 }

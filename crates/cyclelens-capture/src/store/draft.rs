@@ -1,5 +1,6 @@
 //! A capture that is still being written.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
@@ -37,6 +38,18 @@ impl Draft {
         }
         sources.insert(path.to_owned(), text.map(|_| name));
         Ok(())
+    }
+
+    /// Removes the files of the kernels and programs that the manifest leaves out.
+    pub(crate) fn remove_unlisted(&self) -> Result<(), Error> {
+        let Capture { folder, manifest } = &self.capture;
+        let kernels = manifest.kernels.iter().map(|it| self.capture.kernel_folder(it.number));
+        let programs = manifest.programs.iter().map(|it| self.capture.program_folder(it.number));
+        let listed = BTreeSet::from_iter(kernels.chain(programs));
+        let parents = ["kernels", "programs"].map(|name| fs::read_dir(folder.join(name)));
+        let all = parents.into_iter().flatten().flatten().flatten().map(|entry| entry.path());
+        all.filter(|path| !listed.contains(path))
+            .try_for_each(|path| fs::remove_dir_all(&path).map_err(io("remove", &path)))
     }
 
     /// Moves the draft into the store.

@@ -44,17 +44,24 @@ impl Store {
     /// compile errors does not count, and goes as soon as its program has been estimated again.
     ///
     /// The captures in `needed` stay, as do the pinned ones, the baselines, and the newest of each
-    /// program, kernel and target.
+    /// program, kernel and target. A partial capture never takes the place of a whole one.
     pub fn prune(&self, keep: usize, needed: &[PathBuf]) {
         let in_use = self.in_use();
         let (mut counted, mut newer_commands) = (0, Vec::new());
         let (mut tried, mut compiled) = (BTreeSet::new(), BTreeSet::new());
+        let mut in_partial = BTreeSet::new();
         for Capture { folder, manifest } in self.captures() {
             if manifest.recording.is_some() {
                 continue;
             }
             let mut is_newest = false;
             for (subject, has_figures) in subjects(&manifest) {
+                if manifest.is_partial {
+                    let newer = if has_figures { &compiled } else { &tried };
+                    is_newest |=
+                        !newer.contains(&subject) && in_partial.insert((subject, has_figures));
+                    continue;
+                }
                 is_newest |= has_figures && compiled.insert(subject.clone());
                 is_newest |= tried.insert(subject);
             }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use cyclelens_capture::{Asked, Command, Manifest};
 use cyclelens_machine::Target;
+use cyclelens_model::KernelReport;
 use cyclelens_workspace::Settings;
 use jiff::Timestamp;
 
@@ -47,6 +48,36 @@ fn baseline(catalog: &Catalog, of: &str) -> Option<String> {
 #[test]
 fn the_costliest_shape_of_the_newest_capture_is_shown() {
     assert_eq!(shown(&catalog([two_shapes(2), two_shapes(3), two_shapes(1)])), ["3 k large"]);
+}
+
+/// What a cancelled run has kept.
+fn partial(second: i64, kernels: Vec<KernelReport>) -> Loaded {
+    capture_with(second, kernels, |it| (it.is_complete, it.is_partial) = (false, true))
+}
+
+#[test]
+fn a_partial_run_replaces_only_what_it_has_reached() {
+    let whole =
+        capture(1, vec![kernel("k", "large", 9), kernel("k", "small", 1), kernel("j", "x", 1)]);
+    let mut catalog = catalog([whole]);
+    catalog.choose(&entry(&catalog, "1 k small"));
+    catalog.insert(partial(2, vec![kernel("k", "large", 8)]));
+    assert_eq!(shown(&catalog), ["1 k small", "1 j x"]);
+    catalog.insert(partial(3, vec![kernel("k", "large", 8), kernel("k", "small", 2)]));
+    assert_eq!(shown(&catalog), ["3 k small", "1 j x"]);
+}
+
+#[test]
+fn a_partial_run_is_a_baseline_only_if_it_has_ended_and_no_whole_one_is() {
+    let one = |second| partial(second, vec![kernel("k", "large", 8)]);
+    let mut running = one(3);
+    running.running = Some(0);
+    let mut catalog = catalog([running, two_shapes(4)]);
+    assert_eq!(baseline(&catalog, "4 k large"), None);
+    catalog.insert(one(2));
+    assert_eq!(baseline(&catalog, "4 k large").unwrap(), "2 k large");
+    catalog.insert(two_shapes(1));
+    assert_eq!(baseline(&catalog, "4 k large").unwrap(), "1 k large");
 }
 
 #[test]

@@ -80,6 +80,8 @@ settings! {
     Project "engine" => engine: Engine = Engine::Auto,
     /// In an estimate, compute kernels' results with Pallas's or Triton's interpreter, instead of leaving stand-ins. This is slow.
     Project "compute" => must_compute: bool = false,
+    /// In an estimate, raise a kernel's lowering or compile error in the program too, so that an autotuner's `except` runs.
+    Project "raiseErrors" => must_raise_errors: bool = false,
     /// Folders in which an estimated program may really change files. Its other writes are held back.
     Project "allowWrite" => writable: List<String> = List(Vec::new()),
     /// Estimate each jitted program whole, with XLA's own ops, and not only its kernels. This needs libtpu.
@@ -169,6 +171,7 @@ impl Settings {
             engine: self.engine,
             is_preview: false,
             must_compute: self.must_compute,
+            must_raise_errors: self.must_raise_errors,
             programs: Programs::chosen(self.programs, self.eager_ops),
             devices: self.devices.map(|count| count.try_into().unwrap_or(u32::MAX)),
         }

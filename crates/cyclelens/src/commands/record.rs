@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use cyclelens_capture::{Command, Length, Observer, Options, Program, Programs, Store};
+use cyclelens_capture::{Command, Error, Length, Observer, Options, Program, Programs, Store};
 use cyclelens_machine::Target;
 use cyclelens_workspace::tuning::kept;
-use cyclelens_workspace::{Job, Profile, Work, note_on_room, portable};
+use cyclelens_workspace::{Job, LoadError, Profile, Work, note_on_room, portable};
 
 use super::{Context, flags};
 use crate::arguments::{Capture, Estimate, Output};
@@ -23,6 +23,7 @@ pub(crate) fn estimate(arguments: Estimate) -> anyhow::Result<ExitCode> {
     let usual = context.settings.estimating();
     let options = Options {
         must_compute: arguments.compute || usual.must_compute,
+        must_raise_errors: arguments.raise_errors || usual.must_raise_errors,
         programs: Programs::chosen(arguments.programs, arguments.eager_ops).max(usual.programs),
         devices: arguments.devices.or(usual.devices),
         ..usual
@@ -76,13 +77,18 @@ fn run(
 ) -> anyhow::Result<ExitCode> {
     let (progress, mut last) = (Progress::start().sharing_input(), None);
     let is_continuous = matches!(job.work, Work::Record { snapshots: Some(_), .. });
-    job.run(&context.settings, &progress, &mut |profile| {
+    let result = job.run(&context.settings, &progress, &mut |profile| {
         if is_continuous {
             progress.output(&format!("stored {}", printable(&profile.path.to_string_lossy())));
         }
         last = Some(profile);
-    })?;
+    });
     drop(progress);
+    if let (Err(LoadError::Capture(Error::Cancelled)), Some(partial)) = (&result, &last) {
+        super::report::show(partial, None, output, context)?;
+        return Ok(ExitCode::from(crate::status::INTERRUPTED));
+    }
+    result?;
     let mut last = last.unwrap_or_default();
     kept::attach(&mut last);
     if let Some(flag) = tpu_flag {

@@ -55,6 +55,8 @@ class Record:
     # Whether the integers of the coming launch may derive from a kernel's zeros.
     # It is None if the program that launches the kernel was not seen to start.
     will_follow_a_kernel: bool | None = None
+    # What its lowering for the target, or its compile, has raised.
+    error: Exception | None = None
 
     @property
     def integers(self) -> Integers:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib
-import json
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -22,9 +21,10 @@ from jax.interpreters import mlir
 from cyclelens_driver.host import log, system
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import engine, equations, frames, jax_internals, sites
-from cyclelens_driver.pallas.analysis import counting, tiling
+from cyclelens_driver.pallas.analysis import tiling
 from cyclelens_driver.pallas.compile import libtpu, lowering
 from cyclelens_driver.pallas.compile.queue import CompileQueue
+from cyclelens_driver.pallas.compile.readiness import Readiness
 from cyclelens_driver.pallas.compile.slices import DescribedSlice, Slice
 from cyclelens_driver.pallas.equations import Params, Value, array_type
 from cyclelens_driver.pallas.hooks import (
@@ -97,7 +97,8 @@ class _Session:
         slice_ = kind(estimate, reporter)
         if estimate.compiles_pallas:
             devices.install(slice_.devices, estimate.tpu.hbm)
-        self._queue = CompileQueue(request, estimate, slice_, reporter)
+        self._readiness = Readiness(request, estimate, reporter)
+        self._queue = CompileQueue(request, estimate, slice_, self._readiness, reporter)
         self._lock = threading.Lock()
         # The kernel that was asked for has been found, and no launch has more to tell.
         self._must_stop = False
@@ -283,6 +284,7 @@ class _Session:
         with self._lock:
             record.runs += 1
             record.launched.add([scalars], follows and bool(scalars))
+            self._readiness.note_launch(record)
             if self._request.kernel is not None:
                 self._stop()
 
@@ -307,6 +309,8 @@ class _Session:
         self._queue.choose_options(program, options)
         if self._awaits_options and program.all_records():
             self._stop()
+        if self._estimate.must_raise_errors:
+            self._queue.raise_errors(program, options)
 
     def _stop_after_lowering(self) -> None:
         """A `compile` that follows may bring options, which count for the estimate."""
@@ -320,22 +324,10 @@ class _Session:
 
     def _report(self) -> None:
         self._queue.finish()
+        self._readiness.finish(self._records)
         for record in self._records:
             kernel = record.kernel
             integers = record.integers
-            if integers.values:
-                values = {
-                    index: value.astype(np.int64).ravel().tolist()
-                    for index, value in integers.values.items()
-                }
-                folder = self._request.kernel_folder(record.number)
-                (folder / "scalars.json").write_text(json.dumps(values))
-            counting.write(
-                kernel,
-                integers.values or {},
-                self._estimate.tpu.cores_per_device,
-                self._request.kernel_folder(record.number),
-            )
             if self._request.trial is not None:
                 tiling.write(record, self._request.kernel_folder(record.number))
             launches = math.ceil(record.runs / math.prod(kernel.mesh_axes.values()))

@@ -233,6 +233,13 @@ class ProgramLaunched(Event):
 
 
 @dataclass(eq=False, repr=False)
+class ProgramReady(Event):
+    number: int
+    integers: list[tuple[int, int]]
+    integers_vary: bool
+
+
+@dataclass(eq=False, repr=False)
 class Compiling(Event):
     number: int
 
@@ -267,6 +274,23 @@ class Failed(Event):
     number: int
     message: str
     stack: Stack = ()
+
+
+@dataclass(eq=False, repr=False)
+class Ready(Event):
+    """All the files that a kernel's figures need are written."""
+
+    number: int
+    scalars_vary: bool = False
+    follows_a_kernel: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class ErrorWanted(Event):
+    """The driver waits to hear whether a kernel has an error."""
+
+    number: int
+    question: int
 
 
 @dataclass(eq=False, repr=False)

@@ -76,6 +76,8 @@ class Estimate:
     engine: Literal["auto", "predict", "compile"]
     libtpu_flags: list[str]
     must_compute: bool
+    # A kernel's error is raised in the program, besides being reported.
+    must_raise_errors: bool
     # The folders in which the user lets the program really change files.
     writable: list[str]
     # Whether all of each jitted program is wanted, and whether eager ops count as such.

@@ -158,6 +158,8 @@ class _Session:
                 raise
             kernel = original(fn, *args, grid=grid, warmup=True, **kwargs)
             self._refuse(kernel, error)
+            if self._estimate.must_raise_errors:
+                raise
             return kernel
         finally:
             self._call = None
@@ -171,7 +173,7 @@ class _Session:
         options: Mapping[str, object] | None = None,
         **kwargs: object,
     ) -> triton_internals.CompiledKernel | None:
-        """A launch of a kernel that fails is reported once, and the program goes on."""
+        """A launch of a kernel that fails is reported once. It raises only on request."""
         if not hasattr(source, "fn") or not self._is_wanted(source.fn):
             kernel = original(source, target, options, **kwargs)
             with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
@@ -184,7 +186,8 @@ class _Session:
             self._compile(record, lambda: original(source, target, options, **kwargs))
         record = self._records[key]
         is_launch = self._call is not None and not self._call.is_warmup
-        if record.kernel is None and record.error is not None and not is_launch:
+        must_raise = self._estimate.must_raise_errors or not is_launch
+        if record.kernel is None and record.error is not None and must_raise:
             raise record.error
         return record.kernel
 
@@ -399,7 +402,11 @@ class _Session:
         else:
             return
         path = self._request.kernel_folder(record.number) / "launch.json"
-        path.write_text(json.dumps(first), encoding="utf-8")
+        # cyclelens may be reading the earlier one.
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        unfinished.write_text(json.dumps(first), encoding="utf-8")
+        unfinished.replace(path)
+        self._reporter.emit(events.Ready(record.number))
 
     def _run(
         self,

@@ -65,6 +65,20 @@ fn a_recording_stays_and_takes_no_estimates_place() {
 }
 
 #[test]
+fn a_partial_capture_never_takes_the_place_of_the_last_whole_one() {
+    let mut shelf = Shelf::new();
+    (0..2).for_each(|_| _ = shelf.estimate("v6e", &["a"]));
+    let fill = |manifest: &mut Manifest| {
+        (manifest.target, manifest.is_partial) = ("v6e".to_owned(), true);
+        manifest.kernels.push(KernelRecord { name: "a".to_owned(), ..KernelRecord::default() });
+    };
+    (0..3).for_each(|_| _ = shelf.add(fill));
+    assert_eq!(shelf.left(1, &[]), [1, 4]);
+    shelf.estimate("v6e", &["a"]);
+    assert_eq!(shelf.left(1, &[]), [5]);
+}
+
+#[test]
 fn the_newest_of_each_kernel_program_and_target_stays() {
     let mut shelf = Shelf::new();
     shelf.estimate("v6e", &["b"]);

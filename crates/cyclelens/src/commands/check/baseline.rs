@@ -63,6 +63,8 @@ impl BaselineFile {
             "some of the run cannot be read".to_owned()
         } else if report.kernels.is_empty() {
             "the run has no kernel".to_owned()
+        } else if report.is_partial {
+            "the estimate was cancelled".to_owned()
         } else if report.has_ended_early && !may_end_early {
             "the program ended early".to_owned()
         } else if let Some(missing) = missing.filter(|_| report.has_ended_early || is_for_one) {

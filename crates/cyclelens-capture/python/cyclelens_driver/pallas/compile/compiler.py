@@ -56,8 +56,8 @@ class Compiler:
         self._slice = slice_
         self._reporter = reporter
 
-    def compile_program(self, unit: Unit) -> None:
-        """A kernel that the program leaves no schedule for may still compile alone."""
+    def compile_program(self, unit: Unit) -> list[Record]:
+        """Returns the kernels that it leaves no schedule for, which may still compile alone."""
         done: list[Record] = []
         if unit.lowered is not None and unit.placement is not None:
             self._reporter.emit(
@@ -70,9 +70,7 @@ class Compiler:
             except Exception as error:
                 self.report_failure(unit, error)
         unit.lowered = None
-        for record in unit.records:
-            if record not in done:
-                self.compile_alone(record)
+        return [record for record in unit.records if record not in done]
 
     def report_failure(self, unit: Unit, error: Exception) -> None:
         stack = frames.of_exception(error)
@@ -84,7 +82,7 @@ class Compiler:
         """Leaves the dump in the kernel's folder, or reports why there is none."""
         self._slice.devices([0])
         self._reporter.emit(events.Compiling(record.number))
-        with failures.reported(self._reporter, record.number) as notes:
+        with failures.reported(self._reporter, record) as notes:
             self._compile_alone(record, notes)
 
     def _compile_alone(self, record: Record, notes: MosaicNotes) -> None:

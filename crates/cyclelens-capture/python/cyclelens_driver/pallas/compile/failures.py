@@ -9,12 +9,13 @@ from cyclelens_driver.host import log
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import frames
 from cyclelens_driver.pallas.hooks import locations
+from cyclelens_driver.pallas.records import Record
 from cyclelens_driver.protocol import events
 
 
 @contextmanager
-def reported(reporter: Reporter, number: int) -> Iterator[locations.MosaicNotes]:
-    """Watches the lowering of the kernel with this number. An error is that kernel's."""
+def reported(reporter: Reporter, record: Record) -> Iterator[locations.MosaicNotes]:
+    """Watches the lowering of a kernel. An error is that kernel's."""
     with locations.watch_lowering() as notes:
         try:
             yield notes
@@ -23,4 +24,5 @@ def reported(reporter: Reporter, number: int) -> Iterator[locations.MosaicNotes]
         except Exception as error:
             # JAX gives an error of Mosaic's the traceback of the op that failed.
             stack = notes.failed_at or frames.of_exception(error)
-            reporter.emit(events.Failed(number, log.summary(error), stack))
+            record.error = error
+            reporter.emit(events.Failed(record.number, log.summary(error), stack))

@@ -23,7 +23,7 @@ class GraphWriter:
     def write(self, record: Record) -> None:
         """Leaves the graph in the kernel's folder, or reports why there is none."""
         self._reporter.emit(events.Lowering(record.number))
-        with failures.reported(self._reporter, record.number) as notes:
+        with failures.reported(self._reporter, record) as notes:
             lowering.of_kernel(record, notes, self._slice)
             self._store(record, notes)
 

@@ -14,6 +14,8 @@ from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.compile import lowering
 from cyclelens_driver.pallas.compile.compiler import Compiler, Unit
 from cyclelens_driver.pallas.compile.graph_writer import GraphWriter
+from cyclelens_driver.pallas.compile.raising import Errors
+from cyclelens_driver.pallas.compile.readiness import Readiness
 from cyclelens_driver.pallas.compile.slices import DescribedSlice, Slice
 from cyclelens_driver.pallas.hooks import programs
 from cyclelens_driver.pallas.records import ProgramRecord, Record
@@ -23,15 +25,22 @@ from cyclelens_driver.protocol.request import Estimate, Request
 
 class CompileQueue:
     def __init__(
-        self, request: Request, estimate: Estimate, slice_: Slice, reporter: Reporter
+        self,
+        request: Request,
+        estimate: Estimate,
+        slice_: Slice,
+        readiness: Readiness,
+        reporter: Reporter,
     ) -> None:
+        self._readiness = readiness
+        self._errors = Errors(request, reporter)
         self._estimate = estimate
         self._slice = slice_
         self._reporter = reporter
         self._compiler = Compiler(request, estimate, slice_, reporter)
         # A prediction takes each kernel alone, since nothing open tells what XLA would do.
         self._predicts = isinstance(slice_, DescribedSlice)
-        self._take_alone = (
+        self._lower_or_compile = (
             GraphWriter(request, slice_, reporter).write
             if self._predicts
             else self._compiler.compile_alone
@@ -121,6 +130,25 @@ class CompileQueue:
                     "to `jax.jit` as `compiler_options`."
                 )
 
+    def raise_errors(
+        self, program: ProgramRecord, options: Mapping[str, object]
+    ) -> None:
+        """Waits for the program's kernels, and raises the error of the first that has one."""
+        records = program.all_records()
+        # Nothing is known of a second `compile` with other options.
+        if not records or any(
+            option not in program.compiler_options for option in options.items()
+        ):
+            return
+        with self._lock:
+            # An equal program that was lowered earlier, and not compiled, may hold them.
+            for other, held in list(self._held.items()):
+                own = held.records if isinstance(held, Unit) else held
+                if any(record in records for record in own):
+                    self._release(other)
+        self._worker.wait()
+        self._errors.raise_first(records)
+
     def finish(self) -> None:
         """Waits for all compiles, and reports how often each program ran."""
         with self._lock:
@@ -155,10 +183,24 @@ class CompileQueue:
     def _release(self, program: ProgramRecord) -> None:
         held = self._held.pop(program, [])
         if isinstance(held, Unit):
-            self._submit(self._compiler.compile_program, held)
+            self._submit(self._take_program, held)
         else:
             for record in held:
                 self._submit(self._take_alone, record)
+
+    def _take_program(self, unit: Unit) -> None:
+        left = self._compiler.compile_program(unit)
+        for record in unit.records:
+            if record not in left:
+                self._readiness.note_compile(record)
+        if unit.is_wanted:
+            self._readiness.note_program(unit.number, unit.program)
+        for record in left:
+            self._take_alone(record)
+
+    def _take_alone(self, record: Record) -> None:
+        self._lower_or_compile(record)
+        self._readiness.note_compile(record)
 
     def _submit(self, function: Callable[[T], None], argument: T) -> None:
         if self._can_compile:
