@@ -244,6 +244,9 @@ kernels.run(chip.ROWS)
     update = 'jax.config.update("jax_default_matmul_precision", "highest")'
     assert rows_of(between=update) == (64, False)
     assert rows_of(between=update) == (64, True)
+    # The opening has gone on past the last import, which so came from the worker.
+    assert editor.log().rpartition("opening ends at ")[2].startswith("kernels.py")
+    assert rows_of() == (8, False)
 
 
 def test_a_package_that_starts_jax_is_imported_by_each_run(editor):
@@ -375,6 +378,21 @@ def test_a_package_that_uses_the_program_is_imported_by_each_run(editor):
                 f"N = {number}\nimport {package}\nprint({package}.N)"
             )
             assert editor.output == [str(number)]
+
+
+def test_a_pool_of_new_pythons_finds_the_programs_classes(editor):
+    text = """\
+import multiprocessing
+class Result:
+    size = 3
+def work(_):
+    return Result()
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map_async(work, [0]).get(60)[0].size)
+"""
+    assert not editor.prints_as_python(text)
+    assert editor.prints_as_python()
 
 
 def test_random_numbers_repeat_only_with_a_seed(editor):

@@ -55,13 +55,13 @@ def main(mode: str | None) -> None:
     is_wrapped = mode == "wrapped"
     opening: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
     if mode in ("plan", "serve") and _can_be_warm(request):
-        from cyclelens_driver.warm.opening import Opening
+        from cyclelens_driver.warm.opening import follow
 
         if mode == "serve":
             hooks, taken = _start_warm(request, reporter)
         else:
             hooks, taken = _start_cold(request, reporter, is_wrapped), []
-        opening = Opening(taken)
+        opening = follow(taken)
     elif mode == "serve":
         return
     else:
@@ -134,7 +134,10 @@ def _start_warm(request: Request, reporter: Reporter) -> tuple[_Hooks, list[Take
     request.renew()
     os.chdir(os.path.join(request.root, request.directory))
     system.start_session()
-    if not prepared.begin(request, request.task):
+    # A trial's text could not replace a file that is imported already.
+    replaced = request.trial.texts if request.trial else ()
+    is_own = all(paths.is_own(os.path.join(request.root, it)) for it in replaced)
+    if not (is_own and prepared.begin(request, request.task)):
         system.exit_at_once()
     system.start_run()
     system.end_with_parent()

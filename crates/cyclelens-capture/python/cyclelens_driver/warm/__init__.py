@@ -19,6 +19,7 @@ cold. Nothing has happened twice then, because an opening has no effects.
 | module | its job |
 |---|---|
 | `plan` | The steps and their conditions, as they are stored. |
+| `jax_settings` | Reads and writes `jax.config`, which is one of those conditions. |
 | `harmless` | Watches the user's code, and tells when it may affect a library. |
 | `opening` | Follows an opening: writes its plan, and shows the steps that a worker took. |
 | `changes` | What a step has changed in the interpreter, so that it can be hidden and shown. |

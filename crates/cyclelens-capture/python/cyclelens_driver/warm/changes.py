@@ -1,7 +1,7 @@
 """What has changed in the interpreter, kept so that it can be undone and done again.
 
-That covers which modules there are, the names in each, the environment and the lists that
-steer imports and warnings. It is all that a program's opening can see.
+That covers which modules there are, the names in each, the environment, JAX's settings,
+and the lists that steer imports and warnings. It is all that a program's opening can see.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from cyclelens_driver.warm import jax_settings
+
 ABSENT: Any = object()
 _Names = MutableMapping[str, Any]
 
@@ -24,16 +26,21 @@ class Changes:
     names: list[tuple[_Names, str, object, object]]
     # The contents of `_lists()`, before and after.
     lists: tuple[list[list[Any]], list[list[Any]]]
+    # The settings that have changed, before and after.
+    settings: tuple[dict[str, Any], dict[str, Any]]
 
     def undo(self) -> None:
+        jax_settings.write(self.settings[0])
         for table, name, before, _ in self.names:
             _put(table, name, before)
         _fill_lists(self.lists[0])
 
-    def redo(self) -> None:
+    def redo(self, main: ModuleType) -> None:
+        """`main` has stood for `__main__`, which now takes its place."""
         for table, name, _, after in self.names:
-            _put(table, name, after)
+            _put(table, name, sys.modules["__main__"] if after is main else after)
         _fill_lists(self.lists[1])
+        jax_settings.write(self.settings[1])
 
 
 class Snapshot:
@@ -45,6 +52,7 @@ class Snapshot:
         names = [object.__getattribute__(it, "__dict__") for it in modules]
         self._tables = [(it, dict(it)) for it in (sys.modules, os.environ, *names)]
         self._lists = [list(it) for it in _lists()]
+        self._settings = jax_settings.read()
 
     def changes(self) -> Changes:
         names = [
@@ -52,7 +60,12 @@ class Snapshot:
             for table, before in self._tables
             for name, after in differences(before, table)
         ]
-        return Changes(names, (self._lists, [list(it) for it in _lists()]))
+        settings = jax_settings.changed_since(self._settings)
+        return Changes(
+            names,
+            (self._lists, [list(it) for it in _lists()]),
+            ({name: self._settings[name] for name in settings}, settings),
+        )
 
 
 def differences(before: _Names, now: _Names) -> Iterator[tuple[str, Any]]:

@@ -22,6 +22,7 @@ from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from cyclelens_driver.host import log, paths
+from cyclelens_driver.warm import jax_settings
 from cyclelens_driver.warm.plan import MOCKS
 
 # Python keeps the numbers below and above this one for debuggers, profilers and the like.
@@ -34,10 +35,11 @@ _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, type(...
 _CONTAINERS = (tuple, list, dict, set, frozenset)
 # No function or class of these modules changes anything but its own arguments.
 _PURE_MODULES = {
-    *("abc", "argparse", "collections", "dataclasses", "enum", "genericpath"),
+    *("argparse", "collections", "dataclasses", "enum", "genericpath"),
     *("itertools", "math", "posixpath", "re", "textwrap", "typing"),
 }
 _HARMLESS_CALLS = {
+    "abc": "abstractmethod",
     "builtins": """__build_class__ __import__ abs all any bool bytes callable classmethod
         dict divmod enumerate float format frozenset hasattr int isinstance issubclass len
         list max min object pow print property range repr reversed round set slice sorted
@@ -53,13 +55,17 @@ _HARMLESS_CALLS = {
     "time": "monotonic perf_counter time",
     "warnings": "filterwarnings simplefilter",
     "numpy": "dtype finfo iinfo",
-    "jax": """ShapeDtypeStruct custom_jvp custom_jvp.defjvp custom_vjp custom_vjp.defvjp
-        jit named_call""",
+    "jax": """ShapeDtypeStruct config.update custom_jvp custom_jvp.defjvp custom_vjp
+        custom_vjp.defvjp jit named_call""",
     "jax.numpy": "finfo iinfo",
     "jax.tree_util": "register_dataclass register_pytree_node_class register_static",
 }
 # Of an object that has no name, only these attributes and its methods may be read.
 _PLAIN_ATTRIBUTES = {"eps", "max", "min", "name", "parent", "parents", "stem"}
+
+
+def is_possible() -> bool:
+    return sys.monitoring.get_tool(_TOOL) is None
 
 
 class Watch:
@@ -101,9 +107,11 @@ class Watch:
         self._judge(sys._getframe(1), lambda: _is_harmless_call(function, first))
 
     def _hear_instruction(self, code: CodeType, offset: int) -> None:
-        if self._on_code():
-            frame = sys._getframe(1)
-            self._judge(frame, lambda: self._is_harmless_instruction(frame, offset))
+        frame = sys._getframe(1)
+        self._judge(
+            frame,
+            lambda: self._on_code() and self._is_harmless_instruction(frame, offset),
+        )
 
     def _judge(self, frame: FrameType, is_harmless: Callable[[], bool]) -> None:
         with log.survive("the program's opening ends early", "info"):
@@ -160,12 +168,18 @@ class Watch:
         if self._is_in_bases and issubclass(type(value), type):
             # A library may keep a list of its classes' subclasses.
             return not any(map(_is_installed, value.__mro__))  # type: ignore[attr-defined]
-        conditions = (os.environ, sys.path, sys.argv, sys.modules)
+        conditions = (
+            os.environ,
+            sys.path,
+            sys.argv,
+            sys.modules,
+            jax_settings.config(),
+        )
         return (
             value is _UNKNOWN
             or _is_immutable(value)
             or _is_module(value)
-            or callable(value)
+            or (callable(value) and not hasattr(type(value), "__setitem__"))
             or any(value is it for it in conditions)
             or not is_shared(value)
         )

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from cyclelens_driver.host import paths, system
+from cyclelens_driver.host import log, paths, system
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import SCRATCH
-from cyclelens_driver.warm import harmless
+from cyclelens_driver.warm import harmless, jax_settings
 from cyclelens_driver.warm.changes import ABSENT, differences
 from cyclelens_driver.warm.plan import MOCKS, Plan, Step
 from cyclelens_driver.warm.preloading import Taken
@@ -23,7 +25,14 @@ from cyclelens_driver.writes import guard, held
 _MATCHED = SCRATCH / "matched"
 
 
-class Opening:
+def follow(taken: Sequence[Taken]) -> AbstractContextManager[None]:
+    """The program is to run inside this."""
+    if harmless.is_possible():
+        return _Opening(taken)
+    return system.exit_at_once() if taken else nullcontext()
+
+
+class _Opening:
     """It is the first of `sys.meta_path`, and the loader of the steps that are `taken`."""
 
     def __init__(self, taken: Sequence[Taken]) -> None:
@@ -58,25 +67,19 @@ class Opening:
     ) -> ModuleSpec | None:
         if self._is_searching or self._is_within_step():
             return None
-        # Ending the opening shifts the list that Python is going through, so this searches it all.
-        if not self._finish_step():
-            return self._search(name, path, target)
-        if not (self._hidden and self._hidden[0].step.module == name):
+        self._finish_step()
+        spec: ModuleSpec | None
+        if self._hidden and self._hidden[0].step.module == name:
+            spec = ModuleSpec(name, self)  # type: ignore[arg-type]
+        else:
+            # Ending the opening shifts the list that Python is going through, so this searches it all.
             spec = self._search(name, path, target)
-            if spec is None or _is_own(spec):
-                if (
-                    spec
-                    and spec.origin
-                    and not isinstance(spec.loader, SourceFileLoader)
-                ):
-                    self._end(f"`{name}`, which is not Python source")
-                return spec
-        step, frame = self._step(name), _frame_of_import()
-        if step is None or frame is None or not self._is_expected(step):
+        if spec is not None and self._is_open:
+            with log.survive("the program's opening ends early", "info"):
+                if self._may_import(spec):
+                    return spec
             self._end(f"the import of `{name}`")
-            return spec
-        self._importing = step, frame, bool(self._hidden)
-        return ModuleSpec(name, self) if self._hidden else spec  # type: ignore[arg-type]
+        return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
@@ -88,7 +91,7 @@ class Opening:
             # The packages hold the worker's mock, so the program's becomes a second name for it.
             if stub is not None:
                 object.__setattr__(sys.modules[name], "__dict__", vars(stub))
-        taken.changes.redo()
+        taken.changes.redo(taken.main)
         output = taken.output
         while output:
             output = output[os.write(1, output) :]
@@ -106,6 +109,17 @@ class Opening:
             elif not self._is_within_step():
                 self._end(f"{code.co_filename}, which is run and not imported")
 
+    def _may_import(self, spec: ModuleSpec) -> bool:
+        """Begins a step, unless the module is the user's."""
+        if _is_own(spec):
+            # Only Python's own code can be watched.
+            return spec.origin is None or isinstance(spec.loader, SourceFileLoader)
+        step, frame = self._step(spec.name), _frame_of_import()
+        if step is None or frame is None:
+            return False
+        self._importing = step, frame, bool(self._hidden)
+        return not self._hidden or self._hidden[0].step == step
+
     def _before_own_code(self) -> bool:
         if self._is_within_step():
             self._end("a library that runs the user's code")
@@ -114,6 +128,9 @@ class Opening:
     def _is_within_step(self) -> bool:
         if self._importing is None:
             return False
+        # Only a library can have started another thread.
+        if threading.get_ident() != threading.main_thread().ident:
+            return True
         frames = traceback.walk_stack(sys._getframe())
         return any(frame is self._importing[1] for frame, _ in frames)
 
@@ -132,6 +149,7 @@ class Opening:
 
     def _remember(self) -> None:
         self._variables, self._modules = dict(os.environ), dict(sys.modules)
+        self._settings = jax_settings.read()
         sys.meta_path[:] = [self, *(it for it in sys.meta_path if it is not self)]
 
     def _search(
@@ -139,7 +157,8 @@ class Opening:
     ) -> ModuleSpec | None:
         self._is_searching = True
         try:
-            specs = (it.find_spec(name, path, target) for it in sys.meta_path)
+            finders = (it for it in sys.meta_path if hasattr(it, "find_spec"))
+            specs = (it.find_spec(name, path, target) for it in finders)
             return next(filter(None, specs), None)
         finally:
             self._is_searching = False
@@ -159,24 +178,24 @@ class Opening:
                 if any(sys.modules[it] is value for it in stubs):
                     return None
                 stubs[key] = kind
-            elif type(value) is not ModuleType or not harmless.is_own(value):
+            elif not self._is_unseen_by_libraries(key, value):
                 return None
-            elif any(key in it.wanted for it in self._hidden):
-                return None
-        step = Step.now(name, variables, stubs)
+        step = Step(name, variables, stubs, jax_settings.changed_since(self._settings))
         return step if step.can_be_stored() else None
 
-    def _is_expected(self, step: Step) -> bool:
-        return not self._hidden or self._hidden[0].step == step
+    def _is_unseen_by_libraries(self, name: str, module: object) -> bool:
+        """Whether it is one of the user's modules, and no hidden step has looked for its name."""
+        is_own = type(module) is ModuleType and harmless.is_own(module)
+        return is_own and not any(name in it.wanted for it in self._hidden)
 
     def _end(self, place: str) -> None:
         if not self._is_open:
             return
         events.write(events.Log("info", f"the program's opening ends at {place}"))
         self._close()
-        Plan(
-            os.path.realpath("/proc/self/exe"), guard.has_overlay(), self._steps
-        ).write()
+        with log.survive("the next run will be cold", "info"):
+            python = os.path.realpath("/proc/self/exe")
+            Plan(python, guard.has_overlay(), self._steps).write()
 
 
 def _is_own(spec: ModuleSpec) -> bool:

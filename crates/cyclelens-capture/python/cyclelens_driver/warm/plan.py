@@ -8,10 +8,11 @@ import json
 import os
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cyclelens_driver.protocol.request import SCRATCH
+from cyclelens_driver.warm import jax_settings
 
 # A run leaves its own plan here. A worker finds the one that it is to follow.
 _FILE = SCRATCH / "plan.json"
@@ -30,22 +31,17 @@ class Step:
     variables: dict[str, str | None]
     # What it has put in `sys.modules` since then: None, or the name of one of `MOCKS`.
     stubs: dict[str, str | None]
-    folder: str
-    path: list[str]
-    argv: list[str]
-    warning_filters: list[list[Any]]
-
-    @staticmethod
-    def now(
-        module: str, variables: dict[str, str | None], stubs: dict[str, str | None]
-    ) -> Step:
-        filters = list(map(_describe_filter, warnings.filters))
-        return Step(
-            module, variables, stubs, os.getcwd(), [*sys.path], [*sys.argv], filters
-        )
+    # The settings of JAX that it has changed since then.
+    settings: dict[str, Any]
+    # The rest is as it is now, unless it is given.
+    folder: str = field(default_factory=lambda: os.getcwd())
+    path: list[str] = field(default_factory=lambda: [*sys.path])
+    argv: list[str] = field(default_factory=lambda: [*sys.argv])
+    warning_filters: list[list[Any]] = field(default_factory=lambda: _filters())
 
     def can_be_stored(self) -> bool:
-        return all(type(it) is str for it in (*self.path, *self.argv))
+        values = (*self.path, *self.argv, *self.settings.values())
+        return all(type(it) in (str, int, float, bool, type(None)) for it in values)
 
     def prepare(self) -> None:
         """Does in a worker what the program did. It fails if that cannot be done."""
@@ -57,14 +53,15 @@ class Step:
         for name, kind in self.stubs.items():
             stub: Any = kind and getattr(sys.modules["unittest.mock"], kind)()
             sys.modules[name] = stub
+        jax_settings.write(self.settings)
         os.chdir(self.folder)
         sys.path[:], sys.argv[:] = self.path, self.argv
-        known = [_describe_filter(it) for it in warnings.filters]
+        known = _filters()
         for added in reversed([it for it in self.warning_filters if it not in known]):
             action, message, category, module, line = added
             kind_of_warning = getattr(builtins, category.removeprefix("builtins."))
             warnings.filterwarnings(action, message, kind_of_warning, module, line)
-        if Step.now(self.module, self.variables, self.stubs) != self:
+        if Step(self.module, self.variables, self.stubs, self.settings) != self:
             raise ValueError("its conditions cannot be made again")
 
 
@@ -92,6 +89,10 @@ class Plan:
 
 def _scratch_in_json() -> str:
     return json.dumps(str(SCRATCH))[1:-1]
+
+
+def _filters() -> list[list[Any]]:
+    return list(map(_describe_filter, warnings.filters))
 
 
 def _describe_filter(entry: tuple[Any, ...]) -> list[Any]:

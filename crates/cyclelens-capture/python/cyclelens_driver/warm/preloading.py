@@ -46,6 +46,8 @@ class Taken:
     # What the import printed, and the objects that stood in `sys.modules` as the step's stubs.
     output: bytes
     stubs: dict[str, object]
+    # What stood for `__main__`.
+    main: ModuleType
     # The top-level modules that were searched for until then.
     wanted: frozenset[str]
 
@@ -70,21 +72,36 @@ class Preloader:
         own = [it for name, it in sys.modules.items() if name != "__main__"]
         if any(type(it) is ModuleType and harmless.is_own(it) for it in own):
             give_up("Python runs one of the user's modules as it starts")
+        # The driver's own hooks depend on which packages it finds.
+        sys.meta_path.insert(0, self.inputs)
 
-    def take(self, step: Step) -> Taken:
+    def take_all(
+        self, steps: list[Step], announce: Callable[[int], None]
+    ) -> list[Taken]:
+        """Takes the steps and hides them. `announce` is told the number of each beforehand."""
+        sys.meta_path.remove(self.inputs)
+        taken = []
+        for number, step in enumerate(steps):
+            announce(number)
+            taken.append(self._take(step))
+        self._hide()
+        return taken
+
+    def _take(self, step: Step) -> Taken:
         printed, files = self._output.stat().st_size, _open_files()
-        main, sys.modules["__main__"] = sys.modules["__main__"], self._main(step)
+        drivers_main, main = sys.modules["__main__"], self._main(step)
+        sys.modules["__main__"] = main
         with no_collections():
             before = Snapshot()
             step.prepare()
             self._undoing.append(before.changes())
-            stubs = {name: sys.modules[name] for name in step.stubs}
+            stubs: dict[str, object] = {name: sys.modules[name] for name in step.stubs}
             before = Snapshot()
             sys.meta_path.insert(0, self.inputs)
             importlib.import_module(step.module)
             sys.meta_path.remove(self.inputs)
             self._undoing.append(changes := before.changes())
-        sys.modules["__main__"] = main
+        sys.modules["__main__"] = drivers_main
         output = self._output.read_bytes()[printed:]
         if os.getcwd() != step.folder:
             self._give_up("it changes the working folder")
@@ -94,10 +111,9 @@ class Preloader:
             self._give_up("it starts a thread")
         if held.has_files() or events.FILE.stat().st_size:
             self._give_up("it leaves something in the run's folder")
-        return Taken(step, changes, output, stubs, frozenset(self.inputs.wanted))
+        return Taken(step, changes, output, stubs, main, frozenset(self.inputs.wanted))
 
-    def finish(self) -> None:
-        """Hides all steps."""
+    def _hide(self) -> None:
         self._is_listening = False
         self.inputs.close()
         self._keep_randomness()
@@ -119,14 +135,17 @@ class Preloader:
             self._give_up("it runs one of the user's files")
         elif path := refusal.refused(event, arguments, self._writable):
             # Libraries make sure of their folders each time.
-            if event != "os.mkdir" or not os.path.isdir(path):
+            is_needless = event == "os.mkdir" and os.path.isdir(path)
+            if not is_needless:
                 self._give_up(f"it changes {path}")
 
     def _main(self, step: Step) -> ModuleType:
         """Stands for the program's own module, whose names only a run can give."""
 
-        def look_up(name: str) -> NoReturn:
-            if self._is_listening and not name.startswith("_"):
+        def look_up(name: str) -> object:
+            if not self._is_listening:
+                return getattr(sys.modules["__main__"], name)
+            if not name.startswith("__"):
                 self._give_up(f"it reads the program's `{name}`")
             raise AttributeError(name)
 

@@ -44,12 +44,10 @@ class Worker:
 
     def serve(self) -> list[Taken]:
         """Returns only in the process of a run."""
-        taken = []
         try:
-            for number, step in enumerate(self._plan.steps):
-                self._say(f"taking {number}")
-                taken.append(self._preloader.take(step))
-            self._preloader.finish()
+            taken = self._preloader.take_all(
+                self._plan.steps, lambda number: self._say(f"taking {number}")
+            )
         except BaseException as error:
             self._give_up(log.summary(error))
         self._end_if_changed(self._preloader.inputs.first_recent())
