@@ -9,12 +9,11 @@ from __future__ import annotations
 import itertools
 import random
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
 from numpy.typing import NDArray
 
 from cyclelens_driver.host.patch import Original, T, around
@@ -22,6 +21,9 @@ from cyclelens_driver.pallas.integers import evaluator
 from cyclelens_driver.pallas.kernel import Kernel
 from cyclelens_driver.pallas.records import Record
 from cyclelens_driver.pallas.results.obstacle import Obstacle
+
+if TYPE_CHECKING:
+    from jax.core import ShapedArray
 
 Array: TypeAlias = NDArray[Any]
 
@@ -47,9 +49,7 @@ class Inputs:
     @staticmethod
     def of(record: Record) -> Inputs:
         kernel, known = record.kernel, record.integers.values or {}
-        if any(
-            jax.dtypes.issubdtype(a.dtype, jax.dtypes.extended) for a in kernel.avals
-        ):
+        if any(jnp.issubdtype(a.dtype, jax.dtypes.extended) for a in kernel.avals):
             raise Obstacle("the kernel takes a random key or a semaphore")
         integers = [at for at, aval in enumerate(kernel.avals) if _is_integer(aval)]
         steering = [at for at in integers if _may_steer(kernel, at, known.get(at))]
@@ -80,7 +80,7 @@ class Inputs:
 def seed_the_program() -> None:
     """Has a program that draws its labels or group sizes draw the same in each trial."""
     random.seed(0)
-    np.random.seed(0)  # noqa: NPY002
+    np.random.seed(0)
     seeds = itertools.count()
 
     @around(np.random, "default_rng")
@@ -89,12 +89,12 @@ def seed_the_program() -> None:
 
 
 def _is_integer(aval: ShapedArray) -> bool:
-    return aval.dtype == bool or bool(jnp.issubdtype(aval.dtype, jnp.integer))
+    return aval.dtype.kind == "b" or bool(jnp.issubdtype(aval.dtype, jnp.integer))
 
 
 def _may_steer(kernel: Kernel, index: int, value: Array | None) -> bool:
     dtype = kernel.avals[index].dtype
-    if _is_scalar(kernel, index) or dtype == bool or dtype.itemsize >= 4:
+    if _is_scalar(kernel, index) or dtype.kind == "b" or dtype.itemsize >= 4:
         return True
     # Narrow integers are quantized data, unless they are a mask.
     return value is not None and value.size > 0 and (value.min(), value.max()) == (0, 1)
@@ -104,7 +104,7 @@ def _is_scalar(kernel: Kernel, index: int) -> bool:
     """Whether an operand is a bound of the grid, is prefetched, or is in SMEM."""
     mapping = kernel.params.get("grid_mapping")
     if mapping is None:
-        return kernel.avals[index].ndim < 2
+        return len(kernel.avals[index].shape) < 2
     blocked = index - (len(kernel.avals) - mapping.num_inputs)
     if blocked < 0:
         return True
@@ -116,11 +116,12 @@ def _is_scalar(kernel: Kernel, index: int) -> bool:
 def _random(
     generator: np.random.Generator, aval: ShapedArray, is_positive: bool
 ) -> Array:
-    if aval.dtype == bool:
-        return generator.integers(0, 2, aval.shape, np.int8)
+    if aval.dtype.kind == "b":
+        return np.asarray(generator.integers(0, 2, aval.shape, np.int8))
     if _is_integer(aval):
         limits = jnp.iinfo(aval.dtype)
         least = max(limits.min, -128) if aval.dtype.itemsize < 4 else 0
-        return generator.integers(least, min(limits.max + 1, 128), aval.shape, np.int16)
+        most = min(limits.max, 127)
+        return np.asarray(generator.integers(least, most + 1, aval.shape, np.int16))
     normal = np.asarray(generator.standard_normal(aval.shape, np.float32))
     return np.asarray(np.exp(normal - 2)) if is_positive else normal

@@ -10,10 +10,10 @@ import math
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
-from jax.core import ShapedArray
 
 from cyclelens_driver.host import log
 from cyclelens_driver.pallas.kernel import Kernel
@@ -21,6 +21,9 @@ from cyclelens_driver.pallas.records import Record
 from cyclelens_driver.pallas.results import effort, interpreter
 from cyclelens_driver.pallas.results.inputs import Array, Inputs
 from cyclelens_driver.pallas.results.obstacle import Obstacle
+
+if TYPE_CHECKING:
+    from jax.core import ShapedArray
 
 FILE = "results.bin"
 _MOST_SECONDS = 5
