@@ -41,6 +41,8 @@ from cyclelens_driver.pallas.integers.origins import Origins
 from cyclelens_driver.pallas.integers.unlaunched import Trace, Unlaunched, is_form_of
 from cyclelens_driver.pallas.kernel import Kernel, mesh_axes
 from cyclelens_driver.pallas.records import ProgramRecord, Record, Scalars
+from cyclelens_driver.pallas.results.inputs import KernelWithIntegers
+from cyclelens_driver.pallas.results.keeper import Keeper
 from cyclelens_driver.pallas.running.deferred import Deferred
 from cyclelens_driver.pallas.running.executing import Executions
 from cyclelens_driver.protocol import events
@@ -126,6 +128,7 @@ class _Session:
         if not self._estimate.must_compute:
             dispatch.install(origins)
         self._unlaunched.install()
+        self._keeper = Keeper(request, self._stop)
         self._is_forked_after_use = False
         system.after_fork(self._after_fork)
 
@@ -141,6 +144,9 @@ class _Session:
     def placed(
         self, program: ProgramRecord, computation: jax_internals.MeshComputation
     ) -> None:
+        if self._keeper.is_interpreting:
+            programs.leave_alone(computation)
+            return
         self._queue.place(program, computation)
         # Other programs may be lowered between the kernel's own lowering and its `compile`.
         if program.all_records() if self._awaits_options else self._must_stop:
@@ -204,7 +210,7 @@ class _Session:
         avals: Sequence[AbstractValue],
         axes: dict[str, int],
     ) -> Kernel:
-        return Kernel(
+        return (KernelWithIntegers if self._keeper.is_wanted else Kernel)(
             primitive,
             params,
             tuple(map(array_type, avals)),
@@ -285,7 +291,9 @@ class _Session:
             record.runs += 1
             record.launched.add([scalars], follows and bool(scalars))
             self._readiness.note_launch(record)
-            if self._request.kernel is not None:
+            if self._keeper.is_wanted:
+                self._keeper.stop_after_this_program()
+            elif self._request.kernel is not None:
                 self._stop()
 
     def _evaluated(
@@ -330,6 +338,7 @@ class _Session:
             integers = record.integers
             if self._request.trial is not None:
                 tiling.write(record, self._request.kernel_folder(record.number))
+            self._keeper.write(record)
             launches = math.ceil(record.runs / math.prod(kernel.mesh_axes.values()))
             self._reporter.emit(
                 events.Launched(
