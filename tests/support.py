@@ -229,6 +229,23 @@ class Workspace:
         assert "panicked" not in done.stderr
         return done
 
+    def trial(self, program, *args, texts=None, target="v6e", engine="predict"):
+        """Runs a script, or with `-m NAME` a module, as the tuner runs a candidate."""
+        kind, name = (
+            ("module", program[3:]) if program[:3] == "-m " else ("script", program)
+        )
+        asked = {
+            "root": str(self.root),
+            "python": str(self.python),
+            "texts": texts or {},
+        }
+        asked |= {"target": target, "engine": engine}
+        asked["command"] = {kind: name, "args": args, "directory": ""}
+        done = self.run(
+            binary=BINARY.parent / "examples/run_trial", stdin=json.dumps(asked)
+        )
+        return json.loads(done.stdout) | {"output": done.stderr}
+
     def start(self, *args, **options):
         """Starts a command whose output the test reads as it comes."""
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -24,6 +24,11 @@ def of_traceback(jax_traceback: jax_internals.Traceback | None) -> Stack:
     )
 
 
+def innermost(jax_traceback: jax_internals.Traceback | None) -> Frame | None:
+    found = jax_internals.user_frames(jax_traceback)
+    return next((_convert(it) for it in found if is_user_file(it.file_name)), None)
+
+
 def of_exception(error: BaseException) -> Stack:
     walked = reversed(list(traceback.walk_tb(error.__traceback__)))
     return tuple(

@@ -67,12 +67,18 @@ class Record:
     def awaits_integers(self) -> bool:
         return self.launched.values is None and bool(self.kernel.scalar_operands)
 
+    @property
+    def launch_keys(self) -> set[LaunchKey]:
+        """Those of its launches in its jitted program."""
+        program = self.kernel.program
+        records = program.records if isinstance(program, ProgramRecord) else {}
+        return {key for key, it in records.items() if self in it}
+
     def describe_call(self) -> events.Call:
         kernel, program = self.kernel, self.kernel.program
         shared: list[int] = []
         if isinstance(program, ProgramRecord):
-            launches = {key for key, it in program.records.items() if self in it}
-            shared = surroundings.shared_with_xla(program.jaxpr, launches)
+            shared = surroundings.shared_with_xla(program.jaxpr, self.launch_keys)
         options = kernel.params.get("compiler_params")
         return events.Call(
             shared,

@@ -21,7 +21,7 @@ from jax.interpreters import mlir
 from cyclelens_driver.host import log, system
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.pallas import engine, equations, frames, jax_internals, sites
-from cyclelens_driver.pallas.analysis import tiling
+from cyclelens_driver.pallas.analysis.tiling import description
 from cyclelens_driver.pallas.compile import libtpu, lowering
 from cyclelens_driver.pallas.compile.queue import CompileQueue
 from cyclelens_driver.pallas.compile.readiness import Readiness
@@ -337,7 +337,7 @@ class _Session:
             kernel = record.kernel
             integers = record.integers
             if self._request.trial is not None:
-                tiling.write(record, self._request.kernel_folder(record.number))
+                description.write(record, self._request.kernel_folder(record.number))
             self._keeper.write(record)
             launches = math.ceil(record.runs / math.prod(kernel.mesh_axes.values()))
             self._reporter.emit(

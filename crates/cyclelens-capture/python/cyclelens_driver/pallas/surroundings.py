@@ -6,8 +6,9 @@ for. An argument or a result of the program itself is always in HBM.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from jax.extend.core import Literal
@@ -17,6 +18,7 @@ from cyclelens_driver.pallas import equations
 if TYPE_CHECKING:
     from collections.abc import Container
 
+    from jax.core import Atom
     from jax.extend.core import Jaxpr, JaxprEqn
 
     from cyclelens_driver.pallas.equations import LaunchKey
@@ -36,10 +38,17 @@ _VIEWS = {
 }
 
 
+_Shape = tuple[int, ...]
+
+
 @dataclass(eq=False)
 class _Array:
     is_made: bool
     is_used: bool = False
+    # The shapes before and after, if it is made by padding the ends of another's axes.
+    padding: tuple[_Shape, _Shape] | None = None
+    # For each op that uses it, the shapes before and after, if that only cuts off such ends.
+    cuts: set[tuple[_Shape, _Shape] | None] = field(default_factory=set)
 
 
 def shared_with_xla(jaxpr: Jaxpr, launches: Container[LaunchKey]) -> list[int]:
@@ -52,11 +61,29 @@ def shared_with_xla(jaxpr: Jaxpr, launches: Container[LaunchKey]) -> list[int]:
     return sorted({*walk.made, *(at for at, array in walk.outputs if array.is_used)})
 
 
+def unpadded(jaxpr: Jaxpr, launches: Container[LaunchKey]) -> dict[int, _Shape]:
+    """Finds the inputs that the program has just padded, and the outputs that it cuts down.
+
+    Each has its shape without the padding.
+    """
+    walk = _Walk(launches)
+    for result in walk.through(jaxpr, None):
+        result.cuts.add(None)
+    found = {}
+    for at, array, shape in walk.operands:
+        changes = {array.padding[::-1]} if array.padding else array.cuts
+        change = next(iter(changes)) if len(changes) == 1 else None
+        if change is not None and change[0] == shape != change[1]:
+            found[at] = change[1]
+    return found
+
+
 class _Walk:
     def __init__(self, launches: Container[LaunchKey]) -> None:
         self._launches = launches
         self.made: set[int] = set()
         self.outputs: list[tuple[int, _Array]] = []
+        self.operands: list[tuple[int, _Array, _Shape]] = []
 
     def through(self, closed: Jaxpr, operands: Sequence[_Array] | None) -> list[_Array]:
         """Without `operands`, the jaxpr takes the program's own arguments."""
@@ -87,10 +114,20 @@ class _Walk:
             if equations.key_of(equation) in self._launches:
                 self.made |= {at for at, it in enumerate(operands) if it.is_made}
                 self.outputs += enumerate(results, len(operands))
+                shapes = map(_shape, [*equation.invars, *equation.outvars])
+                self.operands += zip(itertools.count(), [*operands, *results], shapes)
+        elif name == "pad" and not any(a or c for a, _, c in params["padding_config"]):
+            results[0].padding = _shape(equation.invars[0]), _shape(equation.outvars[0])
         elif equations.holds_kernel([equation]):
             self._enter(equation, operands)
+        cut = None
+        if name == "slice" and not any(params["start_indices"]):
+            kept = _shape(equation.outvars[0])
+            if tuple(params["limit_indices"]) == kept:
+                cut = _shape(equation.invars[0]), kept
         for operand in operands:
             operand.is_used = True
+            operand.cuts.add(cut)
         return results
 
     def _enter(self, equation: JaxprEqn, operands: list[_Array]) -> None:
@@ -108,6 +145,11 @@ class _Walk:
             given = [*passed, *(_Array(is_made=True) for _ in range(count))]
             for result in self.through(inner, given):
                 result.is_used = True
+                result.cuts.add(None)
+
+
+def _shape(variable: Atom) -> _Shape:
+    return tuple(getattr(variable.aval, "shape", ()))
 
 
 def _is_view(equation: JaxprEqn) -> bool:

@@ -20,8 +20,15 @@ from numpy.typing import NDArray
 
 from cyclelens_driver.host import log
 from cyclelens_driver.pallas import jax_internals
-from cyclelens_driver.pallas.analysis import dots, grid_traffic, outline, walking
+from cyclelens_driver.pallas.analysis import (
+    dots,
+    grid_traffic,
+    launch_memory,
+    outline,
+    walking,
+)
 from cyclelens_driver.pallas.analysis.launch_layout import Layout, Operand
+from cyclelens_driver.pallas.analysis.launch_memory import is_window
 from cyclelens_driver.pallas.analysis.outline import (
     CannotCount,
     Op,
@@ -176,7 +183,7 @@ class _Launch:
         if times.size == 1:
             times, steps = times[0], [index[0] for index in steps]
         for operand in self.operands:
-            if _is_window(operand) and operand.slot not in self._changed:
+            if is_window(operand) and operand.slot not in self._changed:
                 with _or_unknown("a block of integers in SMEM"):
                     self._show_window(operand, memory)
         walk = Walk(self._block, watched, False, self._work)
@@ -187,7 +194,7 @@ class _Launch:
         self, watched: dict[Op, list[Slot]], amounts: _Amounts
     ) -> _Totals:
         walk = Walk(self._block, watched, True, self._work)
-        windows = {operand.slot for operand in self.operands if _is_window(operand)}
+        windows = {operand.slot for operand in self.operands if is_window(operand)}
         if not walk.has_stores or windows & self._changed:
             raise CannotCount("nothing more can be told this way")
         tally, memory = _Tally(amounts), self._memory(knows_changed=True)
@@ -201,41 +208,15 @@ class _Launch:
         return tally.totals
 
     def _memory(self, knows_changed: bool) -> Memory:
-        """As the kernel finds it, but for the operands that it sees a block at a time."""
-        memory = Memory()
-        for operand in self.operands:
-            slot, values = operand.slot, operand.values
-            if (
-                slot is None
-                or values is None
-                or operand.is_aliased
-                or _is_window(operand)
-            ):
-                continue
-            is_followed = knows_changed and memory_space(slot.aval) == "smem"
-            if not hasattr(slot.aval, "inner_aval"):
-                slot.value = values[()] if values.ndim == 0 else None
-            elif is_followed or slot not in self._changed:
-                memory.fill(slot, values)
-        return memory
+        return launch_memory.at_start(self._layout, self._changed, knows_changed)
 
     def _show_window(self, operand: Operand, memory: Memory) -> None:
-        mapping = operand.mapping
-        if (
-            mapping is None
-            or operand.slot is None
-            or operand.values is None
-            or operand.is_aliased
-        ):
+        if operand.mapping is None or operand.values is None:
             return
-        starts = self._block_starts(mapping)
+        starts = self._block_starts(operand.mapping)
         if math.prod(self._layout.grid) == 1:
             starts = [start[0] for start in starts]
-        # The kernel's indices skip the squeezed axes, so those go last.
-        kinds = [type(axis).__name__ for axis in mapping.block_shape]
-        order = sorted(range(len(kinds)), key=lambda axis: kinds[axis] == "Squeezed")
-        memory.fill(operand.slot, operand.values.transpose(order))
-        memory.windows[operand.slot] = [starts[axis] for axis in order]
+        launch_memory.show_window(operand, starts, memory)
 
 
 class _Tally:
@@ -255,16 +236,6 @@ class _Tally:
 
 def _is_pipelined(mapping: jax_internals.BlockMapping) -> bool:
     return memory_space(mapping.block_aval) in ("default", "vmem")
-
-
-def _is_window(operand: Operand) -> bool:
-    """Whether the kernel sees one block of it at a time, in SMEM."""
-    mapping = operand.mapping
-    return (
-        mapping is not None
-        and memory_space(mapping.block_aval) == "smem"
-        and mapping.block_aval.shape != mapping.array_aval.shape
-    )
 
 
 def _local_ends(op: Op) -> list[View] | None:

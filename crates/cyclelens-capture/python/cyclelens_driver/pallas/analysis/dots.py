@@ -18,17 +18,12 @@ from cyclelens_driver.pallas.analysis.outline import (
 
 def used(block: Block, work: Work) -> list[Op]:
     """Those whose results are used."""
-
-    def needs(op: Op, needed: set[Slot]) -> list[Slot] | None:
-        has_effects = op.has_effects and op.name != "get"
-        return op.ins if has_effects or not needed.isdisjoint(op.outs) else None
-
     names = {op.name for op in outline.ops(block)}
     if names & OTHER_MXU_PRIMITIVES:
         raise CannotCount("another use of the MXU")
     if "dot_general" not in names:
         return []
-    live = outline.prune(block, needs, work)
+    live = outline.without_unused(block, work)
     _Repeats(work).refuse_in(live, set())
     return [op for op in outline.ops(live) if op.name == "dot_general"]
 
@@ -64,7 +59,7 @@ class _Repeats:
                     self.refuse_in(body, set(earlier))
             else:
                 inside = set(earlier)
-                for _ in range(2 if node.is_unrolled and node.length > 1 else 1):
+                for _ in range(2 if node.unroll > 1 and node.length > 1 else 1):
                     self._numbers.update((slot, object()) for slot in node.carries)
                     self.refuse_in(node.body, inside)
 

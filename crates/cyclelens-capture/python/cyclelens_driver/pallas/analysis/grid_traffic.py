@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jax.experimental import pallas as pl
@@ -10,7 +10,13 @@ from jax.experimental import pallas as pl
 from cyclelens_driver.pallas import jax_internals
 from cyclelens_driver.pallas.analysis import outline
 from cyclelens_driver.pallas.analysis.launch_layout import Layout
-from cyclelens_driver.pallas.analysis.outline import CannotCount, PerStep, Slot, Work
+from cyclelens_driver.pallas.analysis.outline import (
+    CannotCount,
+    PerStep,
+    Slot,
+    Work,
+    scalar,
+)
 from cyclelens_driver.pallas.analysis.ref_views import logical_bytes, padded_bytes
 from cyclelens_driver.pallas.analysis.smem import Memory
 from cyclelens_driver.pallas.analysis.walking import STEPS_PER_UNIT, Position, Walk
@@ -27,6 +33,23 @@ def block_starts(
 
     `changed` has the refs that the kernel may write.
     """
+    starts = known_starts(mapping, layout, steps, changed, work)
+    each = np.ones(len(steps[0]) if steps else 1, np.int64)
+    known = [each * start for start in starts if start is not None]
+    is_padded = any(any(getattr(it, "padding", ())) for it in mapping.block_shape)
+    if is_padded or len(known) < len(starts):
+        raise CannotCount("a block whose place is not known")
+    return known
+
+
+def known_starts(
+    mapping: jax_internals.BlockMapping,
+    layout: Layout,
+    steps: Sequence[PerStep | None],
+    changed: set[Slot],
+    work: Work,
+) -> list[PerStep | None]:
+    """Like `block_starts`, with None for what is not known. `steps` need only broadcast."""
     jaxpr = mapping.index_map_jaxpr
     slots = [Slot(aval) for aval in jaxpr.in_avals]
     memory = Memory()
@@ -35,21 +58,22 @@ def block_starts(
     for slot, operand in zip(slots[len(steps) :], layout.prefetched, strict=True):
         if operand.values is not None and operand.slot not in changed:
             memory.fill(slot, operand.values)
-    times = np.ones(len(steps[0]) if steps else 1, np.int64)
     walk = Walk(outline.build(jaxpr, slots, work), {}, False, work)
+    lanes = max((index.size for index in steps if index is not None), default=1)
+    work.spend(len(jaxpr.eqns) * lanes // STEPS_PER_UNIT)
     # What `program_id` means in an index map differs between versions of JAX.
-    indices = walk.run(Position([], [], []), times, memory, lambda *_: None)
-    starts = []
-    for block, axis in zip(indices, mapping.block_shape, strict=True):
-        is_plain = isinstance(axis, pl.Element) and tuple(axis.padding) == (0, 0)
-        if block is None or not (
-            is_plain or isinstance(axis, pl.Blocked | pl.Squeezed)
-        ):
-            raise CannotCount("a block whose place is not known")
-        starts.append(
-            times * block * (axis.block_size if isinstance(axis, pl.Blocked) else 1)
-        )
-    return starts
+    indices = walk.run(Position([], [], []), scalar(1), memory, lambda *_: None)
+    kinds = mapping.block_shape
+    if not all(isinstance(it, pl.Element | pl.Blocked | pl.Squeezed) for it in kinds):
+        return [None] * len(kinds)
+    return [
+        None
+        if index is None
+        else index.astype(np.int64)
+        * (kind.block_size if isinstance(kind, pl.Blocked) else 1)
+        - getattr(kind, "padding", (0, 0))[0]
+        for index, kind in zip(indices, kinds, strict=True)
+    ]
 
 
 def moved_bytes(

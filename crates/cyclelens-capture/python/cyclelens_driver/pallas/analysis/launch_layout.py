@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -42,15 +44,14 @@ class Layout:
         self.is_on_mesh = mapping is None
         if mapping is None:
             (mesh,) = kernel.params["meshes"]
-            self.grid = list(mesh.shape.values())
+            # A bound of the grid is None if it is not known.
+            self.bounds: list[int | None] = list(mesh.shape.values())
             self._names, self._hidden = list(mesh.shape), ()
             self.prefetched, self.shared_axes = [], []
             return
         bounds = iter(operand.values for operand in self.operands)
         sizes = [next(bounds) if size is None else size for size in kernel.grid]
-        self.grid = [int(size) for size in sizes if size is not None and size >= 1]
-        if len(self.grid) < len(sizes):
-            raise CannotCount("a grid of unknown size, or with no steps")
+        self.bounds = [None if size is None else max(int(size), 0) for size in sizes]
         self._names = list(mapping.grid_names or [None] * len(sizes))
         self._hidden = mapping.vmapped_dims
         first = kernel.grid.count(None)
@@ -58,24 +59,32 @@ class Layout:
         # The axes of the grid that two cores may divide between them.
         self.shared_axes = self._parallel_axes(kernel) if cores > 1 else []
 
+    @functools.cached_property
+    def grid(self) -> list[int]:
+        if not all(self.bounds):
+            raise CannotCount("a grid of unknown size, or with no steps")
+        return [size for size in self.bounds if size]
+
     def every_step(self, work: Work) -> list[PerStep]:
         """For each axis of the grid, its index at each step."""
         steps = math.prod(self.grid)
         work.spend(len(self.grid) * steps // STEPS_PER_UNIT)
         return list(np.indices(self.grid, np.int32).reshape(len(self.grid), steps))
 
-    def position(self, indices: list[PerStep]) -> Position:
+    def position(self, indices: Sequence[PerStep | None]) -> Position:
         """The kernel does not see the axes that `vmap` has added."""
-        axes = [axis for axis in range(len(self.grid)) if axis not in self._hidden]
+        axes = [axis for axis in range(len(self.bounds)) if axis not in self._hidden]
         names = self._names
-        if len(names) == len(self.grid):
+        if len(names) == len(self.bounds):
             names = [names[axis] for axis in axes]
-        return Position([indices[a] for a in axes], [self.grid[a] for a in axes], names)
+        return Position(
+            [indices[a] for a in axes], [self.bounds[a] for a in axes], names
+        )
 
     def _parallel_axes(self, kernel: Kernel) -> list[int]:
         params = kernel.params.get("compiler_params")
         given = getattr(params, "dimension_semantics", None)
-        axes = [axis for axis in range(len(self.grid)) if axis not in self._hidden]
+        axes = [axis for axis in range(len(self.bounds)) if axis not in self._hidden]
         kinds = dict(zip(axes, given, strict=True)) if given else {}
         parallel = [a for a, kind in kinds.items() if "parallel" in str(kind).lower()]
         return [*self._hidden, *parallel]

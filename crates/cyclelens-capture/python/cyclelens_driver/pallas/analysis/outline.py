@@ -57,6 +57,8 @@ class Op:
     outs: list[Slot]
     params: Params
     has_effects: bool
+    # JAX's record of the stack that it was traced in.
+    traceback: Any = None
 
 
 @dataclass(eq=False)
@@ -81,7 +83,8 @@ class Loop:
     body: Block
     length: int = 0
     test: Block | None = None
-    is_unrolled: bool = False
+    # How many trips the code holds side by side.
+    unroll: int = 1
 
 
 Node = Op | Branch | Loop
@@ -164,6 +167,16 @@ def prune(
             return pruned
 
 
+def without_unused(block: Block, work: Work) -> Block:
+    """Drops the ops that change nothing, and whose results nothing uses."""
+
+    def needs(op: Op, needed: set[Slot]) -> list[Slot] | None:
+        has_effects = op.has_effects and op.name != "get"
+        return op.ins if has_effects or not needed.isdisjoint(op.outs) else None
+
+    return prune(block, needs, work)
+
+
 def _inline(
     jaxpr: Jaxpr, arguments: Sequence[Slot], nodes: list[Node], work: Work
 ) -> list[Slot]:
@@ -218,7 +231,16 @@ def _add(
     elif any(hasattr(value, "eqns") for value in params.values()):
         raise CannotCount(name)
     else:
-        nodes.append(Op(name, ins, outs, params, bool(equation.effects)))
+        nodes.append(
+            Op(
+                name,
+                ins,
+                outs,
+                params,
+                bool(equation.effects),
+                equation.source_info.traceback,
+            )
+        )
     return outs
 
 
@@ -226,5 +248,6 @@ def _scan(params: Params, ins: list[Slot], outs: list[Slot], work: Work) -> Loop
     """Mosaic has only those scans that neither read nor stack a slice for each step."""
     fixed = len(ins) - len(outs)
     body = build(params["jaxpr"], [*ins[:fixed], *outs], work)
-    is_unrolled = params["unroll"] != 1
-    return Loop(ins[fixed:], outs, body, params["length"], is_unrolled=is_unrolled)
+    # JAX marks a loop that is unrolled in full with 0.
+    unroll = int(params["unroll"] or params["length"])
+    return Loop(ins[fixed:], outs, body, params["length"], unroll=unroll)

@@ -73,12 +73,17 @@ def logical_bytes(shape: Sequence[int | PerStep], dtype: DTypeLike) -> PerStep:
 
 
 def padded_bytes(shape: Sequence[int | PerStep], dtype: DTypeLike) -> PerStep:
-    """In whole tiles, of the largest size that a layout uses for the type."""
-    rows = _ROWS * max(1, _WORD_BITS // jax.dtypes.itemsize_bits(dtype))
-    tile = [rows, _LANES] if len(shape) > 1 else [rows * _LANES]
+    """In whole tiles."""
+    tile = tile_of(len(shape), dtype)
     shape = list(shape) or [1]
     tiled = [-(-n // t) * t for n, t in zip(shape[-len(tile) :], tile, strict=True)]
     return logical_bytes([*shape[: -len(tile)], *tiled], dtype)
+
+
+def tile_of(rank: int, dtype: DTypeLike) -> list[int]:
+    """The largest that a layout uses for the type, along an array's last axes."""
+    rows = _ROWS * max(1, _WORD_BITS // jax.dtypes.itemsize_bits(dtype))
+    return [rows, _LANES] if rank > 1 else [rows * _LANES]
 
 
 def _values(numbers: Sequence[Number]) -> list[PerStep] | None:

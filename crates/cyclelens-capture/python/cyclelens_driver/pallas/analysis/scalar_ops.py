@@ -22,6 +22,8 @@ def _shift_right_logical(value: PerStep, by: PerStep) -> PerStep:
 
 
 def _select(which: PerStep, *cases: PerStep) -> PerStep:
+    if len(cases) == 2:
+        return np.where(which, cases[1], cases[0])[()]
     return np.choose(which.astype(np.intp), cases, mode="clip")
 
 
@@ -79,7 +81,8 @@ def evaluate(op: Op, times: PerStep) -> PerStep | None:
         return values[1 + int(values[0])]
     if any(value is None for value in values):
         return None
-    if op.name in ("div", "rem") and ((values[1] == 0) & (times != 0)).any():
+    may_fail = op.name in ("div", "rem") and not np.all(values[1])
+    if may_fail and ((values[1] == 0) & (times != 0)).any():
         return None
     result, dtype = _RULES[op.name](*values), op.outs[0].aval.dtype
     return result if result.dtype == dtype else result.astype(dtype)

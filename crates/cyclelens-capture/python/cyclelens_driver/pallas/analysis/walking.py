@@ -40,8 +40,8 @@ _Values: TypeAlias = list[PerStep | None]
 class Position:
     """Where the walk is in the grid, along the axes that the kernel sees."""
 
-    indices: Sequence[PerStep]
-    sizes: Sequence[int]
+    indices: Sequence[PerStep | None]
+    sizes: Sequence[int | None]
     names: Sequence[object]
 
     def value_of(self, op: Op) -> PerStep | None:
@@ -49,7 +49,8 @@ class Position:
             name = op.params["axis_name"]
             return self.indices[self.names.index(name)] if name in self.names else None
         values = self.indices if op.name == "program_id" else self.sizes
-        return np.asarray(values[op.params["axis"]], np.int32)[()]
+        value = values[op.params["axis"]]
+        return None if value is None else np.asarray(value, np.int32)[()]
 
 
 def views(op: Op) -> list[View]:
@@ -161,7 +162,7 @@ class Walk:
         index = branch.index.value
         results: _Values = [None] * len(branch.outs)
         if index is None:
-            self._give_up(branch)
+            self._give_up(branch, times)
             return results
         if not index.ndim:
             return self._run(branch.bodies[int(index)], times)
@@ -193,10 +194,10 @@ class Walk:
             old = [slot.value for slot in loop.carries]
             new = self._run(loop.body, times)
             _assign(loop.carries, _merge(goes_on, new, old) if goes_on.ndim else new)
-        self._give_up(loop)
+        self._give_up(loop, times)
         _assign(loop.carries, [None] * len(loop.carries))
 
-    def _give_up(self, node: Branch | Loop) -> None:
+    def _give_up(self, node: Branch | Loop, times: PerStep) -> None:
         """Nothing inside may be taken to have run, or not to have run."""
         for body in outline.bodies(node):
             for op in outline.ops(body):
