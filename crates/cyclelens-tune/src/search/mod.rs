@@ -73,8 +73,9 @@ impl Search {
             let changed = Vec::from_iter(differing(&point, &parent));
             for &index in &changed {
                 let axis = &mut self.axes[index];
-                // Of a value that moves with another, nothing is learnt unless it cannot move alone.
-                if changed.len() == 1 || !axis.is_tunable() {
+                // What a value does that moves with another is plain only if one thing changes.
+                let is_plain = axis.effects.is_empty() && effects.len() == 1;
+                if changed.len() == 1 || !axis.is_tunable() || is_plain {
                     axis.effects.extend(&effects);
                     axis.strikes = axis.strikes.saturating_add(effects.is_empty().into());
                 }
