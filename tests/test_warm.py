@@ -8,7 +8,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,13 +16,14 @@ from support import (
     ATTENTION,
     LINGERING,
     PYTHONS,
-    REPO,
     SMALL,
+    SMALL_TRITON,
     TOOLS,
     is_alive,
     lingering_pids,
     wait_for,
 )
+from test_writes import SYSTEMS
 
 PACKAGES = {
     "first.py": """\
@@ -409,10 +409,9 @@ def test_random_numbers_repeat_only_with_a_seed(editor):
     assert editor.prints_as_python()
 
 
-@pytest.mark.parametrize("lacking", [None, "unshare", "unshare,landlock"])
-def test_writes_stay_held_back(workspace, open_editor, lacking):
-    if lacking:
-        workspace.inside = [sys.executable, REPO / "tests/without.py", lacking]
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_writes_stay_held_back(workspace, open_editor, system):
+    workspace.inside = SYSTEMS[system]
     editor = open_editor()
     editor.install(
         {
@@ -438,6 +437,27 @@ def test_a_notebook_is_warm(editor):
         editor.workspace.write_notebook("main.ipynb", SMALL, f"run({rows})")
         is_warm = editor.run(name="main.ipynb")
     assert is_warm and editor.captures_as_cold(name="main.ipynb")
+
+
+def test_a_triton_kernel_is_compiled_as_in_a_cold_run(workspace, open_editor):
+    workspace.python = PYTHONS["triton"]
+    editor = open_editor()
+    assert not editor.run(f"{SMALL_TRITON}\nrun(128)", target="sm_90")
+    assert editor.run(f"{SMALL_TRITON}\nrun(4096)", target="sm_90")
+    warm = workspace.report().kernels
+    assert warm and warm == workspace.estimate_triton("main.py").kernels
+
+
+def test_a_search_gets_the_figures_of_cold_runs(workspace):
+    text = workspace.copy(ATTENTION).read_text()
+    workspace.env["CYCLELENS_LOG"] = "info"
+    flags = ["--python", PYTHONS["latest"], "--format", "json"]
+    done = workspace.run("tune", "attention.py", "--vary", "BLOCK_K=128,512", *flags)
+    assert done.stderr.count("the run is warm") >= 2
+    tried = {it["cycles"] for it in json.loads(done.stdout)["candidates"]}
+    for size in (128, 512):
+        workspace.write("attention.py", text.replace("256, 256", f"256, {size}"))
+        tried.remove(workspace.estimate("attention.py", *flags[:2]).kernel()["cycles"])
 
 
 def test_a_wrapper_around_python_stays_cold(workspace, open_editor):

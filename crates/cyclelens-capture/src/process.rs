@@ -206,6 +206,7 @@ impl Lines {
     }
 
     /// Waits a moment for a line, and keeps it for later. Returns false once the pipe is closed.
+    #[cfg(target_os = "linux")]
     pub(crate) fn hold_next(&mut self) -> bool {
         let received = self.coming.recv_timeout(POLL);
         let is_open = received != Err(RecvTimeoutError::Disconnected);
