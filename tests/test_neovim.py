@@ -364,7 +364,7 @@ def test_a_kernel_is_tuned_and_the_fix_is_applied(plain_jax, workspace, screen):
     workspace.write("cyclelens.toml", UNHURRIED)
     path = workspace.write("k.py", TUNABLE)
     screen.type(f":edit k.py\r{line_of(TUNABLE, 'def kernel')}G:Cyclelens tune\r")
-    title = screen.see(TITLE)
+    title = screen.see(f"(?<=cyclelens: ){TITLE}")
     assert path.read_text() == TUNABLE
 
     screen.type(":Cyclelens candidates\r")

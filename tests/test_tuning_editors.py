@@ -112,18 +112,20 @@ def test_a_fix_lands_in_a_notebooks_cell(workspace, client):
 
 
 def test_a_cancelled_search_offers_what_it_has_found(workspace, client):
-    # One candidate never ends, so the search cannot end before it is cancelled.
-    stuck = "ROWS = 8\nif ROWS == 16:\n    import time\n    time.sleep(3600)"
+    # The last candidate never ends, so the search cannot end before it is cancelled.
+    stuck = "ROWS = 8\nif ROWS == 64:\n    import time\n    time.sleep(3600)"
     path = workspace.write("k.py", TUNABLE.replace("ROWS = 8", stuck))
     client.open(path)
-    client.command("cyclelens.tune", uri=path.as_uri(), vary=["ROWS=64,16"])
+    client.command("cyclelens.tune", uri=path.as_uri(), vary=["ROWS=16,64"])
     best = wait_for(
-        lambda: [it for it in client.progress if "→ 64" in it["value"].get("message", "")]
+        lambda: [
+            it for it in client.progress if "→ 16" in it["value"].get("message", "")
+        ]
     )
     client.notify("window/workDoneProgress/cancel", token=best[0]["token"])
-    assert re.fullmatch(rf"{TITLE} \(cancelled\)", client.take_message())
+    assert re.fullmatch(rf"{TITLE} \(cancelled, results not checked\)", client.take_message())
     (fix,) = fixes(client, path, line_of(TUNABLE, "ROWS = 8"))
-    assert re.fullmatch(TITLE, fix["title"])[1] == "64"
+    assert re.fullmatch(TITLE, fix["title"])[1] == "16"
     table = client.command("cyclelens.candidates", uri=path.as_uri())["uri"]
     assert "was cancelled" in Path(table.removeprefix("file://")).read_text()
 

@@ -242,26 +242,31 @@ def test_a_kernel_is_tuned_and_the_fix_is_applied(plain_jax, workspace):
     workspace.write("cyclelens.toml", UNHURRIED)
     path = workspace.write("k.py", TUNABLE)
     with editor(workspace) as code:
-        page = code.page
         code.open("k.py")
         code.click("def kernel")
         code.act("Tune this kernel (v6e)")
-        expect(code.toasts).to_contain_text(re.compile(TITLE))
-        title = re.search(TITLE, code.toasts.inner_text())
+        # The progress shows such a title too.
+        expect(code.toasts.get_by_role("button", name="Apply")).to_be_visible()
+        title = re.search(
+            TITLE,
+            code.toasts.locator(
+                ".notification-list-item", has_text="Apply"
+            ).inner_text(),
+        )
         code.look("tuned")
         code.press("Apply")
         expect(code.line(f"ROWS = {title[1]}")).to_be_visible()
         assert path.read_text() == TUNABLE
 
-        code.click("def kernel")
-        page.keyboard.press("Control+z")
+        code.command("File: Revert File")
         expect(code.line("ROWS = 8")).to_be_visible()
         code.command("cyclelens: Show the Candidates")
-        expect(code.line("original").last).to_be_visible()
+        expect(code.line("not compiled")).to_be_visible()
         code.look("candidates")
         code.open("k.py")
         code.click("def kernel")
         code.act(title[0])
+        code.page.keyboard.press("Control+Home")
         expect(code.line(f"ROWS = {title[1]}")).to_be_visible()
 
         code.command("cyclelens: Tune This Kernel")

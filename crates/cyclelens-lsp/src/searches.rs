@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cyclelens_capture::{Engine, Error, Observer, Store};
 use cyclelens_ide::{candidates, tuned_fixes};
-use cyclelens_model::tuning::{Ending, Tuning};
+use cyclelens_model::tuning::{Check, Ending, Tuning};
 use cyclelens_model::words;
 use cyclelens_workspace::tuning::Tune;
 use cyclelens_workspace::{Job, LoadError, Settings, Work};
@@ -97,7 +97,12 @@ impl Searcher<'_> {
             self.state.edit_catalog(|catalog| catalog.choose(&entry));
             self.editor.mark_changed();
         }
-        let ending = if tuning.ending == Ending::Cancelled { " (cancelled)" } else { "" };
+        let ending = match (tuning.ending, &tuning.results) {
+            (Ending::Cancelled, Check::NotMade(_)) => " (cancelled, results not checked)",
+            (Ending::Cancelled, _) => " (cancelled)",
+            (_, Check::NotMade(_)) => " (results not checked)",
+            _ => "",
+        };
         // Neovim would stop all else until a button is chosen.
         let buttons = if self.editor.abilities().cures { self.buttons(entry) } else { Vec::new() };
         self.editor.offer(MessageType::INFO, format!("{outcome}{ending}"), buttons);

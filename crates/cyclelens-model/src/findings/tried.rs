@@ -7,6 +7,8 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use cyclelens_machine::Machine;
+
 use crate::suggestion::{Edit, Suggestion};
 use crate::tuning::{Candidate, Cause, Check, Tunable, Tuning};
 use crate::{Code, Finding, FrontEnd, KernelReport, Place, Related, Severity, words};
@@ -38,6 +40,7 @@ impl KernelReport {
     /// Whether a finding suggests an edit that no search has tried, and that one could judge.
     pub fn has_untried_advice(&self) -> bool {
         self.identity.front_end == FrontEnd::Pallas
+            && self.identity.target.as_deref().and_then(Machine::named).is_some()
             && !self.origin.is_uncertain()
             && self.findings.iter().any(|finding| finding.is_untried)
     }

@@ -134,6 +134,23 @@ fn a_result_changes_no_check_and_no_baseline() {
 }
 
 #[test]
+fn an_edit_that_no_finding_suggests_is_a_finding_that_no_diff_lists() {
+    let (workspace, path) = predicted();
+    keep_attention(&workspace, &path);
+    let file = result_file(&workspace);
+    fs::write(&file, read(&file).replace("\"Blocks\"", "\"Buffers\"")).unwrap();
+    let report = workspace.report(&[]);
+    let findings = report["kernels"][0]["findings"].items();
+    let tuned = only(findings.iter().filter(|finding| finding["code"] == "tuned"));
+    assert_eq!(tuned["message"], format!("Tuning found {TITLE}."));
+    assert_eq!(tuned["line"], line_of(&path, "def flash"));
+    assert_has(workspace.run(&["report"]).stdout, TITLE);
+
+    workspace.write("saved.json", report.to_string());
+    assert_lacks(workspace.run(&["diff", "saved.json", "@0", "--format", "json"]).stdout, "tuned");
+}
+
+#[test]
 fn a_result_that_is_damaged_or_of_another_kernel_is_ignored() {
     let (workspace, path) = predicted();
     let untried = messages(&workspace);
