@@ -123,7 +123,9 @@ def test_a_cancelled_search_offers_what_it_has_found(workspace, client):
         ]
     )
     client.notify("window/workDoneProgress/cancel", token=best[0]["token"])
-    assert re.fullmatch(rf"{TITLE} \(cancelled, results not checked\)", client.take_message())
+    assert re.fullmatch(
+        rf"{TITLE} \(cancelled, results not checked\)", client.take_message()
+    )
     (fix,) = fixes(client, path, line_of(TUNABLE, "ROWS = 8"))
     assert re.fullmatch(TITLE, fix["title"])[1] == "16"
     table = client.command("cyclelens.candidates", uri=path.as_uri())["uri"]
