@@ -117,10 +117,12 @@ fn findings_on<'a>(file: &'a File, line: u32) -> impl Iterator<Item = (usize, &'
     })
 }
 
-/// A search is offered where a Pallas kernel has its other actions, and on the advice that it tries.
-fn tuning_actions(file: &File, line: u32, site: Option<&Site>) -> Vec<Action> {
+/// A search is offered where a Pallas kernel has its other actions, and on a VMEM overflow. A user
+/// who asks also gets it on any other advice that it can try.
+fn tuning_actions(file: &File, line: u32, site: Option<&Site>, is_asked: bool) -> Vec<Action> {
     let is_pallas = site.is_some_and(|site| !site.is_triton && !site.is_program);
-    let advice = Vec::from_iter(findings_on(file, line).filter(|(_, it)| it.suggestion.is_some()));
+    let counts = |it: &Finding| it.is_vmem_overflow() || (is_asked && it.suggestion.is_some());
+    let advice = Vec::from_iter(findings_on(file, line).filter(|(_, it)| counts(it)));
     let mut actions = Vec::new();
     if advice.iter().any(|(_, finding)| finding.is_vmem_overflow()) {
         actions.push(Action::Fit);
@@ -145,7 +147,7 @@ pub fn actions(file: &File, line: u32, is_asked: bool) -> Vec<Action> {
         actions.extend(site.function.clone().map(Action::EstimateOnly));
         actions.extend((!site.is_triton).then_some(Action::EstimatePrograms));
     }
-    actions.extend(tuning_actions(file, line, site.as_ref()));
+    actions.extend(tuning_actions(file, line, site.as_ref(), is_asked));
     if let Some(site) = &site {
         actions.extend([Action::EstimateForOtherTargets, Action::Capture]);
         if let Some(id) = site.shown.map(|index| &file.kernels[index].kernel.identity.id) {

@@ -223,6 +223,7 @@ fn the_fix_appears_by_itself_follows_comments_and_goes_with_the_code() {
     for line in [definition, launch, dot] {
         assert_eq!(client.titles(&path, line, "Tune"), ["Tune this kernel (v6e)"]);
     }
+    assert_eq!(client.unasked_actions(&path, dot), json!([]));
     assert_has(client.refusal("candidates", json!({ "uri": uri(&path) })), "Tune one first");
 
     keep_attention(&workspace, &path);
