@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from support import PYTHONS, SHAPES, SMALL_TRITON, line_of, wait_for
+from support import PROGRAMS, PYTHONS, SHAPES, SMALL_TRITON, line_of, wait_for
 from test_runner import set_runner
 
 # `wait(name)` holds the program until the test calls `let_go`.
@@ -162,6 +162,22 @@ def test_ctrl_c_keeps_what_is_finished_and_check_refuses_it(
     for profile in ("@0", "report.json"):
         done = workspace.run("check", profile, "--max-cycles", "1000000", status=1)
         assert "cancelled" in done.stdout + done.stderr
+
+
+def test_whole_programs_are_shown_when_they_are_ready(
+    seam, workspace, connect, held, let_go
+):
+    path = workspace.write("programs.py", PROGRAMS + held("wait('end')\n"))
+    client = connect(path, programs=True)
+    client.command("cyclelens.estimate", uri=path.as_uri())
+    early = wait_for(lambda: client.hints(path))
+    assert workspace.captures() == []
+    let_go("end")
+    client.wait_until_idle(path)
+    assert "cannot run on this chip" in client.take_message()
+    final = client.hints(path)
+    headers = {line: hint for line, hint in early.items() if "estimated" in hint}
+    assert headers and headers.items() <= final.items()
 
 
 def test_a_triton_kernels_hints_come_while_the_program_runs(

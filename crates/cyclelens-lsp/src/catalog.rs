@@ -111,6 +111,21 @@ impl Catalog {
         self.profiles.retain(|loaded| keep(loaded));
     }
 
+    /// Removes the kernels that a run has shown while it went on. A pin on one of them moves to the
+    /// capture that the run has `stored`.
+    pub(crate) fn end_run(&mut self, run: u64, stored: Option<&Path>) {
+        let Some(at) = self.profiles.iter().position(|it| it.running == Some(run)) else { return };
+        let partial = self.profiles.remove(at);
+        self.pins.retain(|_, pin| match stored {
+            _ if pin.profile != partial.profile.path => true,
+            Some(stored) => {
+                stored.clone_into(&mut pin.profile);
+                true
+            }
+            None => false,
+        });
+    }
+
     /// Sets or removes what the project's `baseline` setting names.
     pub(crate) fn set_baseline(&mut self, root: &Path, baseline: Option<Loaded>) {
         match baseline {

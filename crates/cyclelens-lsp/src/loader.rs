@@ -165,7 +165,8 @@ impl Loader {
     /// Reads the captures again for which a search has just left a result. This blocks.
     pub(crate) fn renew_tunings(&self, root: &Path, settings: &Settings) {
         let snapshot = self.state.snapshot();
-        for old in snapshot.catalog().profiles_in(root).filter(|old| old.has_other_tunings()) {
+        let stored = snapshot.catalog().profiles_in(root).filter(|old| old.running.is_none());
+        for old in stored.filter(|old| old.has_other_tunings()) {
             match read(&old.profile.path, root, settings) {
                 Ok(profile) => {
                     self.add(Loaded::new(profile, root, old.is_opened.then_some(old.rank)))
@@ -326,6 +327,10 @@ impl Loader {
 
     /// Only the warnings that the profile did not have before are shown.
     fn read_again(self: &Arc<Self>, reads: &mut Reads, old: &Loaded, settings: &Arc<Settings>) {
+        // It is on no disk, and its run will soon replace it.
+        if old.running.is_some() {
+            return;
+        }
         let (project, opened) = (old.root.clone(), old.is_opened.then_some(old.rank));
         let (path, told) = (old.profile.path.clone(), old.profile.report.warnings.clone());
         self.read_later(reads, Rank::Named, path, &old.root, settings, move |loader, _, result| {

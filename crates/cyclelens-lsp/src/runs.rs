@@ -3,6 +3,7 @@
 //! Each run has a thread that does the work, and a task that passes its progress to the client.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
@@ -118,7 +119,7 @@ impl Runs {
             tracing::info!("{}", run.title());
             let reporter = Reporter { run: run.clone(), updates, workers: runs.workers.clone() };
             let result = catch_unwind(AssertUnwindSafe(|| runs.execute(&run.job, &reporter)));
-            runs.remove_partial(&run);
+            runs.remove_partial(&run, None);
             runs.loader.load_failed_runs(&run.job.root);
             match result {
                 Ok(Ok(())) => {}
@@ -187,7 +188,7 @@ impl Runs {
     fn abandon(&self, run: &Run) {
         run.is_abandoned.store(true, Ordering::Relaxed);
         run.cancel();
-        self.remove_partial(run);
+        self.remove_partial(run, None);
     }
 
     /// Shows the kernels that `run` has finished so far, in place of those that it showed before.
@@ -203,8 +204,8 @@ impl Runs {
         self.editor.mark_changed();
     }
 
-    fn remove_partial(&self, run: &Run) {
-        self.state.edit_catalog(|catalog| catalog.retain(|it| it.running != Some(run.number)));
+    fn remove_partial(&self, run: &Run, stored: Option<&Path>) {
+        self.state.edit_catalog(|catalog| catalog.end_run(run.number, stored));
         self.editor.mark_changed();
     }
 
@@ -237,8 +238,9 @@ impl Runs {
                 names.extend(own.map(|kernel| kernel.identity.name.clone()));
             }
             answer = profile.is_trace().then(|| headline(&profile.report));
+            let stored = profile.path.clone();
             self.loader.add_capture(profile, &job.root);
-            self.remove_partial(&reporter.run);
+            self.remove_partial(&reporter.run, Some(&stored));
             reporter.run.has_figures.store(true, Ordering::Relaxed);
         })?;
         answer.iter().for_each(|sentence| reporter.note(sentence));

@@ -89,6 +89,10 @@ impl Gate<'_> {
 
     fn compare(&self, profile: &Profile, baseline: &Profile, judgement: &mut Judgement) {
         judgement.warnings.extend(profile.doubts_since(baseline));
+        if baseline.report.is_partial {
+            let message = "The baseline is of a cancelled estimate. Use one that is whole.";
+            judgement.miss(message.to_owned());
+        }
         if baseline.report.kernels.is_empty() {
             judgement
                 .miss("The baseline has no kernel for this target. Write it again.".to_owned());
@@ -369,6 +373,19 @@ mod tests {
         let gate = Gate { budgets: &[], baseline: Some(&baseline), max_regression: 0.05 };
         let message = &gate.judge(&profile).failures[0].finding.message;
         assert!(message.starts_with("`a` (f32[8]) is in the baseline"), "{message}");
+    }
+
+    #[test]
+    fn a_cancelled_estimate_fails_on_either_side_and_has_lost_no_kernel() {
+        let (mut partial, one) = (profile(&[("a", "v6e", 1)]), profile(&[("a", "v6e", 1)]));
+        partial.report.is_partial = true;
+        for [baseline, judged] in [[&partial, &one], [&one, &partial]] {
+            let gate = Gate { budgets: &[], baseline: Some(baseline), max_regression: 0.05 };
+            assert!(gate.judge(judged).failures[0].finding.message.contains("cancelled"));
+        }
+        let whole = profile(&[("a", "v6e", 1), ("b", "v6e", 1)]);
+        assert_eq!(partial.changes_since(&whole).len(), 1);
+        assert_eq!(whole.changes_since(&partial).len(), 1);
     }
 
     #[test]

@@ -204,6 +204,9 @@ impl Profile {
         });
         let mut changes: Vec<KernelChange> = pair_kernels(&old, &new)
             .into_iter()
+            // A cancelled run may never have reached a kernel, so that is neither new nor removed.
+            .filter(|(old, _)| old.is_some() || !before.report.is_partial)
+            .filter(|(_, new)| new.is_some() || !self.report.is_partial)
             .filter_map(|(old, new)| self.change_of(new, before, old))
             .collect();
         changes.sort_by(|a, b| b.size().total_cmp(&a.size()));

@@ -81,6 +81,17 @@ fn a_partial_run_is_a_baseline_only_if_it_has_ended_and_no_whole_one_is() {
 }
 
 #[test]
+fn a_pin_that_was_set_during_a_run_moves_to_its_capture() {
+    let mut running = partial(1, vec![kernel("k", "large", 900)]);
+    running.running = Some(0);
+    let mut catalog = catalog([running, two_shapes(2), two_shapes(3), two_shapes(4)]);
+    let pinned = entry(&catalog, "1 k large");
+    catalog.pin(&pinned, &pinned);
+    catalog.end_run(0, Some(Path::new("2")));
+    assert_eq!(baseline(&catalog, "4 k large").unwrap(), "2 k large");
+}
+
+#[test]
 fn a_profile_ranks_by_when_it_was_opened() {
     let report = profile("report", vec![kernel("k", "large", 5)]);
     let opened = Loaded::new(report, Path::new(ROOT), Timestamp::from_second(2).ok());

@@ -402,8 +402,8 @@ class _Session:
         else:
             return
         path = self._request.kernel_folder(record.number) / "launch.json"
-        # cyclelens may be reading the earlier one.
-        unfinished = path.with_suffix(f".{os.getpid()}")
+        # cyclelens may be reading the kernel's folder.
+        unfinished = Path(self._request.output, f"launch-{os.getpid()}.part")
         unfinished.write_text(json.dumps(first), encoding="utf-8")
         unfinished.replace(path)
         self._reporter.emit(events.Ready(record.number))

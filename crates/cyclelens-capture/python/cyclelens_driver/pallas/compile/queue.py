@@ -147,6 +147,8 @@ class CompileQueue:
                 if any(record in records for record in own):
                     self._release(other)
         self._worker.wait()
+        # cyclelens must not find one of their files half written.
+        self._readiness.wait()
         self._errors.raise_first(records)
 
     def finish(self) -> None:

@@ -65,6 +65,10 @@ class Readiness:
         with self._lock:
             for record in records:
                 self._report(record)
+        self.wait()
+
+    def wait(self) -> None:
+        """Waits until the files of all kernels that are ready have been written."""
         self._worker.wait()
 
     def _report_if_ready(self, record: Record) -> None:
