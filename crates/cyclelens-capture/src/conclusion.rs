@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::driver::event::{FIRST_OF_WORKERS, Fatal, FatalReason};
 use crate::outcome::Outcome;
-use crate::process::Ended;
+use crate::running::Ended;
 use crate::{
     Backend, Error, Failure, KernelRecord, Libtpu, Manifest, Options, Programs, Request, Targets,
     Task, Unsupported, held_back,

@@ -41,6 +41,7 @@ mod remote;
 mod request;
 mod run;
 mod runner;
+mod running;
 mod scratch;
 mod server_chip;
 mod setup;

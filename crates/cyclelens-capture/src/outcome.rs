@@ -10,7 +10,7 @@ use crate::driver::event::{
     Compiled, CompiledProgram, Event, FIRST_OF_WORKERS, Fatal, FatalReason, Level,
 };
 use crate::platform::Platform;
-use crate::process::Ended;
+use crate::running::Ended;
 use crate::{
     Backend, Failure, Followed, KernelRecord, Observer, ProgramRecord, ProgramRuns, Runs, Task,
 };

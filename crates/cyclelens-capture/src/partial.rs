@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::conclusion::conclude;
 use crate::outcome::Outcome;
-use crate::process::Ended;
+use crate::running::Ended;
 use crate::sources::Sources;
 use crate::used_files::UsedFiles;
 use crate::{Capture, Manifest, Request};

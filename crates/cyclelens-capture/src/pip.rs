@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::process::{Ended, Input};
+use crate::process::Input;
+use crate::running::Ended;
 use crate::{Error, Observer, PipFailure, Scratch, process};
 
 /// Installs `packages` for `python`. An error calls them `wanted`.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::conclude;
 use crate::outcome::Outcome;
-use crate::process::Ended;
+use crate::running::Ended;
 use crate::{
     Command, Error, Host, Manifest, Observer, Program, Recording, Request, Runner, Targets, Task,
 };

@@ -14,7 +14,8 @@ use super::upload::{Files, is_inside};
 use crate::driver::event::Event;
 use crate::driver::files::{self, DriverFile};
 use crate::driver::request::DriverRequest;
-use crate::process::{self, Ended, Input};
+use crate::process::{self, Input};
+use crate::running::Ended;
 use crate::stopping::Stopping;
 use crate::{Error, Observer, Runner, RunnerError, Store, answers};
 

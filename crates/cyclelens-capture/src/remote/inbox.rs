@@ -11,7 +11,8 @@ use super::upload::{Files, is_inside};
 use super::written::Written;
 use crate::driver::event::{Event, EventLog};
 use crate::error::io;
-use crate::process::{Ended, Tail};
+use crate::process::Tail;
+use crate::running::Ended;
 use crate::{Error, Observer, Store};
 
 /// This comes before each message, to tell it from what the runner itself prints.

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use serde::Serialize;
+
 use crate::driver::folder::{DriverFolder, Events};
-use crate::driver::request::Placed;
-use crate::process::Ended;
-use crate::{Error, Observer};
+use crate::running::{Lines, Running};
 
 #[derive(Default)]
 pub struct WarmWorkers {}
@@ -15,19 +15,19 @@ pub(crate) enum Program {}
 impl WarmWorkers {
     pub fn end(&self) {}
 
-    pub(crate) fn program(&self, _python: &Path, _request: &Placed) -> Option<Program> {
+    pub(crate) fn program(&self, _python: &Path, _request: &impl Serialize) -> Option<Program> {
         None
     }
 }
 
 impl Program {
-    pub(crate) fn run(
-        &mut self,
-        _observer: &dyn Observer,
-        _listen: impl FnMut(&DriverFolder, &mut Events, Option<&str>) -> Result<bool, Error>,
-    ) -> Result<Option<(Ended, bool)>, Error> {
+    pub(crate) fn run<T>(
+        &self,
+        _is_cancelled: &dyn Fn() -> bool,
+        _follow: impl FnOnce(Box<dyn Running + '_>, Lines, &DriverFolder, Events) -> T,
+    ) -> Option<T> {
         match *self {}
     }
 
-    pub(crate) fn look_for_plan(&mut self, _folder: &DriverFolder) {}
+    pub(crate) fn look_for_plan(&self, _folder: &DriverFolder) {}
 }

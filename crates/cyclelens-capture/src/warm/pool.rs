@@ -8,7 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::process::POLL;
+use crate::running::POLL;
 
 /// Dropping one ends it.
 pub(super) trait Worker: Send + 'static {

@@ -1,19 +1,19 @@
 //! Runs a program in a warm worker, and learns from each run what its workers are to import.
 
+use std::cell::Cell;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::memory;
 use super::pool::{Limits, Pool};
 use super::worker::{NoRun, PLAN, Plan, Recipe, Worker};
 use crate::driver::folder::{DriverFolder, Events};
-use crate::driver::request::Placed;
-use crate::process::{self, Ended};
-use crate::{Error, Observer};
+use crate::running::{Lines, Running};
 
 const IDLE: Duration = Duration::from_secs(10 * 60);
 /// All workers together may take the machine's memory divided by this.
@@ -39,7 +39,7 @@ pub(crate) struct Program<'a> {
     /// The same, with links resolved.
     executable: PathBuf,
     request: Value,
-    has_seen_plan: bool,
+    has_seen_plan: Cell<bool>,
 }
 
 impl Default for WarmWorkers {
@@ -58,7 +58,7 @@ impl WarmWorkers {
         self.pool.close();
     }
 
-    pub(crate) fn program(&self, python: &Path, request: &Placed) -> Option<Program<'_>> {
+    pub(crate) fn program(&self, python: &Path, request: &impl Serialize) -> Option<Program<'_>> {
         let request = serde_json::to_value(request).ok()?;
         let executable = python.canonicalize().ok()?;
         let mut shared = request.clone();
@@ -70,49 +70,42 @@ impl WarmWorkers {
         (python, &executable, shared.to_string(), Vec::from_iter(std::env::vars_os()))
             .hash(&mut hasher);
         let (pool, key, python) = (&self.pool, hasher.finish(), python.to_owned());
-        Some(Program { pool, key, python, executable, request, has_seen_plan: false })
+        Some(Program { pool, key, python, executable, request, has_seen_plan: Cell::new(false) })
     }
 }
 
 impl Program<'_> {
-    /// Returns how the run ended and whether its folder was full, or nothing if it must run cold.
-    /// In that case neither `observer` nor `listen` has heard anything of it.
-    pub(crate) fn run(
-        &mut self,
-        observer: &dyn Observer,
-        mut listen: impl FnMut(&DriverFolder, &mut Events, Option<&str>) -> Result<bool, Error>,
-    ) -> Result<Option<(Ended, bool)>, Error> {
-        let cold = || if observer.is_cancelled() { Err(Error::Cancelled) } else { Ok(None) };
-        let pool = self.pool;
-        let Some(mut lease) = pool.take(self.key, &|| observer.is_cancelled()) else {
-            return cold();
-        };
-        let (folder, run, lines, mut events) = match lease.begin(&self.request, observer) {
-            Ok(begun) => begun,
-            Err(reason) => {
-                tracing::info!("the run is cold: {reason}");
-                if !matches!(reason, NoRun::Differs | NoRun::Cancelled) {
-                    pool.forget(self.key);
-                }
-                return cold();
+    /// Starts the run in a worker, and returns what `follow` makes of it.
+    ///
+    /// Returns nothing if it is cancelled before that, or must run cold. It has had no effect then.
+    pub(crate) fn run<T>(
+        &self,
+        is_cancelled: &dyn Fn() -> bool,
+        follow: impl FnOnce(Box<dyn Running + '_>, Lines, &DriverFolder, Events) -> T,
+    ) -> Option<T> {
+        let mut lease = self.pool.take(self.key, is_cancelled)?;
+        match lease.begin(&self.request, is_cancelled) {
+            Ok((folder, run, lines, events)) => {
+                tracing::info!("the run is warm");
+                Some(follow(Box::new(run), lines, folder, events))
             }
-        };
-        tracing::info!("the run is warm");
-        let python = self.python.clone();
-        let ended = process::follow(run, &python, lines, observer, |line| {
-            self.look_for_plan(folder);
-            listen(folder, &mut events, line)
-        })?;
-        Ok(Some((ended, folder.is_full())))
+            Err(reason) => {
+                tracing::info!("the run is not warm: {reason}");
+                if !matches!(reason, NoRun::Differs | NoRun::Cancelled) {
+                    self.pool.forget(self.key);
+                }
+                None
+            }
+        }
     }
 
     /// If the run in `folder` has left a new plan by now, this starts a worker that follows it.
-    pub(crate) fn look_for_plan(&mut self, folder: &DriverFolder) {
-        if self.has_seen_plan {
+    pub(crate) fn look_for_plan(&self, folder: &DriverFolder) {
+        if self.has_seen_plan.get() {
             return;
         }
         let Ok(text) = fs::read_to_string(folder.file(PLAN)) else { return };
-        self.has_seen_plan = true;
+        self.has_seen_plan.set(true);
         match serde_json::from_str::<Plan>(&text) {
             Ok(plan) if plan.python == self.executable => {
                 let recipe = Recipe::new(self.python.clone(), self.request.clone(), plan);

@@ -15,10 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{memory, pool};
-use crate::Observer;
 use crate::driver::folder::{DriverFolder, Events};
-use crate::process::{Ended, Lines, POLL, Running};
 use crate::process_tree::{Tree, kill_descendants};
+use crate::running::{Ended, Lines, POLL, Running};
 
 pub(super) const PLAN: &str = "plan.json";
 /// A worker that is silent for so long is given up. It speaks before each import.
@@ -141,7 +140,7 @@ impl Worker {
     pub(super) fn begin(
         &mut self,
         request: &Value,
-        observer: &dyn Observer,
+        is_cancelled: &dyn Fn() -> bool,
     ) -> Result<(&DriverFolder, Run<'_>, Lines, Events), NoRun> {
         let Worker { process, folder } = self;
         let events = folder.prepare(request).map_err(broken)?;
@@ -150,13 +149,13 @@ impl Worker {
         // Until the run has the pipe open, this keeps a read from finding its end.
         let writer = File::options().read(true).write(true).open(&pipe).map_err(broken)?;
         let mut lines = Lines::of(File::open(&pipe).map_err(broken)?);
-        let id = process.fork(&|| !observer.is_cancelled())?;
+        let id = process.fork(&|| !is_cancelled())?;
         drop(writer);
 
         let mut run = Run { worker: process, id, has_ended: false };
         let mut is_running = true;
         while !folder.file("matched").exists() {
-            if observer.is_cancelled() {
+            if is_cancelled() {
                 return Err(NoRun::Cancelled);
             } else if !is_running {
                 run.wait(PATIENCE).map_err(broken)?;
