@@ -143,7 +143,9 @@ impl Loaded {
     /// Whether a search's result has come or gone since it was loaded. This looks at the disk.
     pub(crate) fn has_other_tunings(&self) -> bool {
         let mut kernels = self.profile.report.kernels.iter().filter(|it| it.program.is_none());
-        kernels.any(|it| kept::holding(&self.profile, it).as_ref() != it.tuning.as_deref())
+        // No store has the capture of a run that goes on, so that cannot be read again.
+        self.running.is_none()
+            && kernels.any(|it| kept::holding(&self.profile, it).as_ref() != it.tuning.as_deref())
     }
 
     /// The code that the program ran. All of its kernels depend on all of that.

@@ -103,7 +103,7 @@ impl Runs {
             for old in active.iter() {
                 match (&run.search, &old.search) {
                     (None, None) if repeats(&run.job, &old.job) => self.abandon(old),
-                    (Some(_), Some(_)) if run.job == old.job => old.cancel(),
+                    (Some(_), Some(_)) if run.job == old.job => self.abandon(old),
                     _ => {}
                 }
             }

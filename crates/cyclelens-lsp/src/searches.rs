@@ -40,6 +40,9 @@ impl Searcher<'_> {
             estimate()?;
         }
         let tuning = tune.run(self.settings, self.observer)?;
+        if self.observer.is_abandoned() {
+            return Ok(());
+        }
         self.loader.renew_tunings(root, self.settings);
         // The estimate that is shown may be by another engine, or of another environment.
         if self.entry_of(&tuning).is_none() && !self.observer.is_cancelled() {

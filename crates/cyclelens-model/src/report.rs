@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cyclelens_machine::{Cycles, Microseconds};
 
 use crate::suggestion::Edit;
-use crate::tuning::Tuning;
+use crate::tuning::{Figures, Tuning};
 use crate::{
     Amount, Breakdown, Code, Cost, Counters, Detail, Efficiency, Hardware, Identity, Imbalance,
     LoopKind, Origin, Place, ProgramReport, Quantity, Requested, Runs, Severity, StallReason,
@@ -221,6 +221,20 @@ impl Report {
 
     pub fn all_mut(&mut self) -> impl Iterator<Item = &mut KernelReport> {
         self.kernels.iter_mut().chain(&mut self.programs).chain(&mut self.overview)
+    }
+}
+
+impl Figures {
+    pub fn of(kernel: &KernelReport) -> Option<Figures> {
+        let tpu = kernel.hardware.tpu()?;
+        Some(Figures {
+            cycles: kernel.cycles()?.0.round() as u64,
+            time_us: kernel.time?.0,
+            range: kernel.origin.range().map(|range| (range.low, range.high)),
+            certainty: kernel.origin.certainty()?,
+            basis: kernel.origin.basis,
+            vmem_bytes: tpu.vmem.map(|vmem| vmem.used.plus(tpu.spilled).0),
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Basis, Certainty, KernelReport};
+use crate::{Basis, Certainty};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {
@@ -121,20 +121,6 @@ pub enum Ending {
     Exhausted,
     OutOfTime,
     Cancelled,
-}
-
-impl Figures {
-    pub fn of(kernel: &KernelReport) -> Option<Figures> {
-        let tpu = kernel.hardware.tpu()?;
-        Some(Figures {
-            cycles: kernel.cycles()?.0.round() as u64,
-            time_us: kernel.time?.0,
-            range: kernel.origin.range().map(|range| (range.low, range.high)),
-            certainty: kernel.origin.certainty()?,
-            basis: kernel.origin.basis,
-            vmem_bytes: tpu.vmem.map(|vmem| vmem.used.plus(tpu.spilled).0),
-        })
-    }
 }
 
 impl Candidate {
