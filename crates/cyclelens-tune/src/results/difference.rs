@@ -7,9 +7,13 @@
 //! A value that is small only because its terms cancel keeps those terms' errors. So a difference
 //! counts in proportion to the value's size plus the size that is usual around it.
 
+use std::collections::HashMap;
+
 use super::file::Output;
 
-/// Larger values are taken for marks, such as a mask's `-1e30`, and say nothing of the usual size.
+const LANES: usize = 128;
+
+/// A larger value that repeats is a mark, such as a mask's `-1e30`, and says nothing of the usual size.
 const LEAST_MARK: f64 = 1e9;
 
 /// A shorter row has too few values for their errors to average out.
@@ -74,6 +78,26 @@ pub(super) fn between(original: &Output, candidate: &Output, epsilon: f64) -> Di
     Difference::Real(format!("differs in {part} of its {values}, by {size}"))
 }
 
+/// Returns the output with NaN for each vreg's row that also stands elsewhere in it.
+///
+/// A kernel that skips some rows of a block, such as those of no group, leaves there what an earlier
+/// block had in the same buffer. Random inputs give no such repeats by chance.
+pub(super) fn without_repeats(output: &Output) -> Output {
+    let length = (LANES / output.group.max(1)).max(1);
+    let key = |part: &[f64]| Vec::from_iter(part.iter().map(|it| it.to_bits()));
+    let mut counts = HashMap::<_, usize>::new();
+    output.values.chunks(length).for_each(|part| *counts.entry(key(part)).or_default() += 1);
+    let mut fresh = output.clone();
+    for part in fresh.values.chunks_mut(length) {
+        let is_random = part.iter().all(|it| it.is_normal())
+            && (length == 1 || part.iter().any(|it| *it != part[0]));
+        if is_random && counts[&key(part)] > 1 {
+            part.fill(f64::NAN);
+        }
+    }
+    fresh
+}
+
 fn error(old: f64, new: f64, usual: f64) -> f64 {
     match (old == new, old.is_finite()) {
         (true, _) => 0.0,
@@ -85,8 +109,9 @@ fn error(old: f64, new: f64, usual: f64) -> f64 {
 /// For normally distributed values, this is about their standard deviation. It is taken from the
 /// lower quartile, so that large values cannot hide a change of the small ones.
 fn usual_size(values: &[f64]) -> f64 {
-    let sizes = values.iter().map(|it| it.abs()).filter(|it| *it > 0.0 && *it < LEAST_MARK);
-    let mut sizes = Vec::from_iter(sizes);
+    let runs = values.chunk_by(|a, b| a == b);
+    let unmarked = runs.filter(|run| run.len() == 1 || run[0].abs() < LEAST_MARK).flatten();
+    let mut sizes = Vec::from_iter(unmarked.map(|it| it.abs()).filter(|it| it.is_normal()));
     if sizes.is_empty() {
         return 0.0;
     }

@@ -20,12 +20,14 @@ pub(super) struct Results {
     pub(super) is_positive: bool,
     /// The outputs are the same for other inputs, or are inputs that were left as they were.
     pub(super) is_constant: bool,
+    /// The kernel has integer operands that kept the program's values.
+    pub(super) is_steered: bool,
     /// That of the narrowest float type that the kernel rounds to. It is 0 if there is none.
     pub(super) epsilon: f64,
     pub(super) outputs: Vec<Output>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct Output {
     #[serde(rename = "type")]
     pub(super) kind: String,

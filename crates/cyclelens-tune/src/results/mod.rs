@@ -49,12 +49,17 @@ fn judge(original: &Results, candidate: &Results) -> Result<Check, Rejection> {
         }
         _ => {}
     }
-    let mut doubtful = 0;
+    let (mut doubtful, mut may_be_stale) = (0, false);
     for (index, (old, new)) in pairs().enumerate() {
         // The original sets the tolerance, so an edit that rounds more coarsely gains none by that.
         match difference::between(old, new, original.epsilon) {
             Difference::None => {}
             Difference::Doubtful(count) => doubtful += count,
+            Difference::Real(_)
+                if original.is_steered && agrees_in_the_rest(old, new, original.epsilon) =>
+            {
+                may_be_stale = true;
+            }
             Difference::Real(how) => {
                 let output = match original.outputs.len() {
                     1 => "the output".to_owned(),
@@ -71,11 +76,24 @@ fn judge(original: &Results, candidate: &Results) -> Result<Check, Rejection> {
     if original.is_constant {
         return not_made("the original's results do not depend on its inputs");
     }
+    if may_be_stale {
+        return not_made(
+            "the results differ only in rows that the original repeats, which it may have left unwritten",
+        );
+    }
     if doubtful > 0 {
         let results = counted(doubtful as u64, "integer result differs", "integer results differ");
         return not_made(&format!("{results}, and rounding may or may not explain that"));
     }
     Ok(Check::Passed)
+}
+
+/// Whether the outputs agree where the original repeats nothing, which must be in most of it.
+fn agrees_in_the_rest(original: &Output, candidate: &Output, epsilon: f64) -> bool {
+    let rest = difference::without_repeats(original);
+    let written = |output: &Output| output.values.iter().filter(|it| !it.is_nan()).count();
+    2 * written(&rest) > written(original)
+        && matches!(difference::between(&rest, candidate, epsilon), Difference::None)
 }
 
 const NOT_FINITE: &str = "the original's results are not finite on random inputs";

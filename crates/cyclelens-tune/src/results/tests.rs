@@ -19,8 +19,8 @@ fn file(values: &[f64], epsilon: f64, change: impl Fn(&mut Value)) -> Vec<u8> {
     let output =
         json!({"type": "t", "is_float": true, "length": values.len(), "row": ROW, "group": 1});
     let mut results = json!({
-        "inputs": ["t"], "is_positive": false, "is_constant": false, "epsilon": epsilon,
-        "outputs": [output],
+        "inputs": ["t"], "is_positive": false, "is_constant": false, "is_steered": false,
+        "epsilon": epsilon, "outputs": [output],
     });
     change(&mut results);
     let header = format!("{}\n", json!({ "results": results }));
@@ -49,6 +49,8 @@ fn the_tolerance_follows_the_narrowest_type() {
     let noise = |size: f64| move |at: usize, value: f64| value + size * (at as f64 * 7.7).sin();
     assert_eq!(edited(&sums(), BFLOAT16, noise(0.01)), "Passed");
     assert_eq!(edited(&sums(), FLOAT32, noise(0.00001)), "Passed");
+    let huge = Vec::from_iter(sums().iter().map(|it| it * 1e15));
+    assert_eq!(edited(&huge, BFLOAT16, noise(1e13)), "Passed");
     assert!(edited(&sums(), FLOAT32, noise(0.01)).contains("the output differs in"));
     assert!(edited(&sums(), BFLOAT16, noise(0.1)).contains("the output differs in"));
 }
@@ -82,6 +84,21 @@ fn marks_and_unwritten_parts_of_the_original_hide_nothing() {
         let unmasked = edited(&masked, BFLOAT16, |at, value| if at == 0 { 1.0 } else { value });
         assert_eq!(unmasked == "Passed", mark.is_nan(), "{unmasked}");
     }
+}
+
+#[test]
+fn rows_that_may_be_left_from_an_earlier_block_reject_nothing() {
+    let mut original = sums();
+    original.copy_within(..ROW, 511 * ROW);
+    let compared = |is_steered: bool, unwritten: usize| {
+        let mut candidate = original.clone();
+        candidate[(512 - unwritten) * ROW..].fill(f64::NAN);
+        let of = |values| file(values, BFLOAT16, |it| it["is_steered"] = is_steered.into());
+        verdict(&of(&original), &of(&candidate))
+    };
+    assert!(compared(true, 1).starts_with("not made: the results differ only in rows"));
+    assert!(compared(true, 2).starts_with("On random inputs"));
+    assert!(compared(false, 1).starts_with("On random inputs"));
 }
 
 #[test]

@@ -106,6 +106,7 @@ def _interpreted(kernel: Kernel, inputs: Inputs) -> bytes:
         "inputs": [_type(aval) for aval in inputs.data],
         "is_positive": kept.is_positive,
         "is_constant": is_constant,
+        "is_steered": bool(inputs.kept),
         "epsilon": effort.epsilon(kernel),
         "outputs": [
             {
