@@ -340,6 +340,8 @@ def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace, screen):
     screen.type(":write\r/def matmul\r")
     screen.act("Estimate cycles (tpu7x)")
     screen.see(r"def matmul.* ~1[5-7]\dk cy.* ~▼[23]\d% · tpu7x predicted$")
+    # Hints appear before their capture is stored.
+    wait_for(lambda: len(workspace.captures()) == 2)
     assert re.search(r"~▼[23]\d%", workspace.run("diff", "@1", "@0").stdout)
 
 

@@ -254,22 +254,20 @@ def test_a_kernel_is_tuned_and_the_fix_is_applied(plain_jax, workspace):
             ).inner_text(),
         )
         code.look("tuned")
-        code.press("Apply")
-        expect(code.line(f"ROWS = {title[1]}")).to_be_visible()
-        assert path.read_text() == TUNABLE
-
-        code.command("File: Revert File")
-        expect(code.line("ROWS = 8")).to_be_visible()
-        code.command("cyclelens: Show the Candidates")
+        code.press("Show the candidates")
         expect(code.line("not compiled")).to_be_visible()
         code.look("candidates")
+
         code.open("k.py")
         code.click("def kernel")
         code.act(title[0])
         code.page.keyboard.press("Control+Home")
         expect(code.line(f"ROWS = {title[1]}")).to_be_visible()
+        code.command("File: Revert File")
+        expect(code.line("ROWS = 8")).to_be_visible()
 
+        # This search finds all its candidates in the cache.
         code.command("cyclelens: Tune This Kernel")
-        expect(code.toasts).to_contain_text("none is clearly faster")
-        expect(code.line("def kernel")).to_contain_text(re.compile(r"▼\d\d%"))
-        assert path.read_text() == TUNABLE.replace("ROWS = 8", f"ROWS = {title[1]}")
+        code.press("Apply")
+        expect(code.line(f"ROWS = {title[1]}")).to_be_visible()
+        assert path.read_text() == TUNABLE
