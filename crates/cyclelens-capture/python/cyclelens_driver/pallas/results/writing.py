@@ -30,7 +30,7 @@ _MOST_SECONDS = 5
 # The interpreter holds several copies of each operand.
 _MOST_BYTES = 384 << 20
 # A run that was expected to be short is given up after so many seconds.
-_PATIENCE = 20
+_PATIENCE = 30
 # A larger output is folded down to this many values.
 _MOST_VALUES = 1 << 19
 
