@@ -111,6 +111,21 @@ impl Catalog {
         self.profiles.retain(|loaded| keep(loaded));
     }
 
+    /// Adds what a run has finished so far. What the runs that it has `superseded` had finished goes
+    /// once it has all of their kernels.
+    pub(crate) fn insert_partial(&mut self, loaded: Loaded, superseded: &BTreeSet<u64>) {
+        let kernels = &loaded.profile.report.kernels;
+        let reached = BTreeSet::from_iter(kernels.iter().map(|it| &it.identity.id));
+        let is_replaced = |old: &&Arc<Loaded>| {
+            old.profile.report.kernels.iter().all(|it| reached.contains(&it.identity.id))
+        };
+        let runs = self.profiles.iter().filter(is_replaced).filter_map(|old| old.running);
+        for run in Vec::from_iter(runs.filter(|run| superseded.contains(run))) {
+            self.end_run(run, None);
+        }
+        self.insert(loaded);
+    }
+
     /// Removes the kernels that a run has shown while it went on. A pin on one of them moves to the
     /// capture that the run has `stored`.
     pub(crate) fn end_run(&mut self, run: u64, stored: Option<&Path>) {

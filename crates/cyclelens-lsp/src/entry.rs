@@ -19,7 +19,7 @@ pub(crate) struct Loaded {
     pub(crate) root: PathBuf,
     /// The user opened it by name, so it stays even though it is not in the project's store.
     pub(crate) is_opened: bool,
-    /// The number of the run whose kernels so far these are, while that goes on. No store has them.
+    /// The number of the run whose kernels so far these are. No store has them.
     pub(crate) running: Option<u64>,
     /// When it was opened, or else when it was made. The latest profile is the one shown.
     pub(crate) rank: Timestamp,

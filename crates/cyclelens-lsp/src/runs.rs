@@ -2,6 +2,7 @@
 //!
 //! Each run has a thread that does the work, and a task that passes its progress to the client.
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -49,6 +50,9 @@ struct Run {
     /// The search that is run in place of `job`, which is that search's estimate.
     search: Option<Tune>,
     number: u64,
+    /// The numbers of the runs that it has superseded. What those had shown stays until this one has
+    /// reached the same kernels or has ended, so that no hints vanish meanwhile.
+    superseded: BTreeSet<u64>,
     token: ProgressToken,
     is_cancelled: AtomicBool,
     /// It was cancelled for a newer run, or by the server's end, and keeps nothing.
@@ -84,31 +88,43 @@ impl Runs {
 
     /// Starts `job` in the background. It supersedes the runs that it repeats.
     pub(crate) fn start(self: &Arc<Self>, job: Job) {
-        self.start_run(job, None);
+        self.start_run(job, None, 0);
     }
 
     /// Starts a search likewise. It cancels only a search of the same kernel, and no estimate cancels it.
     pub(crate) fn start_search(self: &Arc<Self>, search: Tune) {
-        self.start_run(search.job.clone(), Some(search));
+        self.start_run(search.job.clone(), Some(search), 0);
     }
 
-    fn start_run(self: &Arc<Self>, job: Job, search: Option<Tune>) {
+    /// The runs whose numbers are below `saved_at` began before the save that calls for this one.
+    fn start_run(self: &Arc<Self>, job: Job, search: Option<Tune>, saved_at: u64) {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let token = ProgressToken::String(format!("cyclelens/{number}"));
-        let (is_cancelled, is_abandoned, has_figures) = Default::default();
-        let run =
-            Arc::new(Run { job, search, number, token, is_cancelled, is_abandoned, has_figures });
-        {
-            let mut active = lock(&self.active);
-            for old in active.iter() {
-                match (&run.search, &old.search) {
-                    (None, None) if repeats(&run.job, &old.job) => self.abandon(old),
-                    (Some(_), Some(_)) if run.job == old.job => self.abandon(old),
-                    _ => {}
-                }
-            }
-            active.push(run.clone());
+        let supersedes = |old: &&Arc<Run>| match (&search, &old.search) {
+            (None, None) if old.number < saved_at && is_of_same_program(&job, &old.job) => true,
+            (None, None) => repeats(&job, &old.job),
+            (Some(_), Some(_)) => job == old.job,
+            _ => false,
+        };
+        let mut active = lock(&self.active);
+        let mut superseded = BTreeSet::new();
+        for old in active.iter().filter(supersedes) {
+            old.abandon();
+            superseded.extend(old.superseded.iter().chain([&old.number]));
         }
+        let (is_cancelled, is_abandoned, has_figures) = Default::default();
+        let run = Arc::new(Run {
+            job,
+            search,
+            number,
+            superseded,
+            token,
+            is_cancelled,
+            is_abandoned,
+            has_figures,
+        });
+        active.push(run.clone());
+        drop(active);
         self.editor.mark_changed();
 
         let (updates, receiver) = mpsc::unbounded_channel();
@@ -119,7 +135,9 @@ impl Runs {
             tracing::info!("{}", run.title());
             let reporter = Reporter { run: run.clone(), updates, workers: runs.workers.clone() };
             let result = catch_unwind(AssertUnwindSafe(|| runs.execute(&run.job, &reporter)));
-            runs.remove_partial(&run, None);
+            if !reporter.is_abandoned() {
+                runs.remove_partial(&run, None);
+            }
             runs.loader.load_failed_runs(&run.job.root);
             match result {
                 Ok(Ok(())) => {}
@@ -138,11 +156,8 @@ impl Runs {
     /// Starts the `jobs` that a save calls for. They supersede all estimates of their programs, for
     /// whichever chip, since those are of an earlier text.
     pub(crate) fn start_after_save(self: &Arc<Self>, jobs: Vec<Job>) {
-        let is_outdated = |old: &&Arc<Run>| {
-            old.search.is_none() && jobs.iter().any(|new| is_of_same_program(new, &old.job))
-        };
-        lock(&self.active).iter().filter(is_outdated).for_each(|old| self.abandon(old));
-        jobs.into_iter().for_each(|job| self.start(job));
+        let saved_at = self.started.load(Ordering::Relaxed);
+        jobs.into_iter().for_each(|job| self.start_run(job, None, saved_at));
     }
 
     /// Lists the estimates that go on, and have shown nothing yet.
@@ -166,7 +181,7 @@ impl Runs {
     }
 
     pub(crate) fn abandon_all(&self) {
-        lock(&self.active).iter().for_each(|run| self.abandon(run));
+        lock(&self.active).iter().for_each(|run| run.abandon());
     }
 
     pub(crate) fn is_busy(&self) -> bool {
@@ -185,19 +200,13 @@ impl Runs {
         self.workers.end();
     }
 
-    fn abandon(&self, run: &Run) {
-        run.is_abandoned.store(true, Ordering::Relaxed);
-        run.cancel();
-        self.remove_partial(run, None);
-    }
-
     /// Shows the kernels that `run` has finished so far, in place of those that it showed before.
     fn show_partial(&self, run: &Run, profile: Profile) {
         let loaded = Loaded::of_running(profile, &run.job.root, run.number);
-        // Under the catalog's lock, this cannot come after the removal by a newer run.
+        // Under the catalog's lock, this cannot come after a newer run has shown its own.
         self.state.edit_catalog(|catalog| {
             if !run.is_abandoned.load(Ordering::Relaxed) {
-                catalog.insert(loaded);
+                catalog.insert_partial(loaded, &run.superseded);
             }
         });
         run.has_figures.store(true, Ordering::Relaxed);
@@ -205,7 +214,10 @@ impl Runs {
     }
 
     fn remove_partial(&self, run: &Run, stored: Option<&Path>) {
-        self.state.edit_catalog(|catalog| catalog.end_run(run.number, stored));
+        self.state.edit_catalog(|catalog| {
+            run.superseded.iter().for_each(|&old| catalog.end_run(old, None));
+            catalog.end_run(run.number, stored);
+        });
         self.editor.mark_changed();
     }
 
@@ -270,7 +282,7 @@ impl Runs {
             .runner
             .0
             .is_empty()
-            .then_some(move || runs.start_run(again, search));
+            .then_some(move || runs.start_run(again, search, 0));
         explain::failure(&self.editor, &self.state.snapshot(), job, error, set_up);
     }
 
@@ -280,6 +292,11 @@ impl Runs {
 }
 
 impl Run {
+    fn abandon(&self) {
+        self.is_abandoned.store(true, Ordering::Relaxed);
+        self.cancel();
+    }
+
     fn cancel(&self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
     }

@@ -81,6 +81,20 @@ fn a_partial_run_is_a_baseline_only_if_it_has_ended_and_no_whole_one_is() {
 }
 
 #[test]
+fn a_superseded_runs_kernels_stay_until_the_newer_run_has_reached_them() {
+    let mut catalog = Catalog::default();
+    let mut show = |run: u64, names: &[&str]| {
+        let mut loaded = partial(run as i64, names.iter().map(|it| kernel(it, "x", 1)).collect());
+        loaded.running = Some(run);
+        catalog.insert_partial(loaded, &(0..run).collect());
+        (shown(&catalog), catalog.entries().count())
+    };
+    show(1, &["a", "b"]);
+    assert_eq!(show(2, &["a"]).0, ["2 a x", "1 b x"]);
+    assert_eq!(show(2, &["a", "b"]).1, 2);
+}
+
+#[test]
 fn a_pin_that_was_set_during_a_run_moves_to_its_capture() {
     let mut running = partial(1, vec![kernel("k", "large", 900)]);
     running.running = Some(0);
