@@ -65,6 +65,7 @@ FAULTS = {
     },
     "flat_pipeline": {"dropped": (LESS, "6,144 of the 8,192")},
     "masked_stores": {"dropped": (LESS, "2 slices of 384 on axis 0 of `o_ref`")},
+    "counted_in_smem": {"dropped": (LESS, "98,304 of the 131,072")},
     "mapped": {"dropped": (LESS, "294,912 of the 393,216")},
     "not_followed": {"dropped": (UNKNOWN, "at most 98,304")},
 }

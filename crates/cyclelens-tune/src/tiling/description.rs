@@ -12,6 +12,8 @@ pub(super) struct Description {
     pub(super) program: Option<String>,
     /// The shapes of windows, of scratch buffers and of refs' slices. A dynamic size is 0.
     pub(super) blocks: BTreeSet<Vec<u64>>,
+    /// The sizes that vectors are sliced to, along any axis.
+    pub(super) slices: BTreeSet<u64>,
     /// How many buffers each window has, and then the slots of each scratch buffer that is a ring.
     pub(super) buffers: Vec<Option<u64>>,
     /// Those whose trips are counted before the kernel runs.

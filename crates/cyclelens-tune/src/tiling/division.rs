@@ -1,13 +1,12 @@
 //! Tells in which ways two launches divide their work differently.
 
-use std::collections::BTreeSet;
-
 use cyclelens_model::tuning::Effect;
 
 use super::description::{Description, Loop};
 
 pub(super) fn effects(one: &Description, other: &Description) -> Vec<Effect> {
-    let has_other_blocks = one.blocks != other.blocks || chunks(one) != chunks(other);
+    let has_other_blocks =
+        one.blocks != other.blocks || has_own_chunks(one, other) || has_own_chunks(other, one);
     // Other blocks may need scratch buffers or loops that were not there, and shift the rest.
     let has_other_buffers = if one.buffers.len() == other.buffers.len() {
         one.buffers.iter().zip(&other.buffers).any(|(a, b)| a.zip(*b).is_some_and(|(a, b)| a != b))
@@ -27,10 +26,12 @@ pub(super) fn effects(one: &Description, other: &Description) -> Vec<Effect> {
     .collect()
 }
 
-/// Lists the sizes of the slices in which refs and vectors are gone through.
-fn chunks(launch: &Description) -> BTreeSet<u64> {
-    let sweeps = launch.work.iter().flat_map(|work| &work.sweeps);
-    sweeps.filter(|sweep| sweep.count > 1).map(|sweep| sweep.size).collect()
+/// Whether `one` goes through a vector in slices of a size that `other` does not take. A lone slice
+/// is no block: it may be a shift, or one half of a rotation.
+fn has_own_chunks(one: &Description, other: &Description) -> bool {
+    let mut sweeps = one.work.iter().flat_map(|work| &work.sweeps);
+    sweeps
+        .any(|it| it.count > 1 && one.slices.contains(&it.size) && !other.slices.contains(&it.size))
 }
 
 /// The factor of a loop that is unrolled in full only follows its trips.

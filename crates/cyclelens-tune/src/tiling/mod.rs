@@ -49,3 +49,51 @@ impl Tiling {
         BTreeSet::from_iter(lengths).into_iter().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Assembles a launch with one input of 1,024 rows. `tests/test_tiling.py` has real ones.
+    fn launch(block: u64, work: Value) -> Tiling {
+        let input = json!({ "name": "x_ref", "dtype": "float32", "shape": [1024, 1] });
+        let launch = json!({ "operands": [input], "blocks": [[block, 1]], "work": work });
+        serde_json::from_value(launch).unwrap()
+    }
+
+    fn reading(elements: u64, is_exact: bool) -> Tiling {
+        let input = json!({
+            "read": { "elements": elements, "is_exact": is_exact },
+            "written": { "elements": 0, "is_exact": true },
+            "unused": [0, 0],
+            "partial": [],
+        });
+        let computed = json!({ "flops": 0, "skips": false, "ops": {}, "repeated": {} });
+        let work = json!({
+            "operands": [input], "outside": [], "sweeps": [], "lines": [], "computed": computed
+        });
+        launch(256, work)
+    }
+
+    #[test]
+    fn a_candidate_may_not_be_less_well_known_than_the_original() {
+        let cause = |candidate: &Tiling, original| candidate.fault(original).map(|it| it.cause);
+        let (exact, bounded) = (reading(1024, true), reading(1024, false));
+        assert_eq!(cause(&bounded, &exact), Some(Cause::UnknownWork));
+        assert_eq!(cause(&exact, &bounded), None);
+        assert_eq!(exact.unchecked(&exact), None);
+        assert!(bounded.unchecked(&bounded).unwrap().contains("`x_ref`"));
+    }
+
+    #[test]
+    fn an_original_that_is_not_known_gives_way_only_to_one_that_reads_everything() {
+        let original = launch(128, Value::Null);
+        let cause = |candidate: &Tiling| candidate.fault(&original).map(|it| it.cause);
+        assert_eq!(cause(&original), None);
+        assert_eq!(cause(&reading(1024, true)), None);
+        assert_eq!(cause(&reading(768, true)), Some(Cause::UnknownWork));
+        assert_eq!(cause(&launch(256, Value::Null)), Some(Cause::UnknownWork));
+    }
+}

@@ -14,9 +14,8 @@ pub(super) fn fault(
     effects: &[Effect],
 ) -> Option<Rejection> {
     let Some(new) = &candidate.work else {
-        let message = "It cannot be told what the kernel reads and writes, as it can for the \
-                       original.";
-        return original.work.as_ref().map(|_| unknown(message.to_owned()));
+        let message = "Not even the kernel's windows could be followed, so it may leave work out.";
+        return (candidate != original).then(|| unknown(message.to_owned()));
     };
     let pair = Pair { candidate, original, new, old: original.work.as_ref(), effects };
     // What is certain comes before what is only in doubt.

@@ -8,6 +8,7 @@ The tuner compares two such descriptions, so that no edit wins by doing less. Wi
 | `description` | Writes `tiling.json`. |
 | `accesses`, `parts` | List what each block of the kernel loads, stores and copies. |
 | `rings` | Finds the buffers whose slots take turns. |
+| `windows` | Places the grid's blocks in their arrays. |
 | `lanes` | Works out where those accesses fall, for all steps and trips at once. |
 | `coverage`, `boxes` | Count the distinct elements that they reach. |
 | `sweeps` | Finds the loops that go through an axis in equal slices. |

@@ -5,17 +5,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 import numpy as np
 
 from cyclelens_driver.pallas.analysis import grid_traffic, launch_memory, outline
-from cyclelens_driver.pallas.analysis.launch_layout import Layout, Operand
+from cyclelens_driver.pallas.analysis.launch_layout import Layout
 from cyclelens_driver.pallas.analysis.outline import (
     Block,
     Branch,
+    CannotCount,
     Op,
     PerStep,
     Slot,
@@ -23,20 +24,25 @@ from cyclelens_driver.pallas.analysis.outline import (
     scalar,
 )
 from cyclelens_driver.pallas.analysis.ref_views import memory_space, tile_of
+from cyclelens_driver.pallas.analysis.smem import Memory
 from cyclelens_driver.pallas.analysis.tiling import boxes
 from cyclelens_driver.pallas.analysis.tiling.accesses import Access, Accesses, is_ref
 from cyclelens_driver.pallas.analysis.tiling.boxes import Boxes
 from cyclelens_driver.pallas.analysis.tiling.effort import Effort
 from cyclelens_driver.pallas.analysis.tiling.lanes import Lanes, LaneWalk
 from cyclelens_driver.pallas.analysis.tiling.partial_blocks import (
-    Partial,
     PartialBlocks,
 )
 from cyclelens_driver.pallas.analysis.tiling.sweeps import Sweeps
+from cyclelens_driver.pallas.analysis.tiling.windows import Window
 from cyclelens_driver.pallas.analysis.walking import written
 
 # About a second, for each core of a mesh.
 _WORK_LIMIT = 600_000
+# An index map may depend on all axes of a grid, and then has a value for each step.
+_MOST_STEPS = 1 << 24
+# A grid whose steps pass integers to each other in SMEM is walked one step at a time.
+_MOST_STEPS_IN_TURN = 512
 # What placing one access costs, in scalar ops.
 _ACCESS = 30
 
@@ -67,13 +73,6 @@ class _Reach:
     possible: list[Boxes] = field(default_factory=list)
 
 
-@dataclass
-class _Window:
-    # For each axis of the array: where the block starts, its size, and whether the kernel sees it.
-    axes: list[tuple[PerStep | None, int, bool]]
-    shape: tuple[int, ...]
-
-
 def mark(accesses: Accesses) -> dict[Op, Block]:
     """Ends each block with an op that stands for all its work, for a walk to watch."""
     marks = {}
@@ -101,7 +100,7 @@ class Coverage:
         self._work, self._lanes = Work(cores * _WORK_LIMIT), Lanes(samples)
         self._rings, self._samples = rings, samples
         self._operands = {it.slot for it in layout.operands if it.slot is not None}
-        self._windows: dict[Slot, _Window] = {}
+        self._windows: dict[Slot, Window] = {}
         # By the ref, whether it is written, and the operand that it is copied from or to.
         self._reaches: dict[tuple[Slot, bool, Slot | None], _Reach] = defaultdict(
             _Reach
@@ -140,20 +139,23 @@ class Coverage:
 
     def _walk(self, kernel: Block, follows_stores: bool) -> None:
         layout, lanes = self._layout, self._lanes
-        changed = {ref for op in outline.ops(kernel) for ref in written(op)}
-        watched = {op: op.ins for op in self._marks}
-        is_one_step = layout.is_on_mesh or all(it == 1 for it in layout.bounds)
-        follows_stores &= is_one_step
-        walk = LaneWalk(kernel, watched, follows_stores, lanes, self._work)
         if 0 in layout.bounds:
             return
-        if layout.is_on_mesh:
-            # Each core has an SMEM of its own, and its own share of a pipeline's grid.
-            for core in itertools.product(*map(range, layout.grid)):
-                position = layout.position([scalar(it, np.int32) for it in core])
-                memory = launch_memory.at_start(layout, changed, follows_stores)
-                walk.run_all(position, memory, self._visit)
-            return
+        changed = {ref for op in outline.ops(kernel) for ref in written(op)}
+        watched = {op: op.ins for op in self._marks}
+        count = math.prod(it or math.inf for it in layout.bounds)
+        follows_stores &= count <= _MOST_STEPS_IN_TURN
+        walk = LaneWalk(kernel, watched, follows_stores, lanes, self._work)
+        memory = launch_memory.at_start(layout, changed, follows_stores)
+
+        def run(steps: Sequence[PerStep | None], memory: Memory) -> None:
+            for operand in filter(launch_memory.is_window, layout.operands):
+                slot = operand.slot
+                starts = self._windows[slot].known_starts if slot else None
+                if starts is not None and slot not in changed:
+                    launch_memory.show_window(operand, starts, memory)
+            walk.run_all(layout.position(steps), memory, self._visit)
+
         lanes.doubts = lanes.uncounted = layout.bounds.count(None)
         # A dynamic bound is the one operand that the kernel does not get.
         lanes.irregular = sum(it.slot is None for it in layout.operands)
@@ -162,43 +164,41 @@ class Coverage:
                 None if bound is None else index
                 for bound, index in zip(layout.bounds, indices, strict=True)
             ]
-            memory = launch_memory.at_start(layout, changed, follows_stores)
-            for operand in layout.operands:
-                starts = self._place_window(operand, steps, changed)
-                known = [it for it in starts if it is not None]
-                is_known = len(known) == len(starts) and operand.slot not in changed
-                if is_known and launch_memory.is_window(operand):
-                    launch_memory.show_window(operand, known, memory)
-            walk.run_all(layout.position(steps), memory, self._visit)
+            windows = self._windows = dict(self._find_windows(steps, changed))
+            is_in_turn = walk.has_stores and count > 1
+            if not layout.is_on_mesh and not is_in_turn:
+                run(steps, memory)
+                return
+            if windows and lanes.is_sampled:
+                raise CannotCount("a sample of steps that depend on each other")
+        # Each core has its own share of a pipeline's grid, and each step finds in SMEM what
+        # the one before has stored.
+        lanes.irregular += not layout.is_on_mesh
+        for step in itertools.product(*map(range, layout.grid)):
+            if layout.is_on_mesh:
+                memory = launch_memory.at_start(layout, changed, follows_stores)
+            self._windows = {
+                ref: it.at_step(step, layout.grid) for ref, it in windows.items()
+            }
+            run([scalar(it, np.int32) for it in step], memory)
 
-    def _place_window(
-        self, operand: Operand, steps: list[PerStep | None], changed: set[Slot]
-    ) -> list[PerStep | None]:
-        mapping, slot = operand.mapping, operand.slot
-        if mapping is None or slot is None:
-            return []
-        starts = grid_traffic.known_starts(
-            mapping, self._layout, steps, changed, self._work
-        )
-        self._lanes.note_steering(*starts)
-        window = self._windows[slot] = _Window([], tuple(mapping.array_aval.shape))
-        for axis, (start, kind) in enumerate(
-            zip(starts, mapping.block_shape, strict=True)
-        ):
-            size, length = getattr(kind, "block_size", 1), window.shape[axis]
-            window.axes.append((start, size, hasattr(kind, "block_size")))
-            if start is None:
+    def _find_windows(
+        self, steps: list[PerStep | None], changed: set[Slot]
+    ) -> Iterator[tuple[Slot, Window]]:
+        if self._lanes.count > _MOST_STEPS and not self._samples:
+            raise boxes.TooLarge(f"{self._lanes.count} steps")
+        for operand in self._layout.operands:
+            if (mapping := operand.mapping) is None or (ref := operand.slot) is None:
                 continue
-            first, last = int(start.min()), int(start.max())
-            if last >= length or first + size <= 0:
-                at = last if last >= length else first
-                self.outside.append(Outside(slot, axis, at, at + size, length))
-            elif last + size > length:
-                share = length / (last + size)
-                partial = Partial(axis, size, length - last, length, share, start.shape)
-                seen_as = sum(is_seen for _, _, is_seen in window.axes) - 1
-                self.partial_blocks.add_window(slot, seen_as, partial)
-        return starts
+            starts = grid_traffic.known_starts(
+                mapping, self._layout, steps, changed, self._work
+            )
+            self._lanes.note_steering(*starts)
+            window = Window(mapping, starts)
+            self.outside += [Outside(ref, *it) for it in window.outside()]
+            for seen_as, partial in window.partial():
+                self.partial_blocks.add_window(ref, seen_as, partial)
+            yield ref, window
 
     def _visit(self, mark: Op, live: PerStep) -> None:
         block = self._marks[mark]
@@ -208,9 +208,8 @@ class Coverage:
         placed = set()
         for access in self._accesses.by_block[block]:
             # Many ops may use one load.
-            if (
-                key := (access.part, access.writes, access.op, access.is_optional)
-            ) not in placed:
+            key = (access.part, access.writes, access.op, access.is_optional)
+            if key not in placed:
                 placed.add(key)
                 self._work.spend(_ACCESS)
                 self._place(access, live)
@@ -243,13 +242,9 @@ class Coverage:
             self.partial_blocks.add_load(
                 root, placed[1].max(axis=1, initial=0).tolist()
             )
-        window = self._windows.get(root)
-        if window is not None and not all(
-            start is not None and not start.any() and is_seen
-            for start, _, is_seen in window.axes
-        ):
-            placed = self._through(window, lows, highs, live)
-            is_exact &= all(start is not None for start, _, _ in window.axes)
+        if (window := self._windows.get(root)) is not None:
+            placed = window.place(lows, highs, live)
+            is_exact &= window.known_starts is not None
         self._work.spend(placed[0].size // 300)
         end = other.root if other and root not in self._operands else None
         reach = self._reaches[
@@ -261,26 +256,6 @@ class Coverage:
             (reach.sure if is_exact and not lanes.doubts else reach.possible).append(
                 placed
             )
-
-    def _through(
-        self,
-        window: _Window,
-        lows: list[PerStep],
-        highs: list[PerStep],
-        live: PerStep,
-    ) -> Boxes:
-        """Turns boxes of a block into those of its array."""
-        inner = zip(lows, highs, strict=True)
-        outer = []
-        for (start, size, is_seen), length in zip(
-            window.axes, window.shape, strict=True
-        ):
-            low, high = next(inner) if is_seen else (scalar(0), scalar(1))
-            if start is None:
-                outer.append((scalar(0), scalar(length)))
-            else:
-                outer.append((start + low, start + np.minimum(high, size)))
-        return boxes.of_lanes([it for it, _ in outer], [it for _, it in outer], live)
 
     def _check_bounds(self, access: Access, placed: Boxes) -> None:
         root, (lows, highs) = access.part.root, placed

@@ -123,12 +123,18 @@ class _Launch:
                 )
             )
 
-        try:
-            work = walk(follows_stores=True, samples=False)
-        except (TooLarge, CannotCount) as reason:
-            log.exception("the tuner samples a kernel's steps", reason, "info")
-            work = walk(follows_stores=isinstance(reason, TooLarge), samples=True)
-        self._described["work"] = work
+        follows_stores, samples = True, False
+        while "work" not in self._described:
+            try:
+                self._described["work"] = walk(follows_stores, samples)
+            except (TooLarge, CannotCount) as reason:
+                if follows_stores and (samples or isinstance(reason, CannotCount)):
+                    follows_stores = False
+                elif not samples:
+                    samples = True
+                else:
+                    raise
+                log.exception("the tuner follows less of a kernel", reason, "info")
         self._describe_division()
 
     def _describe_division(self) -> None:
@@ -145,6 +151,17 @@ class _Launch:
             if is_sliced and access.op.name != "slice" and not part.is_lost:
                 blocks.append([0 if isinstance(n, Slot) else n for n in part.shape])
         self._described["blocks"] = sorted(set(map(tuple, blocks)))
+        slices = (it for it in outline.ops(self._kernel) if it.name == "slice")
+        self._described["slices"] = sorted(
+            {
+                size
+                for op in slices
+                for size, length in zip(
+                    op.outs[0].aval.shape, op.ins[0].aval.shape, strict=True
+                )
+                if size < length
+            }
+        )
         self._described["loops"] = [
             {"trips": it.length, "unroll": it.unroll}
             | {"elements": sum(map(effort.size_of, outline.ops(it.body)))}
