@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::configurations::Configurations;
 use super::ranking::{Ranked, factor};
-use crate::format::{counted, percent};
+use crate::format::counted;
 use crate::tuning::{Candidate, Cause, Check, Ending, Tuning};
 
 /// The short table has this many of the fastest candidates, and then the best and the original.
@@ -123,8 +123,8 @@ pub fn notes(tuning: &Tuning) -> Vec<String> {
             None => "The original is one of those.",
         };
         notes.push(format!(
-            "The model cannot tell apart candidates within {} of the fastest. {choice}",
-            percent(tuning.tie)
+            "The model cannot tell apart candidates within {:.1}% of the fastest. {choice}",
+            tuning.tie * 100.0
         ));
     }
     let checks = [
