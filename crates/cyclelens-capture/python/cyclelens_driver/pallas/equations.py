@@ -34,6 +34,7 @@ _CALLS = {
     "core_call",
     "custom_jvp_call",
     "custom_vjp_call",
+    "custom_vmap_call",
     "eval_jaxpr",
     "jit",
     "remat2",
@@ -73,7 +74,8 @@ def callee(equation: JaxprEqn) -> Jaxpr | None:
     """Returns the jaxpr that a plain call runs, or None for any other equation."""
     if equation.primitive.name not in _CALLS:
         return None
-    return equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
+    params = equation.params
+    return params.get("jaxpr", params.get("call_jaxpr", params.get("call")))
 
 
 def inner_jaxprs(equation: JaxprEqn) -> Iterator[Jaxpr]:
