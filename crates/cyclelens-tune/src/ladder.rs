@@ -13,7 +13,7 @@ const MOST_PARTS: u64 = 4;
 pub(crate) fn sizes(written: u64, lengths: &[u64]) -> Vec<u64> {
     // A count of buffers or an unroll factor is small, and need not fit any axis.
     let longest = lengths.iter().copied().fold(written.max(2 * SUBLANES), u64::max);
-    let alignment = [LANES, SUBLANES].into_iter().find(|&it| written.is_multiple_of(it));
+    let alignment = [LANES, SUBLANES].into_iter().find(|&it| written.max(1).is_multiple_of(it));
     let odd = written.max(1) >> written.max(1).trailing_zeros();
     let mut sizes = BTreeSet::from([written]);
     for base in [1, odd] {

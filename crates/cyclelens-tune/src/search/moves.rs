@@ -29,7 +29,7 @@ pub(super) fn around(axes: &[Axis], from: &Point) -> Vec<Move> {
     let moving = Vec::from_iter((0..axes.len()).filter(|&axis| axes[axis].may_move()));
     let tunable = Vec::from_iter(moving.iter().copied().filter(|&axis| axes[axis].is_tunable()));
     // Most kernels start with blocks that are too small, so growing them all comes first.
-    for (doublings, promise) in [(1.0, 0.7), (2.0, 0.75), (-1.0, 0.98)] {
+    for (doublings, promise) in [(1.0, 0.7), (2.0, 0.75), (-1.0, 0.98), (0.2, 0.99), (-0.2, 1.0)] {
         let all = tunable.iter().map(|&axis| step(axis, doublings));
         add(&Vec::from_iter(all.filter(|step| step.1.is_some())), promise);
     }

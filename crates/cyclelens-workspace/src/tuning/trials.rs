@@ -18,6 +18,8 @@ use crate::{LoadError, Profile, Settings, load};
 /// How often a thread that waits for trials looks whether the user has cancelled.
 pub(super) const POLL: Duration = Duration::from_millis(20);
 
+type Piece<'a, T> = &'a (dyn Fn(&dyn Observer) -> T + Sync);
+
 pub(super) struct Trials<'a> {
     /// That of an ordinary estimate.
     pub(super) request: Request,
@@ -85,7 +87,7 @@ impl Trials<'_> {
     /// Does each piece of `work` on a thread of its own, until `deadline` or until the user cancels.
     pub(super) fn at_once<T: Send, const N: usize>(
         &self,
-        work: [&(dyn Fn(&dyn Observer) -> T + Sync); N],
+        work: [Piece<T>; N],
         deadline: Option<Instant>,
         user: &dyn Observer,
     ) -> [T; N] {
