@@ -3,6 +3,7 @@
 What only concerns imports is tested on **assembled** packages, against plain Python.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -69,7 +70,7 @@ print(second.SEEN, first.SIZE)
 class Editor(Client):
     """A client that keeps what programs print, and the server's log."""
 
-    def __init__(self, workspace, **settings):
+    def __init__(self, workspace):
         self.workspace, self.output = workspace, []
         self._log = workspace.root.with_name("log")
         self.packages = workspace.root.with_name("site-packages")
@@ -82,8 +83,9 @@ class Editor(Client):
         inside = workspace.inside
         logged = f'CYCLELENS_LOG=info exec "$@" 2>{self._log}'
         workspace.inside = ["sh", "-c", logged, "sh", *inside]
-        super().__init__(workspace, engine="predict", **settings)
+        super().__init__(workspace, engine="predict")
         workspace.inside = inside
+        self.install(PACKAGES)
 
     def install(self, packages):
         for name, text in packages.items():
@@ -149,6 +151,8 @@ class Editor(Client):
         return found
 
     def close(self):
+        if self.process.poll() is not None:
+            return
         self.request("shutdown")
         self.messages.clear()
         self._send({"method": "exit"})
@@ -180,17 +184,8 @@ def edited(**lines):
 
 @pytest.fixture
 def open_editor(workspace):
-    editors = []
-
-    def start(**settings):
-        editors.append(editor := Editor(workspace, **settings))
-        editor.install(PACKAGES)
-        return editor
-
-    yield start
-    for editor in editors:
-        if editor.process.poll() is None:
-            editor.close()
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(contextlib.closing(Editor(workspace)))
 
 
 @pytest.fixture
@@ -256,6 +251,20 @@ def test_a_package_that_starts_jax_is_imported_by_each_run(editor):
     assert not editor.run(f"import jax, chip\n{SMALL}\nrun(chip.ROWS)")
     assert editor.captures_as_cold()
     assert "it starts a thread" in editor.log()
+
+
+def test_a_worker_may_write_the_drivers_bytecode(editor):
+    # Only a cold run has this argument. It empties the cache before its worker starts.
+    clearing = """\
+import os, sys
+if "plan" in sys.orig_argv:
+    for file in list(os.scandir(os.environ["CYCLELENS_BYTECODE"])):
+        os.remove(file)
+"""
+    editor.install({"clearing.py": clearing})
+    assert not editor.run(f"import jax, clearing\n{SMALL}\nrun()")
+    assert editor.run()
+    assert "each run imports" not in editor.log()
 
 
 def test_a_library_of_kernels_stays_imported(workspace, open_editor):
@@ -516,6 +525,7 @@ def test_no_process_outlives_the_server(editor, state, is_killed):
 
     if is_killed:
         editor.process.kill()
+        editor.process.wait()
     else:
         editor.close()
         assert list(editor.temporary.iterdir()) == []

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
-from cyclelens_driver.host import paths
+from cyclelens_driver.host import own_bytecode, paths
 from cyclelens_driver.protocol.request import SCRATCH
 from cyclelens_driver.writes.places import is_within
 
-_NOT_FILES = ("/dev", "/proc", "/sys", str(SCRATCH))
+_NOT_FILES = ("/dev", "/proc", "/sys")
 # No audit event tells of these, by which a library asks whether a file exists.
 _PROBES = ("stat", "lstat", "access")
 _METADATA = (".dist-info", ".egg-info", ".egg-link")
@@ -80,11 +80,12 @@ class Inputs:
             (_entries, self._listed),
             (_kind, set(probed) - self._read - self._searched),
         ]
+        ignored = (*_NOT_FILES, *drivers_folders())
         self._known = [
             (look, path, look(path))
             for look, group in looks
             for path in group
-            if not is_within(path, _NOT_FILES)
+            if not is_within(path, ignored)
         ]
 
     def first_recent(self) -> str | None:
@@ -123,6 +124,12 @@ class Inputs:
             for name in _entries(folder) or ()
             if name.partition(".")[0] in self.wanted or name.endswith(_METADATA)
         }
+
+
+def drivers_folders() -> list[str]:
+    """The run's private folder and the caches of bytecode, whose changes change no result."""
+    folders = (str(SCRATCH), os.environ.get(own_bytecode.VARIABLE), sys.pycache_prefix)
+    return [it for it in folders if it]
 
 
 def _note(group: set[str], path: object) -> None:

@@ -23,7 +23,7 @@ from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import SCRATCH, Request
 from cyclelens_driver.warm import harmless
 from cyclelens_driver.warm.changes import Changes, Snapshot
-from cyclelens_driver.warm.inputs import Inputs
+from cyclelens_driver.warm.inputs import Inputs, drivers_folders
 from cyclelens_driver.warm.plan import Step
 from cyclelens_driver.writes import held, refusal
 
@@ -63,7 +63,7 @@ class Preloader:
         self._output = SCRATCH / "output"
         self._random_state = random.getstate()
         self._may_fork = False
-        self._writable = [os.path.realpath(SCRATCH)]
+        self._writable = list(map(os.path.realpath, drivers_folders()))
         sys.addaudithook(self._hear)
         for stream in (1, 2):
             opened = os.open(self._output, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
