@@ -79,6 +79,7 @@ def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax, block):
     (wait,) = wait_for(lambda: client.found(path, "dma-wait"))
     assert wait["range"]["start"]["line"] == spec - 1
     assert "transfers of `x_hbm`" in wait["message"]
+    client.wait_until_idle(path)
     before = workspace.report().kernel()
 
     fix = client.actions(path, spec)["Give this operand 3 buffers"]
@@ -91,6 +92,7 @@ def test_the_tutorials_quick_fix_adds_buffers(workspace, connect, jax, block):
     client.save(path, "\n".join(rows))
     client.act(path, definition, "Estimate cycles")
     wait_for(lambda: "▼" in client.hints(path)[definition])
+    client.wait_until_idle(path)
     # By hand, from the bundles and the bytes: 0.63 for the large blocks, and 0.56 for the small.
     assert 0.5 < workspace.report().kernel()["cycles"] / before["cycles"] < 0.8
 

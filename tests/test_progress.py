@@ -189,6 +189,9 @@ def test_a_triton_kernels_hints_come_while_the_program_runs(
     client.command("cyclelens.estimate", uri=path.as_uri())
     early = wait_for(lambda: client.hints(path))
     assert workspace.captures() == []
+    line = line_of(SMALL_TRITON, "# body")
+    view = client.command("cyclelens.code", uri=path.as_uri(), line=line, kind="ttir")
+    assert "math.exp" in view["text"]
     let_go("end")
     client.wait_until_idle(path)
     assert client.hints(path) == early

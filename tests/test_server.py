@@ -89,7 +89,8 @@ def test_another_chips_capture_can_be_chosen(seam, workspace, connect):
     workspace.estimate(path)
     wait_for(lambda: client.hints(path))
     client.act(path, definition, "Estimate for v4")
-    wait_for(lambda: "v4" in client.hints(path)[definition])
+    client.wait_until_idle(path)
+    assert "v4" in client.hints(path)[definition]
     (choice,) = (
         it for it in client.actions(path, definition) if it.startswith("Show f32")
     )
@@ -133,7 +134,8 @@ def test_saving_estimates_only_when_the_user_has_opted_in(seam, workspace, conne
     workspace.write("cyclelens.toml", "")
     client = connect(path, estimateOnSave=True)
     client.save(path, text)
-    good = wait_for(lambda: client.hints(path))
+    client.wait_until_idle(path)
+    good = client.hints(path)
 
     client.save(path, text.replace("/ total", "/ jnp.sort(total)"))
     assert "did not compile" in client.take_message()

@@ -63,7 +63,7 @@ def test_a_second_estimate_keeps_its_chip(seam, workspace, connect):
     path, definition = workspace.write("k.py", text), line_of(text, "def kernel")
     client = connect(path)
     client.act(path, definition, "Estimate for v4")
-    wait_for(lambda: client.hints(path))
+    client.wait_until_idle(path)
     client.save(path, text.replace("jnp.ones", "jnp.zeros"))
     assert "out of date" in client.hints(path)[definition]
     client.act(path, definition, "Estimate cycles (v4)")

@@ -144,6 +144,7 @@ def test_a_code_action_compiles_and_every_listing_leads_back(workspace, connect)
     client = connect(path, python=str(PYTHONS["triton"]))
     assert "Capture with Nsight Compute" in client.actions(path, DEF)
     client.act(path, DEF, "Estimate instructions (sm_90)")
+    client.wait_until_idle(path)
     hints = wait_for(lambda: client.hints(path))
     assert hints[DEF].endswith("instr · floor ≥17.4 µs · sm_90 static")
     assert "16 B" in hints[LEFT]

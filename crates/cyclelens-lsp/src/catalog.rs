@@ -126,19 +126,18 @@ impl Catalog {
         self.insert(loaded);
     }
 
-    /// Removes the kernels that a run has shown while it went on. A pin on one of them moves to the
-    /// capture that the run has `stored`.
+    /// Removes the kernels that a run has shown while it went on. What the user has chosen meanwhile
+    /// now holds for the capture that the run has `stored`.
     pub(crate) fn end_run(&mut self, run: u64, stored: Option<&Path>) {
         let Some(at) = self.profiles.iter().position(|it| it.running == Some(run)) else { return };
-        let partial = self.profiles.remove(at);
-        self.pins.retain(|_, pin| match stored {
-            _ if pin.profile != partial.profile.path => true,
-            Some(stored) => {
-                stored.clone_into(&mut pin.profile);
-                true
-            }
-            None => false,
-        });
+        let path = &self.profiles.remove(at).profile.path;
+        let Some(stored) = stored else { return self.pins.retain(|_, pin| pin.profile != *path) };
+        let of_choices =
+            self.choices.values_mut().flat_map(|Choice { newest, chosen, ahead_of }| {
+                [Some(newest), chosen.as_mut().map(|it| &mut it.profile), ahead_of.as_mut()]
+            });
+        let named = self.pins.values_mut().map(|pin| &mut pin.profile).chain(of_choices.flatten());
+        named.filter(|named| *named == path).for_each(|named| stored.clone_into(named));
     }
 
     /// Sets or removes what the project's `baseline` setting names.

@@ -1,6 +1,7 @@
 //! A loaded profile, a handle on one of its kernels, and a failed run. None changes once it is made.
 
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -21,6 +22,8 @@ pub(crate) struct Loaded {
     pub(crate) is_opened: bool,
     /// The number of the run whose kernels so far these are. No store has them.
     pub(crate) running: Option<u64>,
+    /// Such a profile cannot be read again, so this keeps it whole.
+    pub(crate) with_instructions: Option<Arc<Profile>>,
     /// When it was opened, or else when it was made. The latest profile is the one shown.
     pub(crate) rank: Timestamp,
     /// The program that was run, if the profile is a capture.
@@ -120,14 +123,18 @@ impl Loaded {
             root: root.to_owned(),
             is_opened: opened.is_some(),
             running: None,
+            with_instructions: None,
             rank: opened.or(created).unwrap_or_default(),
             profile,
         }
     }
 
     /// The kernels that a run has finished so far.
-    pub(crate) fn of_running(profile: Profile, root: &Path, run: u64) -> Loaded {
-        Loaded { running: Some(run), ..Loaded::new(profile, root, None) }
+    pub(crate) fn of_running(mut profile: Profile, root: &Path, run: u64) -> Loaded {
+        let (kernels, programs) = (take(&mut profile.kernels), take(&mut profile.programs));
+        let loaded = Loaded::new(profile.clone(), root, None);
+        (profile.kernels, profile.programs) = (kernels, programs);
+        Loaded { running: Some(run), with_instructions: Some(Arc::new(profile)), ..loaded }
     }
 
     /// Whether its run was cancelled or goes on, so that a kernel's absence says nothing.

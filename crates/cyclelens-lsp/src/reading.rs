@@ -11,8 +11,6 @@ pub(crate) enum ReadError {
     Load(#[from] LoadError),
     #[error("a bug in cyclelens stopped it from reading {}. Please report it", .0.display())]
     Panicked(PathBuf),
-    #[error("the program is still running. Wait for its end, or cancel it to keep what it has")]
-    StillRunning,
 }
 
 /// This blocks, for seconds on a large trace.

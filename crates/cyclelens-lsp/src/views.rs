@@ -38,8 +38,8 @@ impl Views {
         loaded: &Loaded,
         configuration: &Configuration,
     ) -> Result<Arc<Profile>, ReadError> {
-        if loaded.running.is_some() {
-            return Err(ReadError::StillRunning);
+        if let Some(profile) = &loaded.with_instructions {
+            return Ok(profile.clone());
         }
         let wanted = &loaded.profile;
         if let Some(last) = &*lock(&self.profile)

@@ -51,7 +51,7 @@ pub(crate) enum Refusal {
 }
 
 /// What a trace tells of one Pallas call.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct MeasuredCall {
     /// The name of its op.
     pub(crate) name: String,

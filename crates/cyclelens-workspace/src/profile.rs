@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::matching::MeasuredCall;
 use crate::{Absent, NotInProfile, Watched};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Profile {
     pub path: PathBuf,
     pub report: Report,

@@ -15,7 +15,7 @@ use crate::root::{canonical, portable};
 use crate::sources::Matched;
 
 /// A path that puts a profile out of date when it is not as it was during the run.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Watched {
     /// A file whose text is not known.
     File { path: PathBuf, digest: String },

@@ -95,6 +95,17 @@ fn a_superseded_runs_kernels_stay_until_the_newer_run_has_reached_them() {
 }
 
 #[test]
+fn a_choice_that_was_made_during_a_run_outlasts_it() {
+    let mut running = partial(2, vec![kernel("k", "large", 900)]);
+    running.running = Some(0);
+    let mut catalog = catalog([two_shapes(1), running]);
+    catalog.choose(&entry(&catalog, "1 k large"));
+    catalog.insert(two_shapes(3));
+    catalog.end_run(0, Some(Path::new("3")));
+    assert_eq!(shown(&catalog), ["1 k large"]);
+}
+
+#[test]
 fn a_pin_that_was_set_during_a_run_moves_to_its_capture() {
     let mut running = partial(1, vec![kernel("k", "large", 900)]);
     running.running = Some(0);
