@@ -23,17 +23,18 @@ from timed_rows import HERE, TOOLS, Row
 # The exit status stands for these.
 LEAST_GAIN, LEAST_CANDIDATES, MOST_BEHIND = 2.0, 5.0, 0.05
 TILES = "tile_m=128, tile_k=256, tile_n=256"
+BUCKETS = f"{TILES}, bucket_base=128"
 BLOCKS = "b_block_size=1024, h_block_size=256, v_block_size=256"
 # Rows of the table of timed kernels, each with the blocks that its search starts from.
 PROBLEMS = {
     "v5e ragged dot ragged_dot 57": TILES,
-    "v5e ragged dot v2 v2_ragged_dot 34": TILES,
-    "v6e ragged dot v2 v2_ragged_dot 81": TILES,
-    "v6e ragged dot v2 v2_ragged_dot 121": TILES,
+    "v5e ragged dot v2 v2_ragged_dot 34": BUCKETS,
+    "v6e ragged dot v2 v2_ragged_dot 81": BUCKETS,
+    "v6e ragged dot v2 v2_ragged_dot 121": BUCKETS,
     "v6e cross-entropy linear_softmax_cross_entropy_loss 18": BLOCKS,
     "v6e cross-entropy linear_softmax_cross_entropy_loss_vjp 110": BLOCKS,
     "v5p cross-entropy linear_softmax_cross_entropy_loss 45": BLOCKS,
-    "tpu7x ragged dot v2 v2_ragged_dot 101": TILES,
+    "tpu7x ragged dot v2 v2_ragged_dot 101": BUCKETS,
 }
 
 

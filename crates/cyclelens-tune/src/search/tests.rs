@@ -34,7 +34,9 @@ impl Kernel {
         if self.is_nested && !a.is_multiple_of(b) {
             return Outcome::refused("`b` must divide `a`");
         }
-        let tiling = json!({ "operands": [{ "shape": [rows, LENGTH] }], "blocks": [[a, b]] });
+        let work = json!({ "operands": [], "outside": [], "sweeps": [], "lines": [] });
+        let tiling =
+            json!({ "operands": [{ "shape": [rows, LENGTH] }], "blocks": [[a, b]], "work": work });
         let miss = |own: u64, ideal: u64| (own as f64 / ideal as f64).log2().powi(2);
         let time_us = rows as f64 * (1.0 + miss(a, self.ideal[0]) + miss(b, self.ideal[1]));
         let flaw = |cause| Some(Rejection { cause, message: String::new() });

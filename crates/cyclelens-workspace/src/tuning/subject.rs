@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
-use cyclelens_capture::{Engine, Observer, Trial};
+use cyclelens_capture::{Engine, Error, Observer, Trial};
 use cyclelens_model::KernelReport;
 use cyclelens_source::{Text, Texts};
 use cyclelens_text::is_installed;
@@ -36,7 +36,10 @@ impl Subject {
     /// With no kernel named, it takes one that fails, or else the one that takes most time.
     pub(super) fn find(trials: &Trials, observer: &dyn Observer) -> Result<Subject, LoadError> {
         let named = trials.request.kernel.as_deref();
-        let first = trials.run(Trial::default(), named, Engine::Predict, observer)?;
+        let first = match trials.run(Trial::default(), named, Engine::Predict, observer) {
+            Err(LoadError::Capture(Error::OnlyUnsupported(_))) => Err(TuneError::NoPallasKernel)?,
+            first => first?,
+        };
         let launches = first.launches();
         let urgency = |it: &Launch| (it.report.failed_to_compile(), it.report.weight());
         let more_urgent = |a: usize, b: usize| {
