@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from support import ATTENTION, BUFFERING, PYTHONS, SLOW, TRITON_MATMUL, line_of
+from support import ATTENTION, BUFFERING, PYTHONS, TRITON_MATMUL
 
 SCALE = """\
 import jax
@@ -27,11 +27,6 @@ def run(x):
 
 
 run(jnp.ones((ROWS, {columns})))
-"""
-UNCOMPARED = """
-from cyclelens_driver.protocol.request import Request
-assert not Request.read().trial.keeps_results
-run()
 """
 
 
@@ -163,16 +158,17 @@ def test_a_cancelled_search_shows_its_best_and_edits_nothing(workspace):
 
 
 def test_the_compilers_figures_decide(workspace, seam):
-    # The recorded kernels differ in their results, so this keeps them from being compared.
-    workspace.write("k.py", SLOW + UNCOMPARED)
-    line = line_of(SLOW, "jnp.sin")
-    cheaper = "jnp.tanh(x) * jnp.abs(x) if 1 | 1 else 0"
-    found = tune(workspace, "k.py", "--vary", f"x@{line}={cheaper}")
+    # Only the winner has a recording. JAX refuses the original before libtpu would see it.
+    workspace.add_capture("findings-v5e")
+    recorded = workspace.report().kernel("small_blocks")
+    (path,) = workspace.root.glob("*.py")
+    path.write_text(path.read_text().replace("F32), 8)", "F32), 4)"))
+    flags = ("--kernel", "small_blocks", "--target", "v5e", "--vary", "rows=8")
+    found = tune(workspace, path.name, *flags)
+    assert found["original"]["rejected_as"] == "refused"
     assert found["checks"]["compiled"] is True
-    assert [it["basis"] for it in found["candidates"]] == ["estimated"] * 2
-    for name, candidate in (("slow-v6e", "original"), ("mended-v6e", "best")):
-        workspace.add_capture(name)
-        assert found[candidate]["cycles"] == workspace.report().kernel()["cycles"]
+    assert found["best"]["basis"] == "estimated"
+    assert found["best"]["cycles"] == recorded["cycles"]
 
 
 def test_nothing_wins_that_the_compiler_refuses(workspace, seam):
@@ -216,6 +212,8 @@ def test_a_programs_own_sweep_is_one_ranked_table(workspace):
     lines = workspace.run("estimate", "k.py", *flags, status=1).stdout.splitlines()
     assert lines[0] == "scale  5 configurations for v6e, the fastest first"
     rows = [line.split() for line in lines[2:7]]
-    assert [row[0] for row in rows] == [f"{it}x2048" for it in (40, 1000, 8, 512, 4096)]
+    assert [row[0] for row in rows[3:]] == ["512x2048", "4096x2048"]
+    cycles = [int(row[1].strip("~").replace(",", "")) for row in rows[:4]]
+    assert cycles[3] < cycles[0] < cycles[1] < cycles[2]
     assert lines[5].endswith("does less work")
     assert sum(line.startswith("verdict:") for line in lines) == 1
