@@ -38,7 +38,9 @@ PROBLEMS = {
 }
 
 
-def run(options: argparse.Namespace, folder: Path, *arguments: str) -> tuple[Any, float]:
+def run(
+    options: argparse.Namespace, folder: Path, *arguments: str
+) -> tuple[Any, float]:
     """Returns the command's JSON, and the seconds that it took."""
     libraries = [HERE, *(TOOLS / it / "site-packages" for it in ("tokamax", "flax"))]
     usual = ["--python", options.python, "--engine", "predict", "--format", "json"]
@@ -95,7 +97,9 @@ def tokamax(options: argparse.Namespace, folder: Path, row: Row, poor: str) -> b
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="only problems whose names hold all these")
+    parser.add_argument(
+        "only", nargs="*", help="only problems whose names hold all these"
+    )
     parser.add_argument("--data", type=Path, required=True, help="has the tables")
     parser.add_argument("--cyclelens", type=os.path.abspath, required=True)
     parser.add_argument("--python", type=os.path.abspath, required=True)
@@ -107,7 +111,9 @@ def main() -> None:
         (folder / "cyclelens.toml").touch()
         if all(part in "attention" for part in options.only):
             met.append(attention(options, folder))
-        print("\n| problem | poor, µs | tuned | autotuner's | behind | blocks | candidates |")
+        print(
+            "\n| problem | poor, µs | tuned | autotuner's | behind | blocks | candidates |"
+        )
         print("|---|--:|--:|--:|--:|---|--:|")
         for problem, poor in PROBLEMS.items():
             if all(part in problem for part in options.only):

@@ -37,7 +37,9 @@ def scale(rows=512, block=8, columns=128):
 def tune(workspace, *args, status=0):
     flags = ("--format", "json", "--python", workspace.python)
     engine = () if workspace.seam else ("--engine", "predict")
-    return json.loads(workspace.run("tune", *flags, *engine, *args, status=status).stdout)
+    return json.loads(
+        workspace.run("tune", *flags, *engine, *args, status=status).stdout
+    )
 
 
 def by_value(found, name):
@@ -51,11 +53,17 @@ def test_the_attention_example_becomes_twice_as_fast_with_no_hints(workspace):
     assert found["ending"] == "exhausted"
     assert found["original"]["parameters"] == {"BLOCK_Q": 256, "BLOCK_K": 256}
     assert found["original"]["cycles"] >= 2 * found["best"]["cycles"]
-    assert found["checks"] == {"results": True, "other_launches": None, "compiled": False}
+    assert found["checks"] == {
+        "results": True,
+        "other_launches": None,
+        "compiled": False,
+    }
     accepted = [it for it in found["candidates"] if it["rejected"] is None]
     assert accepted == found["candidates"][: len(accepted)]
     assert accepted == sorted(accepted, key=lambda it: it["cycles"])
-    assert all(2048 % size == 0 for it in accepted for size in it["parameters"].values())
+    assert all(
+        2048 % size == 0 for it in accepted for size in it["parameters"].values()
+    )
     tied = [it for it in accepted if it["tied"]]
     assert found["best"]["vmem_bytes"] == min(it["vmem_bytes"] for it in tied)
 
@@ -63,7 +71,9 @@ def test_the_attention_example_becomes_twice_as_fast_with_no_hints(workspace):
     edited = ATTENTION.read_text().replace("256, 256", sizes)
     assert (workspace.root / "attention.py").read_text() == edited
     workspace.engine = "predict"
-    assert workspace.estimate("attention.py").kernel()["cycles"] == found["best"]["cycles"]
+    assert (
+        workspace.estimate("attention.py").kernel()["cycles"] == found["best"]["cycles"]
+    )
 
 
 def test_a_grid_that_drops_rows_never_wins_and_no_file_changes(workspace):
@@ -128,7 +138,15 @@ def test_an_overflow_gets_the_smallest_change_that_fits(workspace):
     assert found["original"]["rejected_as"] == "vmem"
     assert found["smallest_fit"]["parameters"] == {"BLOCK": 1024}
     assert found["best"]["speedup"] is None
-    done = workspace.run("estimate", "k.py", "--python", workspace.python, "--engine", "predict", status=1)
+    done = workspace.run(
+        "estimate",
+        "k.py",
+        "--python",
+        workspace.python,
+        "--engine",
+        "predict",
+        status=1,
+    )
     assert "BLOCK 4096 → 1024" in " ".join(done.stdout.split())
 
 
@@ -144,7 +162,9 @@ def test_the_tutorials_buffers_are_named_with_their_gain(workspace):
 
 
 def test_a_cancelled_search_shows_its_best_and_edits_nothing(workspace):
-    text = scale().replace("\nrun(", "\nimport time\ntime.sleep(200 * (BLOCK > 16))\nrun(")
+    text = scale().replace(
+        "\nrun(", "\nimport time\ntime.sleep(200 * (BLOCK > 16))\nrun("
+    )
     path = workspace.write("k.py", text)
     flags = ("--python", workspace.python, "--engine", "predict", "--format", "json")
     child = workspace.start("tune", "k.py", "--vary", "BLOCK=16,32", "--apply", *flags)
@@ -193,7 +213,9 @@ def test_nothing_wins_that_the_compiler_refuses(workspace, seam):
 )
 def test_a_search_that_cannot_be_made_says_why(workspace, plain_jax, flags, words):
     workspace.write("k.py", scale())
-    assert words in workspace.refuse("tune", "k.py", "--python", workspace.python, *flags)
+    assert words in workspace.refuse(
+        "tune", "k.py", "--python", workspace.python, *flags
+    )
 
 
 def test_a_kernel_with_nothing_to_vary_and_a_triton_kernel_are_refused(workspace):
@@ -201,13 +223,17 @@ def test_a_kernel_with_nothing_to_vary_and_a_triton_kernel_are_refused(workspace
     flags = ("--python", workspace.python, "--engine", "predict")
     assert "--vary" in workspace.refuse("tune", "k.py", *flags)
     workspace.copy(TRITON_MATMUL)
-    refusal = workspace.refuse("tune", TRITON_MATMUL.name, "--python", PYTHONS["triton"])
+    refusal = workspace.refuse(
+        "tune", TRITON_MATMUL.name, "--python", PYTHONS["triton"]
+    )
     assert "only a Pallas kernel" in refusal
 
 
 def test_a_programs_own_sweep_is_one_ranked_table(workspace):
     loop = "for BLOCK in (8, 512, 40, 4096, 1000):\n    run("
-    workspace.write("k.py", scale(rows=8000, columns=2048).replace("\nrun(", f"\n{loop}"))
+    workspace.write(
+        "k.py", scale(rows=8000, columns=2048).replace("\nrun(", f"\n{loop}")
+    )
     flags = ("--python", workspace.python, "--engine", "predict")
     lines = workspace.run("estimate", "k.py", *flags, status=1).stdout.splitlines()
     assert lines[0] == "scale  5 configurations for v6e, the fastest first"

@@ -53,7 +53,9 @@ impl Kernel {
             tiling: serde_json::from_value(tiling).unwrap(),
             flaw: match () {
                 _ if a * b > self.room => flaw(Cause::Vmem),
-                _ if LENGTH % a != 0 || LENGTH % b != 0 => flaw(Cause::LessWork),
+                _ if !LENGTH.is_multiple_of(a) || !LENGTH.is_multiple_of(b) => {
+                    flaw(Cause::LessWork)
+                }
                 _ => None,
             },
         }
