@@ -94,8 +94,8 @@ class Editor(Client):
 
     def start(self, text, name="main.py", **arguments):
         path = self.workspace.root / name
-        if text is not None:
-            self.workspace.write(name, text)
+        # Without a new text, the file is saved as it is.
+        self.workspace.write(name, path.read_text() if text is None else text)
         self.output, self.progress, self._logged = [], [], len(self.log())
         self.command("cyclelens.estimate", uri=path.as_uri(), **arguments)
 
@@ -404,6 +404,23 @@ if __name__ == "__main__":
     assert editor.prints_as_python()
 
 
+def test_a_cold_run_and_a_warm_one_begin_with_the_same_modules(editor):
+    text = "import sys, fcntl, first\nfirst.resize(2)\nprint(*sorted(sys.modules), sep='\\n')"
+    assert not editor.run(text)
+    cold = editor.output
+    assert editor.run() and editor.output == cold
+
+
+def test_bytecode_hides_no_save_within_one_second(workspace, open_editor):
+    workspace.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    editor = open_editor()
+    for size in ("128", "256", "256"):
+        os.utime(workspace.write("sizes.py", f"N = {size}"), (1e9, 1e9))
+        editor.prints_as_python("import sizes\nprint(sizes.N)")
+        assert editor.output == [size]
+        assert list(workspace.root.glob("__pycache__/sizes.*.pyc"))
+
+
 def test_random_numbers_repeat_only_with_a_seed(editor):
     editor.install(
         {"seeding.py": "import random, numpy\nrandom.seed(1)\nnumpy.random.seed(1)"}
@@ -528,5 +545,5 @@ def test_no_process_outlives_the_server(editor, state, is_killed):
         editor.process.wait()
     else:
         editor.close()
-        assert list(editor.temporary.iterdir()) == []
+        wait_for(lambda: not any(editor.temporary.iterdir()), seconds=60)
     wait_for(lambda: not any(map(is_alive, processes)), seconds=60)

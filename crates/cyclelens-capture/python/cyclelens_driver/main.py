@@ -55,6 +55,8 @@ def main(mode: str | None) -> None:
     is_wrapped = mode == "wrapped"
     opening: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
     if mode in ("plan", "serve") and _can_be_warm(request):
+        # A plan holds only if a cold run and a worker begin with the same modules.
+        from cyclelens_driver.warm import worker  # noqa: F401
         from cyclelens_driver.warm.opening import follow
 
         if mode == "serve":

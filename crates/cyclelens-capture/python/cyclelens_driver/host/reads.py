@@ -7,15 +7,20 @@ from __future__ import annotations
 
 import base64
 import importlib.util
-import os
+import marshal
+import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
+from types import CodeType
 
 from cyclelens_driver.host import paths
 from cyclelens_driver.host.patch import Original, around
 from cyclelens_driver.host.reporter import Reporter
 from cyclelens_driver.protocol import events
 from cyclelens_driver.protocol.request import SCRATCH
+
+# These flags of a `.pyc` have Python check it by its source's hash (PEP 552).
+_CHECKED_BY_HASH = (0b11).to_bytes(4, "little")
 
 
 def follow_imports(reporter: Reporter) -> None:
@@ -26,11 +31,7 @@ def follow_imports(reporter: Reporter) -> None:
             return original(loader, name)
         # The text is reported even if it does not parse, for the error to stand on.
         try:
-            if _is_newer_than_its_cache(loader.path):
-                return loader.source_to_code(text, loader.path)
-            code = original(loader, name)
-            text = text if text == _read(loader.path) else None
-            return code
+            return _code(loader, text)
         finally:
             if file := paths.workspace_module(loader.path):
                 report(reporter, file, text)
@@ -56,10 +57,23 @@ def _read(path: str) -> bytes | None:
         return None
 
 
-def _is_newer_than_its_cache(path: str) -> bool:
-    """Python checks a `.pyc` by whole seconds, so it can miss a quick second save."""
-    try:
-        cache = importlib.util.cache_from_source(path)
-        return os.path.getmtime(path) >= os.path.getmtime(cache)
-    except (OSError, NotImplementedError):
-        return False
+def _code(loader: SourceFileLoader, text: bytes) -> CodeType:
+    """Trusts only a `.pyc` with the text's hash, and writes such a one.
+
+    Python's usual check is by whole seconds, so it can miss a quick second save.
+    """
+    # A library's own loader may rewrite the code, which then is not for Python's cache.
+    if type(loader) is not SourceFileLoader:
+        return loader.source_to_code(text, loader.path)
+    cache = importlib.util.cache_from_source(loader.path)
+    header = importlib.util.MAGIC_NUMBER + _CHECKED_BY_HASH
+    header += importlib.util.source_hash(text)
+    if (cached := _read(cache) or b"").startswith(header):
+        code: CodeType = marshal.loads(cached.removeprefix(header))
+        if code.co_filename == loader.path:
+            return code
+    code = loader.source_to_code(text, loader.path)
+    if not sys.dont_write_bytecode:
+        # Unlike `set_data`, this keeps a private file's bytecode private.
+        loader._cache_bytecode(loader.path, cache, header + marshal.dumps(code))  # type: ignore[attr-defined]
+    return code

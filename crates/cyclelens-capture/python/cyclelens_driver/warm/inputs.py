@@ -69,8 +69,10 @@ class Inputs:
         self._note_start_up()
         for module in list(sys.modules.values()):
             if issubclass(type(module), ModuleType):
-                file = object.__getattribute__(module, "__dict__").get("__file__")
-                _note(self._read, file)
+                names = object.__getattribute__(module, "__dict__")
+                # `multiprocessing` keeps what stood for the script, which was not read.
+                if names.get("__name__") != "__main__":
+                    _note(self._read, names.get("__file__"))
         own = set(filter(paths.is_own, self._searched))
         installed = self._searched - own
         probed = (it for it in self._probed if os.path.dirname(it) not in installed)

@@ -6,6 +6,7 @@ import os
 import queue
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 
 from cyclelens_driver.host import log
@@ -58,6 +59,7 @@ class Bytecode:
             self._thread.join()
 
     def _wait_and_save(self) -> None:
+        began = time.time()
         self._asked.get()
         with redirect.direct():
             files = set(_files())
@@ -68,7 +70,9 @@ class Bytecode:
                 # A removed file is a device in an overlay.
                 if is_bytecode and source not in files and os.path.isfile(HELD + path):
                     with log.survive(f"{path} is not saved", "info"):
-                        self._copy(path)
+                        # A check by whole seconds, such as pytest's, can miss a second save.
+                        if os.path.getmtime(source) < began:
+                            self._copy(path)
 
     def _copy(self, path: str) -> None:
         real = (
