@@ -74,7 +74,8 @@ def messages(client):
 
 
 def cancel(client, path):
-    client.notify("window/workDoneProgress/cancel", token=client.progress[-1]["token"])
+    begun = [it["token"] for it in client.progress if it["value"]["kind"] == "begin"]
+    client.notify("window/workDoneProgress/cancel", token=begun[-1])
     assert "was cancelled" in client.take_message()
     client.wait_until_idle(path)
 
@@ -128,6 +129,77 @@ def test_a_save_supersedes_the_run_and_a_cancelled_one_keeps_its_kernels(
     client.save(path, held(with_trips(14)))
     wait_for(lambda: fresh(client, path, FIRST) not in (None, early))
     assert compared in client.hover(path, FIRST)
+
+
+def test_a_choice_that_is_offered_during_a_run_can_be_taken_after_it(
+    plain_jax, workspace, connect, held, let_go
+):
+    path = workspace.write("k.py", SHAPES + "run(8)\nrun(32)\n" + held("wait('end')\n"))
+    client = connect(path, engine="predict")
+    client.command("cyclelens.estimate", uri=path.as_uri())
+
+    def choices():
+        kernels = client.command("cyclelens.status", uri=path.as_uri())["kernels"]
+        return [it for kernel in kernels for it in kernel["choices"]]
+
+    wait_for(lambda: len(choices()) == 2)
+    (other,) = (it["argument"] for it in choices() if not it["shown"])
+    let_go("end")
+    client.wait_until_idle(path)
+    client.command("cyclelens.show", uri=path.as_uri(), **other)
+    (shown,) = (it["argument"] for it in choices() if it["shown"])
+    assert shown["variant"] == other["variant"] and shown["capture"] != other["capture"]
+
+
+def test_a_save_starts_a_whole_estimate_again_and_not_a_narrower_one(
+    plain_jax, workspace, connect, held, let_go
+):
+    def text(trips):
+        return held(with_trips(trips).replace("x = jnp", f"wait('{trips}'); x = jnp"))
+
+    for gate in ("7", "after-7", "21", "after-21"):
+        let_go(gate)
+    path = workspace.write("k.py", text(7))
+    client = connect(path, engine="predict", estimateOnSave=True)
+    client.act(path, FIRST, "Estimate only")
+    client.wait_until_idle(path)
+    assert SECOND not in client.hints(path)
+
+    path.write_text(text(14))
+    client.command("cyclelens.estimate", uri=path.as_uri())
+    assert "unsaved changes" in client.take_message()
+    client.save(path, text(21))
+    wait_for(lambda: fresh(client, path, FIRST))
+    client.wait_until_idle(path)
+    assert fresh(client, path, SECOND)
+
+
+@pytest.mark.parametrize("is_first_run", [True, False])
+def test_a_module_that_no_capture_knows_is_saved_during_a_run(
+    plain_jax, workspace, connect, held, gates, let_go, is_first_run
+):
+    sizes = workspace.write("sizes.py", "ROWS = 8\n")
+    main = workspace.write("main.py", SHAPES + "run(16)\n")
+    client = connect(sizes, engine="predict", estimateOnSave=True)
+    if not is_first_run:
+        client.command("cyclelens.estimate", uri=main.as_uri())
+        client.wait_until_idle(main)
+    steps = "open(f'{FOLDER}/read', 'w').close(); wait(ROWS); run(ROWS)"
+    main.write_text(SHAPES + held(f"from sizes import ROWS; {steps}\n"))
+    client.command("cyclelens.estimate", uri=main.as_uri())
+    wait_for((gates / "read").exists)
+
+    let_go("32")
+    client.save(sizes, "ROWS = 32\n")
+    # A first run is superseded. A later one ends, and only then is known to be out of date.
+    if not is_first_run:
+        # Its answer shows that the server has heard of the save.
+        client.hints(sizes)
+        let_go("8")
+        assert "changed while the program ran" in client.take_message()
+    client.wait_until_idle(main)
+    assert len(workspace.captures()) == (1 if is_first_run else 3)
+    assert workspace.records()[0]["operands"][0]["shape"][0] == 32
 
 
 def test_ctrl_c_keeps_what_is_finished_and_check_refuses_it(

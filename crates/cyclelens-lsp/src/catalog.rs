@@ -9,15 +9,16 @@
 //! end without launching `flash`, the kernel is *superseded* and none of its entries is shown. A run
 //! for one kind of hardware never supersedes a kernel for the other.
 //!
-//! A run that goes on, or that was cancelled, is *partial*. Its entries are shown as any others are,
-//! but it supersedes nothing, and it is a baseline only where no whole run can be.
+//! A run that goes on, or that was cancelled, is *partial*. It replaces a shown entry once it has
+//! reached that shape, or as many shapes. It supersedes nothing, and it is a baseline only where no
+//! whole run can be.
 //!
 //! All of that holds for each program apart. If `train.py` and `serve.py` both launch `flash`, each
 //! has an entry that is shown, and neither is the other's baseline. The kernel's own file shows the
 //! newer one, or the one that the user chooses.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -32,6 +33,9 @@ use crate::entry::{Entry, Failed, Loaded};
 /// This many of a project's opened profiles are opened again when the server starts.
 const MOST_REOPENED: usize = 4;
 
+/// The paths that this many ended runs had while they went on still lead to their captures.
+const MOST_MOVED: usize = 16;
+
 #[derive(Clone, Default)]
 pub(crate) struct Catalog {
     /// Newest first.
@@ -45,6 +49,8 @@ pub(crate) struct Catalog {
     opened: BTreeMap<PathBuf, Vec<Opened>>,
     /// By the project's root.
     failed_runs: BTreeMap<PathBuf, Vec<Arc<Failed>>>,
+    /// The path of a run while it went on, and that of its capture. Newest first.
+    moved: VecDeque<(PathBuf, PathBuf)>,
 }
 
 /// What the user has chosen in one project. Kernels are named as in their keys.
@@ -138,6 +144,13 @@ impl Catalog {
             });
         let named = self.pins.values_mut().map(|pin| &mut pin.profile).chain(of_choices.flatten());
         named.filter(|named| *named == path).for_each(|named| stored.clone_into(named));
+        self.moved.push_front((path.clone(), stored.to_owned()));
+        self.moved.truncate(MOST_MOVED);
+    }
+
+    /// Where the profile is now that a client has been told of as `path`.
+    pub(crate) fn current_path<'a>(&'a self, path: &'a Path) -> &'a Path {
+        self.moved.iter().find(|(old, _)| old == path).map_or(path, |(_, stored)| stored)
     }
 
     /// Sets or removes what the project's `baseline` setting names.
@@ -363,7 +376,7 @@ impl Catalog {
             return Vec::new();
         }
         let with_figures = || entries.iter().filter(|entry| entry.has_figures());
-        let default = with_figures().next();
+        let default = default_among(entries);
         // A newer capture replaces the chosen one, but the user still gets the chosen shape.
         let wanted = chosen.and_then(|chosen| {
             let whole = with_figures().find(|entry| !entry.loaded.is_partial());
@@ -443,6 +456,31 @@ impl Bookmark {
     fn has_variant_of(&self, entry: &Entry) -> bool {
         self.variant == entry.kernel().identity.variant.to_string()
     }
+}
+
+/// The costliest shape of the newest profile with figures. `entries` are all of one kernel, newest
+/// first.
+///
+/// A partial run is passed over while it may yet reach the shape that was shown before it. Otherwise
+/// a small launch, such as a warm-up, would read as a gain.
+fn default_among(entries: &[Entry]) -> Option<&Entry> {
+    let profiles = entries.chunk_by(|a, b| Arc::ptr_eq(&a.loaded, &b.loaded));
+    let costliest = profiles.filter_map(|all| Some((all.iter().find(|it| it.has_figures())?, all)));
+    let (mut shown, mut shapes) = (None::<&Entry>, 0);
+    for (entry, reached) in costliest.rev() {
+        let before = shown.map(|shown| &shown.kernel().identity).filter(|before| {
+            entry.loaded.is_partial() && entry.kernel().identity.target == before.target
+        });
+        let is_behind = before.is_some_and(|before| {
+            reached.len() < shapes
+                && reached.iter().all(|it| it.kernel().identity.variant != before.variant)
+        });
+        shapes = if before.is_some() { shapes.max(reached.len()) } else { reached.len() };
+        if !is_behind {
+            shown = Some(entry);
+        }
+    }
+    shown
 }
 
 /// Whether `other` has figures for `entry`'s kernel.

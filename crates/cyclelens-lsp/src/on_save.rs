@@ -7,7 +7,7 @@ use cyclelens_workspace::{Job, Settings};
 use crate::entry::Entry;
 use crate::invocation::Invocation;
 use crate::snapshot::Snapshot;
-use crate::superseding::is_of_same_program;
+use crate::superseding::{is_of_same_program, repeats};
 use crate::usual_target::UsualTarget;
 
 /// The estimates that ran the saved file, and whose figures are out of date. A script that launches
@@ -31,18 +31,28 @@ pub(crate) fn jobs(snapshot: &Snapshot, path: &str, under_way: Vec<Job>) -> Vec<
             jobs.push(job);
         }
     }
-    let is_missing = |old: &Job| !jobs.iter().any(|new| is_of_same_program(new, old));
-    let again = under_way.into_iter().filter(|old| is_missing(old) && uses(snapshot, old, path));
-    let again = Vec::from_iter(again);
+    // The new jobs end all estimates of their programs, also those with more kernels or other chips.
+    let is_ended = |old: &Job| jobs.iter().any(|new| is_of_same_program(new, old));
+    let is_repeated = |old: &Job| jobs.iter().any(|new| repeats(new, old));
+    let is_missing =
+        |old: &Job| !is_repeated(old) && (is_ended(old) || may_use(snapshot, old, path));
+    let again = Vec::from_iter(under_way.into_iter().filter(is_missing));
+    jobs.retain(|new| !again.iter().any(|old| repeats(old, new)));
     [jobs, again].concat()
 }
 
-fn uses(snapshot: &Snapshot, job: &Job, path: &str) -> bool {
-    let mut profiles = snapshot.catalog().profiles_in(&job.root);
-    job.root.join(job.command.program.name()) == Path::new(path)
-        || profiles.any(|loaded| {
-            loaded.has_run(path) && loaded.manifest().is_some_and(|it| it.command == job.command)
-        })
+/// Until a program has run to its end, it may use any module of its project.
+fn may_use(snapshot: &Snapshot, job: &Job, path: &str) -> bool {
+    let file = Path::new(path);
+    let profiles = snapshot.catalog().profiles_in(&job.root);
+    let own = Vec::from_iter(
+        profiles.filter(|loaded| loaded.manifest().is_some_and(|it| it.command == job.command)),
+    );
+    let is_known = own.iter().any(|loaded| loaded.manifest().is_some_and(|it| it.is_complete));
+    let is_module = file.starts_with(&job.root) && file.extension().is_some_and(|it| it == "py");
+    job.root.join(job.command.program.name()) == file
+        || own.iter().any(|loaded| loaded.has_run(path))
+        || (is_module && !is_known)
 }
 
 fn first_estimate(snapshot: &Snapshot, settings: &Settings, path: &str) -> Option<Job> {

@@ -20,12 +20,13 @@ use tower_lsp_server::ls_types::{MessageType, ProgressToken};
 
 use crate::editor::Editor;
 use crate::entry::Loaded;
-use crate::explain;
 use crate::loader::Loader;
 use crate::searches::Searcher;
+use crate::snapshot::Snapshot;
 use crate::state::State;
 use crate::superseding::{is_estimate, is_of_same_program, repeats};
 use crate::sync::lock;
+use crate::{explain, on_save};
 
 /// How long the client gets to create a progress bar, and how long runs get to clean up at exit.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -58,6 +59,8 @@ struct Run {
     /// It was cancelled for a newer run, or by the server's end, and keeps nothing.
     is_abandoned: AtomicBool,
     has_figures: AtomicBool,
+    /// The files that were saved while it went on. Only its end tells whether it has read them.
+    saved: Mutex<BTreeSet<String>>,
 }
 
 enum Update {
@@ -112,7 +115,7 @@ impl Runs {
             old.abandon();
             superseded.extend(old.superseded.iter().chain([&old.number]));
         }
-        let (is_cancelled, is_abandoned, has_figures) = Default::default();
+        let (is_cancelled, is_abandoned, has_figures, saved) = Default::default();
         let run = Arc::new(Run {
             job,
             search,
@@ -122,6 +125,7 @@ impl Runs {
             is_cancelled,
             is_abandoned,
             has_figures,
+            saved,
         });
         active.push(run.clone());
         drop(active);
@@ -140,7 +144,7 @@ impl Runs {
             }
             runs.loader.load_failed_runs(&run.job.root);
             match result {
-                Ok(Ok(())) => {}
+                Ok(Ok(())) => runs.catch_up_with_saves(&run),
                 Ok(Err(error)) if reporter.is_abandoned() => tracing::info!("superseded: {error}"),
                 Ok(Err(error)) => runs.explain(&run, &error),
                 Err(_) => runs.editor.tell(
@@ -153,15 +157,28 @@ impl Runs {
         });
     }
 
-    /// Starts the `jobs` that a save calls for. They supersede all estimates of their programs, for
-    /// whichever chip, since those are of an earlier text.
-    pub(crate) fn start_after_save(self: &Arc<Self>, jobs: Vec<Job>) {
+    /// Starts the estimates that a save of `path` calls for. They supersede all estimates of their
+    /// programs, for whichever chip, since those are of an earlier text.
+    pub(crate) fn start_after_save(self: &Arc<Self>, snapshot: &Snapshot, path: &str) {
+        lock(&self.active).iter().for_each(|run| _ = lock(&run.saved).insert(path.to_owned()));
+        let jobs = on_save::jobs(snapshot, path, self.without_figures());
         let saved_at = self.started.load(Ordering::Relaxed);
         jobs.into_iter().for_each(|job| self.start_run(job, None, saved_at));
     }
 
+    /// Repeats an estimate that turns out to have read a file before that was saved.
+    fn catch_up_with_saves(self: &Arc<Self>, run: &Run) {
+        let saved = lock(&run.saved).clone();
+        let snapshot = self.state.snapshot();
+        let mut jobs = saved.iter().flat_map(|path| on_save::jobs(&snapshot, path, Vec::new()));
+        let is_wanted = run.search.is_none() && !run.is_cancelled.load(Ordering::Relaxed);
+        if is_wanted && jobs.any(|job| is_of_same_program(&run.job, &job)) {
+            self.start(Job { must_set_up: false, ..run.job.clone() });
+        }
+    }
+
     /// Lists the estimates that go on, and have shown nothing yet.
-    pub(crate) fn without_figures(&self) -> Vec<Job> {
+    fn without_figures(&self) -> Vec<Job> {
         let is_waiting = |run: &&Arc<Run>| {
             let flags = [&run.is_cancelled, &run.has_figures];
             run.search.is_none() && !flags.iter().any(|flag| flag.load(Ordering::Relaxed))

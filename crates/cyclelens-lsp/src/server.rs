@@ -19,8 +19,7 @@ use crate::runs::Runs;
 use crate::services::Services;
 use crate::snapshot::Snapshot;
 use crate::{
-    actions, agreements, capabilities, commands, convert, on_save, plain_text, publisher,
-    source_watch,
+    actions, agreements, capabilities, commands, convert, plain_text, publisher, source_watch,
 };
 
 /// The server's name, and the section of the editor's settings that is ours.
@@ -72,8 +71,7 @@ impl Server {
     fn estimate_on_save(&self, uri: &Uri) {
         let _ = self.answer("didSave", |snapshot| {
             let Some(path) = snapshot.path_of(uri) else { return };
-            let runs = &self.services.runs;
-            runs.start_after_save(on_save::jobs(snapshot, &path, runs.without_figures()));
+            self.services.runs.start_after_save(snapshot, &path);
         });
     }
 

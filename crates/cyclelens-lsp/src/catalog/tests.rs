@@ -68,6 +68,22 @@ fn a_partial_run_replaces_only_what_it_has_reached() {
 }
 
 #[test]
+fn a_partial_run_does_not_show_a_small_launch_in_place_of_a_large_one() {
+    let after = |kernels| shown(&catalog([two_shapes(1), partial(2, kernels)]));
+    assert_eq!(after(vec![kernel("k", "small", 90)]), ["1 k large"]);
+    assert_eq!(after(vec![kernel("k", "tiny", 9)]), ["1 k large"]);
+    assert_eq!(after(vec![kernel("k", "large", 800)]), ["2 k large"]);
+    assert_eq!(after(vec![kernel("k", "huge", 999), kernel("k", "small", 90)]), ["2 k huge"]);
+    assert_eq!(after(vec![for_target("v5e", kernel("k", "small", 90))]), ["2 k small"]);
+
+    let mut catalog = catalog([two_shapes(1), partial(2, vec![kernel("k", "large", 800)])]);
+    catalog.insert(partial(3, vec![kernel("k", "small", 90)]));
+    assert_eq!(shown(&catalog), ["2 k large"]);
+    catalog.insert(capture(4, vec![kernel("k", "small", 90)]));
+    assert_eq!(shown(&catalog), ["4 k small"]);
+}
+
+#[test]
 fn a_partial_run_is_a_baseline_only_if_it_has_ended_and_no_whole_one_is() {
     let one = |second| partial(second, vec![kernel("k", "large", 8)]);
     let mut running = one(3);

@@ -54,9 +54,9 @@ impl Anchor {
     /// Returns where its line is now. If that has been removed, the kernel's `def` stands in.
     pub(super) fn place(&self, snapshot: &Snapshot) -> Place {
         let at = |line| Place { file: self.file.clone(), line };
-        let is_own = |it: &Entry| {
-            it.profile_path() == self.capture && it.kernel().identity.id == self.kernel
-        };
+        let capture = snapshot.catalog().current_path(&self.capture);
+        let is_own =
+            |it: &Entry| it.profile_path() == capture && it.kernel().identity.id == self.kernel;
         let moved = snapshot.catalog().entries().find(is_own).and_then(|entry| {
             let shown = snapshot.carry_over(&entry);
             shown.moved(&at(self.origin)).or_else(|| shown.moved(shown.kernel.definition.as_ref()?))

@@ -107,12 +107,13 @@ pub(super) fn set_unit(
 fn named_entry(snapshot: &Snapshot, arguments: &Arguments) -> Result<Entry, CommandError> {
     let path = arguments.path(snapshot)?;
     let Arguments { capture, variant, target, .. } = arguments;
+    let capture = capture.as_ref().map(|path| snapshot.catalog().current_path(Path::new(path)));
     let matches = |entry: &Entry| {
         let kernel = entry.kernel();
         arguments.matches_kernel(entry)
             && entry.touches(&path)
             && entry.has_figures()
-            && capture.as_ref().is_none_or(|capture| entry.profile_path() == Path::new(capture))
+            && capture.is_none_or(|capture| entry.profile_path() == capture)
             && variant
                 .as_ref()
                 .is_none_or(|variant| kernel.identity.variant.to_string() == *variant)
