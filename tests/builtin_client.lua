@@ -31,9 +31,16 @@ else
     end,
   })
 end
+
+-- The first hints may come while the program runs, so this waits until Neovim has them all.
+local function has_all_hints()
+  local ask = { command = "cyclelens.status", arguments = { { uri = vim.uri_from_bufnr(0) } } }
+  local status = client:request_sync("workspace/executeCommand", ask, 10000, 0).result
+  local shown = #vim.lsp.inlay_hint.get({ bufnr = 0 })
+  return not status.running and shown > 0 and shown == #status.hints
+end
 wait_for(function()
-  return #vim.lsp.inlay_hint.get({ bufnr = 0 }) > 0
-    and (vim.env.ACTION or #vim.diagnostic.get(0) > 0)
+  return has_all_hints() and (vim.env.ACTION or #vim.diagnostic.get(0) > 0)
 end)
 
 local hints = {}

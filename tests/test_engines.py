@@ -192,6 +192,7 @@ def test_an_editor_shows_a_prediction_until_the_compile_ends(seam, workspace, co
     client = connect(path, engine="auto")
     with seam.held():
         client.act(path, DEF, "Estimate cycles")
+        wait_for(workspace.captures)
         assert "v6e predicted" in wait_for(lambda: client.hints(path))[DEF]
     client.wait_until_idle(path)
     hints = client.hints(path)

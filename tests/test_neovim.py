@@ -218,9 +218,11 @@ def test_hints_stay_right_beside_another_servers(workspace, screen):
     screen.see(r"v6e estimated · out of date")
 
     # Both texts of this kernel were recorded.
+    wait_for(workspace.captures)
     workspace.write("k.py", MENDED + "run()\n")
     screen.type(":edit! k.py\r:Cyclelens\r")
     screen.see(r"jnp\.tanh.* else 0 +[\d.]+k? cy")
+    wait_for(lambda: len(workspace.captures()) == 2)
     screen.type(":%s/tanh/sin/ | %s/abs/cos/\r:Cyclelens\r")
     screen.see(r"jnp\.sin.* else 0 +[\d.]+k cy ▲")
     screen.type(":messages\r")

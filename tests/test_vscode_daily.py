@@ -5,7 +5,16 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect
-from support import ATTENTION, BUFFERING, CAPTURE, PYTHONS, REPO, SMALL_TRITON, line_of
+from support import (
+    ATTENTION,
+    BUFFERING,
+    CAPTURE,
+    PYTHONS,
+    REPO,
+    SMALL_TRITON,
+    line_of,
+    wait_for,
+)
 from test_tuning_editors import TITLE, TUNABLE, UNHURRIED
 from vscode import editor
 
@@ -181,6 +190,7 @@ def test_the_tutorial_works_by_the_default_keys(plain_jax, workspace):
         expect(page.locator(".marker-widget")).to_contain_text("Try 3 buffers")
         code.look("warning")
         page.keyboard.press("Escape")
+        wait_for(workspace.captures)
         code.act("Give this operand 3 buffers")
         expect(code.line("pl.Buffered(3)")).to_contain_text("stale")
 
