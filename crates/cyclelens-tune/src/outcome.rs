@@ -2,7 +2,7 @@
 
 use cyclelens_model::format::bytes;
 use cyclelens_model::tuning::{Cause, Figures, Rejection};
-use cyclelens_model::{Code, KernelReport, Severity};
+use cyclelens_model::{Code, KernelReport};
 use serde::{Deserialize, Serialize};
 
 use crate::tiling::Tiling;
@@ -12,13 +12,15 @@ pub struct Outcome {
     pub figures: Option<Figures>,
     /// There is none if the program failed before it launched the kernel.
     pub tiling: Option<Tiling>,
+    /// The buffers of each operand of its `emit_pipeline`s.
+    pub pipelined: Vec<u64>,
     /// What is wrong with it, whatever the original does.
     pub flaw: Option<Rejection>,
 }
 
 impl Outcome {
-    pub fn of(kernel: &KernelReport, tiling: Option<Tiling>) -> Outcome {
-        Outcome { figures: Figures::of(kernel), tiling, flaw: flaw(kernel) }
+    pub fn of(kernel: &KernelReport, tiling: Option<Tiling>, pipelined: Vec<u64>) -> Outcome {
+        Outcome { figures: Figures::of(kernel), tiling, pipelined, flaw: flaw(kernel) }
     }
 
     /// For a run that has not launched the kernel. `why` may lack its full stop.
@@ -29,7 +31,14 @@ impl Outcome {
     /// Tells why it cannot take the place of `original`, if it cannot.
     pub fn rejection(&self, original: &Outcome) -> Option<Rejection> {
         match (&self.tiling, &original.tiling) {
-            (Some(own), Some(original)) => own.fault(original).or(self.flaw.clone()),
+            (Some(own), Some(theirs)) => {
+                // `emit_pipeline` is right with any number. A kernel's own copies may run ahead by a fixed one.
+                let may_race = lost(&theirs.slots(), &own.slots())
+                    > lost(&original.pipelined, &self.pipelined);
+                let race = "The kernel has fewer buffers for its own copies, so one may be overwritten while it is in use";
+                let race = may_race.then(|| rejection(Cause::UnknownWork, race));
+                own.fault(theirs).or(race).or(self.flaw.clone())
+            }
             _ => self.flaw.clone().or_else(|| {
                 Some(rejection(Cause::UnknownWork, "What it reads and writes cannot be told"))
             }),
@@ -37,17 +46,16 @@ impl Outcome {
     }
 }
 
+fn lost(before: &[u64], after: &[u64]) -> u64 {
+    before.iter().zip(after).map(|(before, after)| before.saturating_sub(*after)).sum()
+}
+
 fn flaw(kernel: &KernelReport) -> Option<Rejection> {
-    let is_error = |it: &&cyclelens_model::Finding| {
-        it.code == Code::CompileError && it.severity == Severity::Error
-    };
-    if let Some(error) = kernel.findings.iter().find(is_error) {
-        return Some(match error.message.split_once("does not fit in VMEM") {
-            Some((_, rest)) => {
-                let sizes = rest.split(". ").next().unwrap_or(rest);
-                rejection(Cause::Vmem, &format!("It does not fit in VMEM{sizes}"))
-            }
-            None => rejection(Cause::Refused, &error.message),
+    if let Some(error) = kernel.findings.iter().find(|it| it.code == Code::CompileError) {
+        return Some(match error.is_vmem_overflow() {
+            // Its advice is not for a candidate.
+            true => rejection(Cause::Vmem, error.message.split(". ").next().unwrap_or_default()),
+            false => rejection(Cause::Refused, &error.message),
         });
     }
     let Some(figures) = Figures::of(kernel) else {

@@ -130,7 +130,7 @@ pub fn notes(tuning: &Tuning) -> Vec<String> {
     let checks = [
         (
             &tuning.results,
-            "Its results equal the original's on random inputs, in the interpreter.",
+            "In the interpreter, on random inputs, its results agree with the original's within rounding.",
             "Its results were not checked",
         ),
         (
@@ -145,6 +145,12 @@ pub fn notes(tuning: &Tuning) -> Vec<String> {
         Check::Passed => Some(passed.to_owned()),
         Check::NotMade(reason) => Some(format!("{not_made}, because {reason}.")),
     }));
+    if tuning.candidates.iter().any(|it| it.cause() == Some(Cause::OtherProblem)) {
+        notes.push(
+            "Padding may follow a block's size only inside the `jax.jit` that launches the kernel."
+                .to_owned(),
+        );
+    }
     notes.extend(tuning.remarks.iter().cloned());
     let ending = match tuning.ending {
         Ending::Exhausted => None,

@@ -11,13 +11,13 @@ pub(super) fn literal(text: &str) -> Option<u64> {
     }
 }
 
-/// Returns `None` where the result is negative, no whole number, or too large.
+/// Returns `None` where the result is negative, no whole number, or too large. A division is
+/// left as it is, since the divisor in `grid=(4096 // 256,)` is a block's size.
 pub(super) fn fold(left: u64, operator: &str, right: u64) -> Option<u64> {
     match operator {
         "+" => left.checked_add(right),
         "-" => left.checked_sub(right),
         "*" => left.checked_mul(right),
-        "//" => left.checked_div(right),
         "%" => left.checked_rem(right),
         "**" => left.checked_pow(right.try_into().ok()?),
         "<<" => left.checked_mul(fold(2, "**", right)?),

@@ -1,6 +1,6 @@
 //! One value that a search varies, and what is known of its effect.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_model::tuning::Effect;
 
@@ -10,6 +10,8 @@ use crate::values::{Value, Written};
 /// A value is left alone once this many changes of it have shown that it does not tile the work.
 /// One is too few: a block that is already its whole axis cannot grow.
 const STRIKES: u8 = 2;
+/// A size is given up once it has lost work this often.
+const MISFITS: u8 = 2;
 
 #[derive(Clone, Debug)]
 pub struct Axis {
@@ -24,8 +26,12 @@ pub struct Axis {
     pub(super) given: Vec<usize>,
     pub(super) effects: BTreeSet<Effect>,
     pub(super) strikes: u8,
-    /// It has changed the kernel's results.
-    pub(super) is_ruled_out: bool,
+    /// Options that are taken to give other results, each with the one that was seen to.
+    pub(super) ruled_out: BTreeMap<usize, usize>,
+    /// How often a move to each option alone has lost some of the work.
+    pub(super) misfits: Vec<u8>,
+    /// The lengths of the operands' axes that the written size divides. It probably tiles one of them.
+    lengths: Vec<u64>,
 }
 
 impl Axis {
@@ -43,7 +49,8 @@ impl Axis {
         };
         let original = sizes.iter().position(|&size| size == own)?;
         options[original].clone_from(&written.text);
-        Some(Axis { sizes, ..Axis::new(written, options, original) })
+        let lengths = lengths.iter().copied().filter(|it| it.is_multiple_of(own)).collect();
+        Some(Axis { sizes, lengths, ..Axis::new(written, options, original) })
     }
 
     /// For `--vary`.
@@ -62,8 +69,44 @@ impl Axis {
     }
 
     fn new(written: Written, options: Vec<String>, original: usize) -> Axis {
-        let (sizes, given, effects) = Default::default();
-        Axis { written, options, original, sizes, given, effects, strikes: 0, is_ruled_out: false }
+        let (sizes, given, effects, ruled_out, lengths) = Default::default();
+        let misfits = vec![0; options.len()];
+        Axis {
+            written,
+            options,
+            original,
+            sizes,
+            given,
+            effects,
+            strikes: 0,
+            ruled_out,
+            misfits,
+            lengths,
+        }
+    }
+
+    /// Whether `option` is a change that goes toward `further`, and not past it.
+    pub(super) fn leads_to(&self, option: usize, further: usize) -> bool {
+        let is_between = (self.original..further).contains(&option)
+            || (further..self.original).contains(&option);
+        option != self.original && (option == further || (self.given.is_empty() && is_between))
+    }
+
+    /// A size that divides no axis is given up once it has lost work. One that does may only have been
+    /// too large for another block, and gets more chances.
+    pub(super) fn may_fit(&self, option: usize) -> bool {
+        let divides = self.lengths.iter().any(|it| it.is_multiple_of(self.sizes[option]));
+        self.misfits[option] < if divides { MISFITS } else { 1 }
+    }
+
+    /// Lists the next divisors of each axis, on both sides of `from`. They may be far off.
+    pub(super) fn next_divisors(&self, from: usize) -> impl Iterator<Item = usize> {
+        self.lengths.iter().flat_map(move |length| {
+            let divides = |it: &usize| length.is_multiple_of(self.sizes[*it]);
+            [(0..from).rfind(divides), (from + 1..self.sizes.len()).find(divides)]
+                .into_iter()
+                .flatten()
+        })
     }
 
     /// Whether the user has named it, or it is known to tile the work.
@@ -72,7 +115,7 @@ impl Axis {
     }
 
     pub(super) fn may_move(&self) -> bool {
-        !self.is_ruled_out && (self.is_tunable() || self.strikes < STRIKES)
+        self.is_tunable() || self.strikes < STRIKES
     }
 
     /// Returns how many doublings lie between two options. It is negative if `to` is smaller.
@@ -85,6 +128,6 @@ impl Axis {
     pub(super) fn step(&self, from: usize, doublings: f64) -> Option<usize> {
         let miss = |to: &usize| (self.doublings(from, *to) - doublings).abs();
         let beyond = (0..self.sizes.len()).filter(|&to| self.doublings(from, to) * doublings > 0.0);
-        beyond.min_by(|a, b| miss(a).total_cmp(&miss(b)))
+        beyond.filter(|&to| self.may_fit(to)).min_by(|a, b| miss(a).total_cmp(&miss(b)))
     }
 }

@@ -66,11 +66,12 @@ impl Search {
     pub fn finish(&mut self, point: Point, outcome: Option<Outcome>) {
         let (Some(parent), Some(outcome)) = (self.running.remove(&point), outcome) else { return };
         let rejected = outcome.rejection(&self.tried[&self.original()].outcome);
+        let cause = rejected.as_ref().map(|it| it.cause);
+        let changed = Vec::from_iter(differing(&point, &parent));
         let tilings = outcome.tiling.as_ref().zip(self.tried[&parent].outcome.tiling.as_ref());
         if let Some((own, parents)) = tilings {
-            let is_other = rejected.as_ref().is_some_and(|it| it.cause == Cause::OtherProblem);
-            let effects = if is_other { Vec::new() } else { own.effects(parents) };
-            let changed = Vec::from_iter(differing(&point, &parent));
+            let effects =
+                if cause == Some(Cause::OtherProblem) { Vec::new() } else { own.effects(parents) };
             for &index in &changed {
                 let axis = &mut self.axes[index];
                 // What a value does that moves with another is plain only if one thing changes.
@@ -81,12 +82,13 @@ impl Search {
                 }
             }
         }
-        self.tried.insert(point.clone(), Tried { outcome, rejected, parent });
-        if let Some(axis) =
-            differing(&point, &self.original()).find(|&it| self.axes[it].is_ruled_out)
+        if let ([index], Some(Cause::LessWork | Cause::UnknownWork)) = (&changed[..], cause)
+            && self.time(&parent).is_some()
         {
-            self.rule_out(axis);
+            self.axes[*index].misfits[point[*index]] += 1;
         }
+        let rejected = rejected.or_else(|| ruled_out(&self.axes, &point));
+        self.tried.insert(point, Tried { outcome, rejected, parent });
     }
 
     /// Rejects a point for what a later check has found.
@@ -96,14 +98,15 @@ impl Search {
         }
     }
 
-    /// Rejects every point that changes this axis, since that changes the kernel's results.
-    pub fn rule_out(&mut self, index: usize) {
-        let axis = &mut self.axes[index];
-        axis.is_ruled_out = true;
-        let message = format!("Changing `{}` has changed the kernel's results.", axis.written.name);
-        for (_, tried) in self.tried.iter_mut().filter(|(point, _)| point[index] != axis.original) {
-            let message = message.clone();
-            tried.rejected.get_or_insert(Rejection { cause: Cause::OtherResults, message });
+    /// `alone` changes one value, and has other results. Rejects every point that changes it as far.
+    pub fn rule_out(&mut self, alone: &Point) {
+        for index in Vec::from_iter(differing(alone, &self.original())) {
+            let axis = &mut self.axes[index];
+            let beyond = (0..axis.options.len()).filter(|&it| axis.leads_to(alone[index], it));
+            axis.ruled_out.extend(Vec::from_iter(beyond.map(|it| (it, alone[index]))));
+        }
+        for (point, tried) in &mut self.tried {
+            tried.rejected = tried.rejected.take().or_else(|| ruled_out(&self.axes, point));
         }
     }
 
@@ -115,13 +118,20 @@ impl Search {
         self.axes.iter().map(|axis| axis.original).collect()
     }
 
-    /// Lists the axes that `point` changes, each with the point that changes it alone.
-    pub fn single_changes(&self, point: &Point) -> Vec<(usize, Point)> {
+    /// For each value that `point` changes, lists the accepted points that change it alone and no
+    /// further, from the smallest change.
+    pub fn single_changes(&self, point: &Point) -> Vec<Vec<Point>> {
         let original = self.original();
-        let alone = |axis: usize| {
-            let mut alone = original.clone();
-            alone[axis] = point[axis];
-            (axis, alone)
+        let alone = |index: usize| {
+            let axis = &self.axes[index];
+            let mut options = Vec::from_iter(
+                (0..axis.options.len()).filter(|&it| axis.leads_to(it, point[index])),
+            );
+            options.sort_by_key(|it| it.abs_diff(axis.original));
+            let points = options
+                .into_iter()
+                .map(|it| [&original[..index], &[it], &original[index + 1..]].concat());
+            points.filter(|it| self.time(it).is_some()).collect()
         };
         differing(point, &original).map(alone).collect()
     }
@@ -159,8 +169,10 @@ impl Search {
         self.axes.iter().zip(point).all(|(axis, &it)| axis.is_tunable() || it == axis.original)
     }
 
-    fn is_new(&self, point: &Point) -> bool {
-        !self.tried.contains_key(point) && !self.running.contains_key(point)
+    fn is_open(&self, point: &Point) -> bool {
+        !self.tried.contains_key(point)
+            && !self.running.contains_key(point)
+            && ruled_out(&self.axes, point).is_none()
     }
 
     /// Returns the time of a point that is an accepted candidate.
@@ -228,7 +240,7 @@ impl Search {
                 Some((point, parent.clone()))
             })
         });
-        let smaller = smaller.filter(|(point, _)| self.is_new(point) && size(point) <= least);
+        let smaller = smaller.filter(|(point, _)| self.is_open(point) && size(point) <= least);
         smaller.min_by(|a, b| size(&a.0).total_cmp(&size(&b.0)))
     }
 
@@ -248,7 +260,7 @@ impl Search {
         }
         let moves = parents.into_iter().flat_map(|(parent, time)| {
             let new = around(&self.axes, parent).into_iter();
-            let new = new.filter(|it| self.is_new(&it.to) && !self.must_overflow(&it.to));
+            let new = new.filter(|it| self.is_open(&it.to) && !self.must_overflow(&it.to));
             new.map(move |it| (time * self.expected(parent, &it.to, it.promise), it.to, parent))
         });
         moves.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, point, parent)| (point, parent.clone()))
@@ -299,13 +311,17 @@ impl Search {
     /// Of the user's combinations, it takes one of those that differ least from the fastest so far.
     fn nearest_given(&self) -> Option<(Point, Point)> {
         let parent = self.accepted().first().map_or(self.original(), |(point, _)| (*point).clone());
-        let may_move = |point: &&Point| {
-            self.axes
-                .iter()
-                .zip(*point)
-                .all(|(axis, &it)| !axis.is_ruled_out || it == axis.original)
-        };
-        let new = self.given.iter().filter(|point| self.is_new(point)).filter(may_move);
+        let new = self.given.iter().filter(|point| self.is_open(point));
         Some((new.min_by_key(|point| differing(point, &parent).count())?.clone(), parent))
     }
+}
+
+fn ruled_out(axes: &[Axis], point: &Point) -> Option<Rejection> {
+    axes.iter().zip(point).find_map(|(axis, option)| {
+        let (name, wrong) = (&axis.written.name, &axis.options[*axis.ruled_out.get(option)?]);
+        let message = format!(
+            "`{name}` = {wrong} alone gives other results, and this changes it at least as far."
+        );
+        Some(Rejection { cause: Cause::OtherResults, message })
+    })
 }

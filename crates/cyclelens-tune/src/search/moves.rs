@@ -38,10 +38,10 @@ pub(super) fn around(axes: &[Axis], from: &Point) -> Vec<Move> {
         add(&[step(axis, -1.0)], 0.95);
     }
     for &axis in &tunable {
-        for option in 0..axes[axis].options.len() {
+        let divisors = Vec::from_iter(axes[axis].next_divisors(from[axis]));
+        for option in (0..axes[axis].options.len()).filter(|&it| axes[axis].may_fit(it)) {
             let doublings = axes[axis].doublings(from[axis], option);
-            // The next option may be far off, where an axis has few divisors.
-            if doublings.abs() <= FARTHEST || option.abs_diff(from[axis]) == 1 {
+            if doublings.abs() <= FARTHEST || divisors.contains(&option) {
                 let promise = if doublings > 0.0 { 0.96 } else { 0.99 } + 0.01 * doublings.abs();
                 add(&[(axis, Some(option))], promise);
             }

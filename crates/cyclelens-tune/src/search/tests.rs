@@ -51,6 +51,7 @@ impl Kernel {
         Outcome {
             figures: Some(figures).filter(|_| a * b <= self.room),
             tiling: serde_json::from_value(tiling).unwrap(),
+            pipelined: Vec::new(),
             flaw: match () {
                 _ if a * b > self.room => flaw(Cause::Vmem),
                 _ if !LENGTH.is_multiple_of(a) || !LENGTH.is_multiple_of(b) => {

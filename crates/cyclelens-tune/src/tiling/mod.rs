@@ -43,6 +43,11 @@ impl Tiling {
         work::unchecked(&self.0, &original.0)
     }
 
+    /// Lists how many slots each scratch buffer has, between which its copies take turns.
+    pub(crate) fn slots(&self) -> Vec<u64> {
+        self.0.buffers.iter().skip(self.0.operands.len()).map(|it| it.unwrap_or(1)).collect()
+    }
+
     /// Lists the lengths of the operands' axes, which good block sizes divide.
     pub fn lengths(&self) -> Vec<u64> {
         let lengths = self.0.data().flat_map(|operand| operand.data_shape()).copied();

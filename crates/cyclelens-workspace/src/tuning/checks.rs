@@ -17,20 +17,22 @@ pub(super) struct Checker<'a> {
     pub(super) deadline: Instant,
 }
 
+/// What the whole program has shown of an edit.
+pub(super) struct Elsewhere {
+    pub(super) check: Check,
+    /// The ids and names of the kernels that it changes.
+    pub(super) changed: Vec<(String, String)>,
+}
+
 impl Checker<'_> {
-    /// Runs the original and the candidate in the interpreter, on the same random inputs.
-    pub(super) fn results(&self, trial: &Trial) -> Result<Check, Rejection> {
-        let Some(kernel) = self.subject.stop_at.as_deref() else {
-            return Ok(Check::NotMade(
-                "only a kernel's first launch can be interpreted".to_owned(),
-            ));
-        };
+    /// Runs a kernel's first launch in the interpreter, with and without the edit, on the same random inputs.
+    pub(super) fn results(&self, trial: &Trial, kernel: &str) -> Result<Check, Rejection> {
         self.user.progress("checking the results in the interpreter");
-        let (trials, subject) = (self.trials, self.subject);
+        let trials = self.trials;
         let interpret = |trial: &Trial, observer: &dyn Observer| {
             let trial = Trial { keeps_results: true, ..trial.clone() };
             let ran = trials.run(trial, Some(kernel), Engine::Predict, observer)?;
-            Ok(subject.launch_in(&ran).and_then(|launch| ran.results(&launch)))
+            Ok(ran.launches_of(kernel).first().and_then(|launch| ran.read(launch, results::FILE)))
         };
         let original = |observer: &dyn Observer| interpret(&Trial::default(), observer);
         let candidate = |observer: &dyn Observer| interpret(trial, observer);
@@ -42,8 +44,12 @@ impl Checker<'_> {
     }
 
     /// Runs the whole program, since its other kernels and shapes may use the same values.
-    pub(super) fn other_launches(&self, trial: &Trial) -> Result<Check, Rejection> {
+    pub(super) fn other_launches(&self, trial: &Trial) -> Result<Elsewhere, Rejection> {
         self.user.progress("checking the rest of the program");
+        let unknown = |error: &LoadError| Elsewhere {
+            check: Check::NotMade(self.why_not(error)),
+            changed: Vec::new(),
+        };
         let first = &self.subject.first;
         let is_whole = first.draft.capture.manifest.kernel.is_none();
         let whole = |trial: &Trial, observer: &dyn Observer| {
@@ -56,12 +62,12 @@ impl Checker<'_> {
             [Ok(original), Ok(candidate)] => {
                 compare(original.as_ref().unwrap_or(first), candidate.as_ref().unwrap_or(first))
             }
-            [Err(error), _] => Ok(Check::NotMade(self.why_not(&error))),
+            [Err(error), _] => Ok(unknown(&error)),
             [_, Err(error)] => match refusal(error) {
                 Ok(outcome) => {
                     Err(other_launch(outcome.flaw.map(|it| it.message).unwrap_or_default()))
                 }
-                Err(error) => Ok(Check::NotMade(self.why_not(&error))),
+                Err(error) => Ok(unknown(&error)),
             },
         }
     }
@@ -84,7 +90,7 @@ impl Checker<'_> {
     }
 }
 
-fn compare(original: &Ran, candidate: &Ran) -> Result<Check, Rejection> {
+fn compare(original: &Ran, candidate: &Ran) -> Result<Elsewhere, Rejection> {
     let (before, after) = (original.launches(), candidate.launches());
     let has_failed = |ran: &Ran| ran.draft.capture.manifest.has_failed;
     if has_failed(candidate) && !has_failed(original) {
@@ -99,7 +105,7 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Check, Rejection> {
             "The program launches other kernels, or another number of them.".to_owned(),
         ));
     }
-    let mut change = 0.0;
+    let (mut change, mut changed) = (0.0, Vec::new());
     for (old, new) in before.iter().zip(&after) {
         let (was, is) = (original.outcome(old), candidate.outcome(new));
         let is_new = |it: &Rejection| was.flaw.as_ref().is_none_or(|old| old.cause != it.cause);
@@ -111,6 +117,10 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Check, Rejection> {
                 identity.variant.plain(),
                 rejection.message
             )));
+        }
+        let kernel = (old.report.identity.id.clone(), old.report.identity.name.clone());
+        if old.record.code != new.record.code && !changed.contains(&kernel) {
+            changed.push(kernel);
         }
         change += new.report.weight() - old.report.weight();
     }
@@ -125,11 +135,12 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Check, Rejection> {
             "The program's other launches lose more than this one gains.".to_owned(),
         ));
     }
-    Ok(match (has_failed(original), before.len()) {
-        (true, _) => Check::NotMade("the program fails before its end".to_owned()),
+    let check = match (has_failed(original), before.len()) {
+        (true, _) => Check::NotMade("the program fails before its end. If it tests the results of a kernel, which are stand-ins, add `--compute`".to_owned()),
         (false, 1) => Check::NotNeeded,
         (false, _) => Check::Passed,
-    })
+    };
+    Ok(Elsewhere { check, changed })
 }
 
 fn other_launch(message: String) -> Rejection {

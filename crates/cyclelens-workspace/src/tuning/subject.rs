@@ -25,8 +25,9 @@ pub(super) struct Subject {
     place: usize,
     /// How many launches of the same kernel come before it.
     pub(super) namesakes: usize,
-    /// The name at which a trial stops the program. Only a kernel's first launch can be asked for.
-    pub(super) stop_at: Option<String>,
+    /// The name at which a trial stops the program. It runs to its end if it launches the kernel in
+    /// several ways, which only their order tells apart.
+    stop_at: Option<String>,
     pub(super) original: Outcome,
     /// The user's own files, by their names in the capture.
     texts: Texts,
@@ -50,7 +51,8 @@ impl Subject {
         let identity = &launch.report.identity;
         let namesakes =
             launches[..place].iter().filter(|it| it.report.identity.id == identity.id).count();
-        let stop_at = (namesakes == 0).then(|| named.unwrap_or(&identity.id).to_owned());
+        let is_alone = first.launches_of(&identity.id).len() == 1;
+        let stop_at = named.or(is_alone.then_some(&identity.id)).map(str::to_owned);
         let (original, texts) = (first.outcome(launch), own_texts(&first));
         Ok(Subject { first, place, namesakes, stop_at, original, texts })
     }
@@ -64,12 +66,14 @@ impl Subject {
     }
 
     /// Finds the same launch in another run.
-    pub(super) fn launch_in<'a>(&self, ran: &'a Ran) -> Option<Launch<'a>> {
+    fn launch_in<'a>(&self, ran: &'a Ran) -> Option<Launch<'a>> {
         let id = &self.report().identity.id;
-        ran.launches().into_iter().filter(|it| it.report.identity.id == *id).nth(self.namesakes)
+        let all = ran.launches_of(id);
+        let has_all = self.stop_at.is_some() || all.len() == self.first.launches_of(id).len();
+        all.into_iter().nth(self.namesakes).filter(|_| has_all)
     }
 
-    /// Estimates the launch with `edits` made.
+    /// Estimates the launch with the trial's texts.
     pub(super) fn estimate(
         &self,
         trials: &Trials,
@@ -83,7 +87,9 @@ impl Subject {
         };
         Ok(match self.launch_in(&ran) {
             Some(launch) => ran.outcome(&launch),
-            None => Outcome::refused("The program does not reach the launch"),
+            None => {
+                Outcome::refused("The program does not launch the kernel in as many ways as before")
+            }
         })
     }
 
@@ -148,12 +154,9 @@ impl Subject {
 
     /// Lists the lines of the kernel, of its launch and of that one's callers.
     fn lines(&self) -> Vec<(String, u32)> {
-        let number = self.launch().number;
-        let records = self.first.draft.capture.manifest.kernels.iter();
-        let frames = records.filter(|record| record.number == number).flat_map(|record| {
-            let specs = record.operands.iter().filter_map(|operand| operand.block_spec.as_ref());
-            [&record.definition].into_iter().chain(&record.launch).chain(specs)
-        });
+        let record = self.launch().record;
+        let specs = record.operands.iter().filter_map(|operand| operand.block_spec.as_ref());
+        let frames = [&record.definition].into_iter().chain(&record.launch).chain(specs);
         frames.map(|frame| (frame.file.clone(), frame.line)).collect()
     }
 }

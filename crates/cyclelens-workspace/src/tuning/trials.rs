@@ -6,11 +6,11 @@ use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use cyclelens_capture::{
-    Backend, Draft, Engine, Error, Observer, Options, Programs, Request, Task, Trial, WarmWorkers,
-    run,
+    Backend, Draft, Engine, Error, KernelRecord, Observer, Options, Programs, Request, Task, Trial,
+    WarmWorkers, run,
 };
 use cyclelens_model::KernelReport;
-use cyclelens_tune::{Outcome, results, tiling};
+use cyclelens_tune::{Outcome, tiling};
 
 use crate::finish::finish;
 use crate::{LoadError, Profile, Settings, load};
@@ -35,7 +35,7 @@ pub(super) struct Ran {
 
 /// One of the TensorCore's kernels in a run.
 pub(super) struct Launch<'a> {
-    pub(super) number: usize,
+    pub(super) record: &'a KernelRecord,
     pub(super) report: &'a KernelReport,
 }
 
@@ -107,28 +107,29 @@ impl Ran {
     /// Lists them in the order in which they were launched.
     pub(super) fn launches(&self) -> Vec<Launch<'_>> {
         let records = self.draft.capture.manifest.kernels.iter();
-        let launch = |number| {
-            let report = self.profile.report.kernels.iter().find(|it| it.record == Some(number))?;
-            Some(Launch { number, report })
-        };
         let own = records.filter(|record| record.backend == Backend::TensorCore);
-        let mut launches = Vec::from_iter(own.filter_map(|record| launch(record.number)));
-        launches.sort_by_key(|launch| launch.number);
+        let mut launches = Vec::from_iter(own.filter_map(|record| {
+            let mut reports = self.profile.report.kernels.iter();
+            Some(Launch { record, report: reports.find(|it| it.record == Some(record.number))? })
+        }));
+        launches.sort_by_key(|launch| launch.record.number);
         launches
+    }
+
+    /// Lists those of the kernel with this id.
+    pub(super) fn launches_of(&self, id: &str) -> Vec<Launch<'_>> {
+        self.launches().into_iter().filter(|it| it.report.identity.id == id).collect()
     }
 
     pub(super) fn outcome(&self, launch: &Launch) -> Outcome {
         let tiling =
             self.read(launch, tiling::FILE).and_then(|json| serde_json::from_slice(&json).ok());
-        Outcome::of(launch.report, tiling)
-    }
-
-    pub(super) fn results(&self, launch: &Launch) -> Option<Vec<u8>> {
-        self.read(launch, results::FILE)
+        let pipelined = launch.record.pipelined.iter().map(|it| it.buffers.into());
+        Outcome::of(launch.report, tiling, pipelined.collect())
     }
 
     pub(super) fn read(&self, launch: &Launch, file: &str) -> Option<Vec<u8>> {
-        fs::read(self.draft.capture.kernel_folder(launch.number).join(file)).ok()
+        fs::read(self.draft.capture.kernel_folder(launch.record.number).join(file)).ok()
     }
 }
 

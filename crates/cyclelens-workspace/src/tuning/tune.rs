@@ -11,7 +11,7 @@ use cyclelens_model::words;
 use cyclelens_tune::{Outcome, Point, Search, rank};
 
 use super::cache::Cache;
-use super::checks::Checker;
+use super::checks::{Checker, Elsewhere};
 use super::kept;
 use super::request::Tune;
 use super::searching::Searcher;
@@ -51,6 +51,13 @@ impl Tune {
             &Trials { request: self.job.request(task, settings, user)?, settings, workers };
         let first_started = Instant::now();
         let subject = &Subject::find(trials, &Shown { user, workers })?;
+        subject
+            .first
+            .profile
+            .report
+            .warnings
+            .iter()
+            .for_each(|warning| user.output(&format!("warning: {warning}")));
         let patience = LEAST_PATIENCE.max(first_started.elapsed() * TIMES_THE_ORIGINAL);
         let search = Search::new(
             subject.axes(&self.vary)?,
@@ -163,9 +170,32 @@ impl Steps<'_> {
             }),
             check => Ok(check),
         };
-        let results = self.checker.results(&trial).inspect_err(|_| self.blame(point))?;
-        tuning.results = insist(results, Cause::OtherResults)?;
-        tuning.other_launches = insist(self.checker.other_launches(&trial)?, Cause::OtherLaunch)?;
+        // This comes first, since a launch that does less work has other results too.
+        let Elsewhere { check, mut changed } = self.checker.other_launches(&trial)?;
+        let is_late = Instant::now() > self.checker.deadline;
+        tuning.other_launches = if is_late { insist(check, Cause::OtherLaunch)? } else { check };
+        let mut results = |kernel: &str| {
+            insist(
+                self.checker.results(&trial, kernel).inspect_err(|_| self.blame(point, kernel))?,
+                Cause::OtherResults,
+            )
+        };
+        tuning.results = results(&tuning.kernel)?;
+        if subject.namesakes > 0 && tuning.results == Check::Passed {
+            tuning.remarks.push("The results are those of the kernel's first launch.".to_owned());
+        }
+        changed.retain(|(id, _)| *id != tuning.kernel);
+        for (id, name) in changed {
+            let named = |it: Rejection| Rejection {
+                message: format!("It also changes `{name}`. {}", it.message),
+                ..it
+            };
+            if let Check::NotMade(reason) = results(&id).map_err(named)? {
+                tuning.remarks.push(format!(
+                    "It also changes `{name}`, whose results were not checked, because {reason}."
+                ));
+            }
+        }
         tuning.compile = match self.not_compiled {
             _ if self.compiled.contains_key(point) => Check::Passed,
             reason => Check::NotMade(reason.unwrap_or("the search was cancelled").to_owned()),
@@ -182,16 +212,18 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// Finds out which of the values that `point` changes gives other results by itself.
-    fn blame(&mut self, point: &Point) {
-        for (axis, alone) in self.search.single_changes(point) {
-            let trial = self.checker.subject.trial(&self.search.edits(&alone));
-            let does_the_work = self
-                .search
-                .outcome(&alone)
-                .is_some_and(|it| it.rejection(&self.checker.subject.original).is_none());
-            if alone == *point || (does_the_work && self.checker.results(&trial).is_err()) {
-                self.search.rule_out(axis);
+    /// Finds out which of the values that `point` changes gives other results by itself, and whether
+    /// even its smallest change does. A value may be right up to a limit.
+    fn blame(&mut self, point: &Point, kernel: &str) {
+        for changes in self.search.single_changes(point) {
+            let mut ends = Vec::from_iter(changes.last().into_iter().chain(changes.first()));
+            ends.dedup();
+            for alone in ends {
+                let trial = self.checker.subject.trial(&self.search.edits(alone));
+                if alone != point && self.checker.results(&trial, kernel).is_ok() {
+                    break;
+                }
+                self.search.rule_out(alone);
             }
         }
     }

@@ -62,6 +62,7 @@ impl Writer<'_> {
             printable(identity.target.as_deref().unwrap_or_default())
         ));
         self.columns(&words::Configurations::of_sweep(set));
+        self.wrapped("", "A faster one may do less of the work. `cyclelens tune` checks that.");
     }
 
     pub(super) fn columns(&mut self, table: &words::Configurations) {

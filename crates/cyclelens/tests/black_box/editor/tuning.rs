@@ -236,7 +236,7 @@ fn the_fix_appears_by_itself_follows_comments_and_goes_with_the_code() {
 
     client.act(&path, definition, "Show the candidates");
     let table = read(&workspace.path(".cyclelens/views/flash-candidates.txt"));
-    for part in [TITLE, "best", "original", "It was not compiled, because libtpu", "results equal"]
+    for part in [TITLE, "best", "original", "It was not compiled, because libtpu", "results agree"]
     {
         assert_has(&table, part);
     }

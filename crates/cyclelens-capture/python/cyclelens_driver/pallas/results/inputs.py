@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from jax.core import ShapedArray
 
 Array: TypeAlias = NDArray[Any]
+# The standard deviation of the logarithm of the data's scale, along each axis.
+_DRIFT = 0.4
 
 
 class KernelWithIntegers(Kernel):
@@ -124,4 +126,22 @@ def _random(
         most = min(limits.max, 127)
         return np.asarray(generator.integers(least, most + 1, aval.shape, np.int16))
     normal = np.asarray(generator.standard_normal(aval.shape, np.float32))
-    return np.asarray(np.exp(normal - 2)) if is_positive else normal
+    if is_positive:
+        normal = np.asarray(np.exp(normal - 2))
+    # If all parts were alike, a block's own mean or norm would not depend on its size.
+    for axis, length in enumerate(aval.shape):
+        scales = _drift(generator, length)
+        normal *= scales.reshape(-1, *[1] * (normal.ndim - axis - 1))
+    return normal
+
+
+def _drift(generator: np.random.Generator, length: int) -> Array:
+    """Returns factors near 1 that change in stretches of every size, up to half the length."""
+    logarithms = np.zeros(length)
+    levels = range(max(length.bit_length() - 1, 0))
+    for level in levels:
+        signs = generator.permuted(np.tile([-1, 1], (length, 1)), axis=1).ravel()
+        logarithms += signs[np.arange(length) >> level]
+    return np.asarray(
+        np.exp(logarithms * _DRIFT / max(len(levels), 1) ** 0.5), np.float32
+    )
