@@ -28,6 +28,50 @@ def run(x):
 
 run(jnp.ones((ROWS, {columns})))
 """
+# Over so many elements, the norm of data that is alike everywhere would hardly depend on the block.
+BLOCK_NORM = """
+def norm(x_ref, o_ref):
+    x = x_ref[...].astype(float)
+    o_ref[...] = (x * jax.lax.rsqrt((x * x).mean())).astype(o_ref.dtype)
+
+
+x = jnp.ones((512, 2048), jnp.bfloat16)
+spec = pl.BlockSpec((BLOCK * 2, 2048), lambda i: (i, 0))
+pl.pallas_call(norm, x, grid=(256 // BLOCK,), in_specs=[spec], out_specs=spec)(x)
+"""
+DOUBLE_BUFFERED = """\
+import jax
+import jax.numpy as jnp
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+CHUNK, SLOTS = 64, 2
+
+
+def total(x_hbm, o_ref, buffer, done):
+    def copy(i):
+        rows = x_hbm.at[pl.ds(i * CHUNK, CHUNK)]
+        return pltpu.make_async_copy(rows, buffer.at[i % SLOTS], done.at[i % SLOTS])
+
+    def step(i, so_far):
+        pl.when(i + 1 < 1024 // CHUNK)(lambda: copy(i + 1).start())
+        copy(i).wait()
+        return so_far + buffer[i % SLOTS].sum(0, keepdims=True)
+
+    copy(0).start()
+    o_ref[...] = jax.lax.fori_loop(0, 1024 // CHUNK, step, jnp.zeros(o_ref.shape))
+
+
+pl.pallas_call(
+    total,
+    jax.ShapeDtypeStruct((1, 128), jnp.float32),
+    in_specs=[pl.BlockSpec(memory_space=pl.ANY)],
+    scratch_shapes=[
+        pltpu.VMEM((SLOTS, CHUNK, 128), jnp.float32),
+        pltpu.SemaphoreType.DMA((SLOTS,)),
+    ],
+)(jnp.ones((1024, 128)))
+"""
 
 
 def scale(rows=512, block=8, columns=128):
@@ -36,6 +80,8 @@ def scale(rows=512, block=8, columns=128):
 
 def tune(workspace, *args, status=0):
     flags = ("--format", "json", "--python", workspace.python)
+    # Every search is exhausted long before this, however slow the machine is.
+    flags += ("--budget", "280s")
     engine = () if workspace.seam else ("--engine", "predict")
     return json.loads(
         workspace.run("tune", *flags, *engine, *args, status=status).stdout
@@ -48,8 +94,7 @@ def by_value(found, name):
 
 def test_the_attention_example_becomes_twice_as_fast_with_no_hints(workspace):
     workspace.copy(ATTENTION)
-    # The search is exhausted long before this, however slow the machine is.
-    found = tune(workspace, "attention.py", "--budget", "280s", "--apply")
+    found = tune(workspace, "attention.py", "--apply")
     assert found["ending"] == "exhausted"
     assert found["original"]["parameters"] == {"BLOCK_Q": 256, "BLOCK_K": 256}
     assert found["original"]["cycles"] >= 2 * found["best"]["cycles"]
@@ -99,7 +144,7 @@ def test_only_what_tiles_the_work_is_varied_and_a_second_search_runs_nothing_aga
     cache.mkdir()
     note = f"print(BLOCK, file=open({str(cache / 'runs')!r}, 'a'), flush=True)\nrun("
     workspace.write("k.py", scale(rows=96).replace("\nrun(", f"\n{note}"))
-    first = tune(workspace, "k.py", "--budget", "280s")
+    first = tune(workspace, "k.py")
     assert [it["name"] for it in first["values"]] == ["BLOCK"]
     best = first["best"]["parameters"]["BLOCK"]
     assert best > 8
@@ -132,9 +177,33 @@ def test_an_edit_must_suit_the_programs_other_launches(workspace):
     assert any("f32[512,128]" in note for note in found["notes"])
 
 
+def test_a_value_that_is_right_up_to_a_limit_is_tuned_up_to_it(workspace):
+    # The small launch comes first, and has one block at most sizes. Only the large one shows the fault.
+    position = "(pl.program_id(0) * BLOCK % 64 + jax.lax.broadcasted_iota(int, x_ref.shape, 0))"
+    text = scale().replace("* FACTOR", f"* {position}")
+    workspace.write("k.py", text.replace("\nrun(", "\nrun(jnp.ones((256, 128)))\nrun("))
+    found = tune(workspace, "k.py")
+    assert found["best"]["parameters"] == {"BLOCK": 64}
+    assert by_value(found, "BLOCK")[128]["rejected_as"] == "other-results"
+    assert by_value(found, "BLOCK")[512]["rejected_as"] == "other-launch"
+
+
+def test_an_edit_may_not_change_another_kernels_results(workspace):
+    workspace.write("k.py", scale() + BLOCK_NORM)
+    found = tune(workspace, "k.py", "--kernel", "scale", "--vary", "BLOCK=256")
+    assert "It also changes `norm`" in by_value(found, "BLOCK")[256]["rejected"]
+
+
+def test_a_kernels_own_copies_keep_their_buffers(workspace):
+    workspace.write("k.py", DOUBLE_BUFFERED)
+    found = tune(workspace, "k.py", "--vary", "SLOTS=1,2", "--vary", "CHUNK=256")
+    assert found["best"]["parameters"] == {"SLOTS": 2, "CHUNK": 256}
+    assert "fewer buffers" in by_value(found, "SLOTS")[1]["rejected"]
+
+
 def test_an_overflow_gets_the_smallest_change_that_fits(workspace):
     workspace.write("k.py", scale(rows=8192, block=8192 // 2, columns=2048))
-    found = tune(workspace, "k.py", "--budget", "280s")
+    found = tune(workspace, "k.py")
     assert found["original"]["rejected_as"] == "vmem"
     assert found["smallest_fit"]["parameters"] == {"BLOCK": 1024}
     assert found["best"]["speedup"] is None
@@ -154,7 +223,9 @@ def test_the_tutorials_buffers_are_named_with_their_gain(workspace):
     workspace.copy(BUFFERING)
     flags = ("buffering.py", "--target", "tpu7x", "--python", workspace.python)
     flags += ("--engine", "predict")
-    text = workspace.run("tune", *flags, "--vary", "rows.buffers=2,3").stdout
+    text = workspace.run(
+        "tune", *flags, "--vary", "rows.buffers=2,3", "--budget", "280s"
+    ).stdout
     assert "rows.buffers 1 → 2: about 1.3× faster." in text
     assert "It was not compiled, because the engine is `predict`." in text
     report = " ".join(workspace.run("estimate", *flags).stdout.split())

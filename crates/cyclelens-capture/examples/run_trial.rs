@@ -51,7 +51,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         kernel: None,
         task: Task::Estimate { targets, options: Options { engine, ..Options::default() } },
         writable: Vec::new(),
-        trial: Some(Trial { texts, keeps_results: false }),
+        trial: Some(Trial { texts, ..Trial::default() }),
     };
     let draft = cyclelens_capture::run(&request, &Echo)?;
     let (capture, manifest) = (&draft.capture, &draft.capture.manifest);

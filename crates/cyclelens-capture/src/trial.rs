@@ -10,4 +10,6 @@ pub struct Trial {
     pub texts: BTreeMap<String, String>,
     /// The wanted kernel is also run in the interpreter, on random inputs.
     pub keeps_results: bool,
+    /// This many of the wanted kernel's variants are passed over, in the order of their launches.
+    pub earlier_variants: usize,
 }

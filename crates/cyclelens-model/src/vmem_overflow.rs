@@ -42,6 +42,7 @@ impl CompileError {
         let unlisted = buffers.len() - listed.len();
         listed.extend((unlisted > 0).then(|| format!("and {unlisted} more")));
         let [used, limit, capacity] = [vmem.used, vmem.limit, vmem.capacity].map(bytes);
+        let used = if used == limit { format!("just over {used}") } else { used };
         let cure = if vmem.used <= vmem.capacity {
             format!(
                 "{SMALLER_BLOCKS} Or raise `vmem_limit_bytes`: the buffers alone need {}, the \

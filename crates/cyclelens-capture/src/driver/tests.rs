@@ -66,6 +66,7 @@ pub(crate) fn driver_request(program: Program, task: Task) -> DriverRequest {
         trial: Some(Trial {
             texts: [("run.py".into(), String::new())].into(),
             keeps_results: true,
+            earlier_variants: 1,
         }),
         writable: Vec::new(),
         root: "/project".into(),

@@ -115,12 +115,12 @@ fn winner<'a>(tuning: &'a Tuning, edits: &[Edit]) -> Option<&'a Candidate> {
     })
 }
 
-/// Whether a candidate that could be judged differs by just this edit from the original or the best.
+/// Whether a candidate that was timed, or that has no room, differs by just this edit from the original or the best.
 fn was_tried(tuning: &Tuning, edit: Edit) -> bool {
     let original = &tuning.candidates[tuning.original];
     let is_judged = |it: &&Candidate| match it.cause() {
         None => tuning.speed_up(it).is_some(),
-        Some(cause) => !matches!(cause, Cause::Uncertain | Cause::UnknownWork),
+        Some(cause) => cause == Cause::Vmem,
     };
     let mut judged = tuning.candidates.iter().filter(is_judged);
     judged.any(|to| {

@@ -26,8 +26,8 @@ pub fn gain(tuning: &Tuning, candidate: &Candidate) -> String {
         }
         (Some(times), _) => against_original(times, tuning.tie),
         (None, Some(Cause::Vmem)) => "fits in VMEM".to_owned(),
-        (None, Some(Cause::Refused)) => "is not refused".to_owned(),
-        (None, _) => "is the fastest with a sure figure".to_owned(),
+        (None, Some(Cause::Refused)) => "no longer refused".to_owned(),
+        (None, _) => "the fastest with a sure figure".to_owned(),
     }
 }
 
@@ -50,6 +50,9 @@ pub fn outcome(tuning: &Tuning) -> String {
     match (tuning.proposal(), tuning.best) {
         (Some(best), _) => title(tuning, best),
         _ if tuning.candidates.len() == 1 => "No other candidate was tried".to_owned(),
+        (None, Some(_)) if tuning.candidates[1].rejected.is_some() => {
+            format!("Of {others}, none is accepted")
+        }
         (None, Some(_)) => format!("Of {others}, none is clearly faster than the original"),
         (None, None) if tuning.candidates[0].rejected.is_none() => {
             "The original and every candidate that was compiled are rejected".to_owned()

@@ -22,6 +22,9 @@ pub(super) struct Results {
     pub(super) is_constant: bool,
     /// The kernel has integer operands that kept the program's values.
     pub(super) is_steered: bool,
+    /// One of those is all zeros or all ones.
+    #[serde(default)]
+    pub(super) has_placeholder: bool,
     /// That of the narrowest float type that the kernel rounds to. It is 0 if there is none.
     pub(super) epsilon: f64,
     pub(super) outputs: Vec<Output>,

@@ -76,6 +76,11 @@ fn judge(original: &Results, candidate: &Results) -> Result<Check, Rejection> {
     if original.is_constant {
         return not_made("the original's results do not depend on its inputs");
     }
+    if original.has_placeholder {
+        return not_made(
+            "the program passes integers that are all 0 or all 1, which may hide a difference",
+        );
+    }
     if may_be_stale {
         return not_made(
             "the results differ only in rows that the original repeats, which it may have left unwritten",

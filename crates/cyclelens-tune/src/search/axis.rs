@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cyclelens_model::tuning::Effect;
+use cyclelens_model::tuning::{Cause, Effect};
 
 use crate::ladder;
 use crate::values::{Value, Written};
@@ -26,8 +26,8 @@ pub struct Axis {
     pub(super) given: Vec<usize>,
     pub(super) effects: BTreeSet<Effect>,
     pub(super) strikes: u8,
-    /// Options that are taken to give other results, each with the one that was seen to.
-    pub(super) ruled_out: BTreeMap<usize, usize>,
+    /// Options that are taken to fail a check, each with the one that was seen to.
+    pub(super) ruled_out: BTreeMap<usize, (usize, Cause)>,
     /// How often a move to each option alone has lost some of the work.
     pub(super) misfits: Vec<u8>,
     /// The lengths of the operands' axes that the written size divides. It probably tiles one of them.

@@ -11,7 +11,7 @@ mod moves;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cyclelens_model::tuning::{Candidate, Cause, Effect, Rejection};
 
@@ -83,12 +83,18 @@ impl Search {
             }
         }
         if let ([index], Some(Cause::LessWork | Cause::UnknownWork)) = (&changed[..], cause)
-            && self.time(&parent).is_some()
+            && self.is_accepted(&parent)
         {
             self.axes[*index].misfits[point[*index]] += 1;
         }
         let rejected = rejected.or_else(|| ruled_out(&self.axes, &point));
         self.tried.insert(point, Tried { outcome, rejected, parent });
+    }
+
+    /// Takes what came of a point that the search has not chosen itself.
+    pub fn add(&mut self, point: Point, outcome: Option<Outcome>) {
+        self.running.insert(point.clone(), self.original());
+        self.finish(point, outcome);
     }
 
     /// Rejects a point for what a later check has found.
@@ -98,12 +104,12 @@ impl Search {
         }
     }
 
-    /// `alone` changes one value, and has other results. Rejects every point that changes it as far.
-    pub fn rule_out(&mut self, alone: &Point) {
+    /// `alone` changes one value, and fails a check. Rejects every point that changes it as far.
+    pub fn rule_out(&mut self, alone: &Point, cause: Cause) {
         for index in Vec::from_iter(differing(alone, &self.original())) {
             let axis = &mut self.axes[index];
             let beyond = (0..axis.options.len()).filter(|&it| axis.leads_to(alone[index], it));
-            axis.ruled_out.extend(Vec::from_iter(beyond.map(|it| (it, alone[index]))));
+            axis.ruled_out.extend(Vec::from_iter(beyond.map(|it| (it, (alone[index], cause)))));
         }
         for (point, tried) in &mut self.tried {
             tried.rejected = tried.rejected.take().or_else(|| ruled_out(&self.axes, point));
@@ -118,22 +124,26 @@ impl Search {
         self.axes.iter().map(|axis| axis.original).collect()
     }
 
-    /// For each value that `point` changes, lists the accepted points that change it alone and no
-    /// further, from the smallest change.
+    /// For each value that `point` changes, lists points that change it alone and no further, from the
+    /// smallest change. They have only sizes that some accepted candidate has.
     pub fn single_changes(&self, point: &Point) -> Vec<Vec<Point>> {
-        let original = self.original();
+        let (original, accepted) = (self.original(), self.accepted());
         let alone = |index: usize| {
             let axis = &self.axes[index];
-            let mut options = Vec::from_iter(
-                (0..axis.options.len()).filter(|&it| axis.leads_to(it, point[index])),
-            );
+            let sound = BTreeSet::from_iter(accepted.iter().map(|(it, _)| it[index]));
+            let mut options =
+                Vec::from_iter(sound.into_iter().filter(|&it| axis.leads_to(it, point[index])));
             options.sort_by_key(|it| it.abs_diff(axis.original));
-            let points = options
+            options
                 .into_iter()
-                .map(|it| [&original[..index], &[it], &original[index + 1..]].concat());
-            points.filter(|it| self.time(it).is_some()).collect()
+                .map(|it| [&original[..index], &[it], &original[index + 1..]].concat())
+                .collect()
         };
         differing(point, &original).map(alone).collect()
+    }
+
+    pub fn is_accepted(&self, point: &Point) -> bool {
+        self.time(point).is_some()
     }
 
     /// Lists the values that `point` replaces, each with its new text.
@@ -318,10 +328,15 @@ impl Search {
 
 fn ruled_out(axes: &[Axis], point: &Point) -> Option<Rejection> {
     axes.iter().zip(point).find_map(|(axis, option)| {
-        let (name, wrong) = (&axis.written.name, &axis.options[*axis.ruled_out.get(option)?]);
-        let message = format!(
-            "`{name}` = {wrong} alone gives other results, and this changes it at least as far."
-        );
-        Some(Rejection { cause: Cause::OtherResults, message })
+        let &(wrong, cause) = axis.ruled_out.get(option)?;
+        let harm = if cause == Cause::OtherResults {
+            "gives other results"
+        } else {
+            "harms another launch"
+        };
+        let (name, wrong) = (&axis.written.name, &axis.options[wrong]);
+        let message =
+            format!("`{name}` = {wrong} alone {harm}, and this changes it at least as far.");
+        Some(Rejection { cause, message })
     })
 }

@@ -1,11 +1,12 @@
 //! Searches over a made-up kernel, whose time and VMEM are formulas of its values.
 
-use cyclelens_model::tuning::{Cause, Figures, Rejection, Tunable, Tuning};
+use cyclelens_model::tuning::{Cause, Effect, Figures, Rejection, Tunable, Tuning};
 use cyclelens_model::{Basis, Certainty};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
+use super::moves::around;
 use super::{Axis, Search};
 use crate::values::{Value, Written};
 use crate::{Outcome, rank};
@@ -156,6 +157,15 @@ fn an_overflow_gets_its_smallest_change_besides_the_fastest() {
     let (tuning, _) = kernel.tune(kernel.suspects(), 2);
     assert_eq!(values(&tuning, tuning.smallest_fit), "256 1024");
     assert_eq!(values(&tuning, tuning.best), "128 256");
+}
+
+#[test]
+fn the_only_other_divisor_of_an_axis_is_reached_past_the_sizes_of_other_axes() {
+    let mut axis = Axis::suspected(USUAL.written(0), &[640, 1152, 1536]).unwrap();
+    let far = axis.sizes.iter().position(|&size| size == 640).unwrap();
+    axis.effects.insert(Effect::Blocks);
+    let from = vec![axis.original];
+    assert!(around(&[axis], &from).iter().any(|it| it.to == [far]));
 }
 
 proptest! {

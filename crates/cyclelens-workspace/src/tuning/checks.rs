@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use cyclelens_capture::{Engine, Observer, Trial};
+use cyclelens_model::Identity;
 use cyclelens_model::tuning::{Cause, Check, Rejection};
 use cyclelens_tune::{Outcome, results};
 
@@ -20,17 +21,26 @@ pub(super) struct Checker<'a> {
 /// What the whole program has shown of an edit.
 pub(super) struct Elsewhere {
     pub(super) check: Check,
-    /// The ids and names of the kernels that it changes.
-    pub(super) changed: Vec<(String, String)>,
+    /// Of each kernel that it changes, the first launch that it changes.
+    pub(super) changed: Vec<Changed>,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Changed {
+    pub(super) id: String,
+    pub(super) name: String,
+    /// How many launches of the same kernel come before it.
+    pub(super) namesakes: usize,
 }
 
 impl Checker<'_> {
-    /// Runs a kernel's first launch in the interpreter, with and without the edit, on the same random inputs.
-    pub(super) fn results(&self, trial: &Trial, kernel: &str) -> Result<Check, Rejection> {
+    /// Runs a launch in the interpreter, with and without the edit, on the same random inputs.
+    pub(super) fn results(&self, trial: &Trial, launch: &Changed) -> Result<Check, Rejection> {
+        let (kernel, earlier_variants) = (launch.id.as_str(), launch.namesakes);
         self.user.progress("checking the results in the interpreter");
         let trials = self.trials;
         let interpret = |trial: &Trial, observer: &dyn Observer| {
-            let trial = Trial { keeps_results: true, ..trial.clone() };
+            let trial = Trial { keeps_results: true, earlier_variants, ..trial.clone() };
             let ran = trials.run(trial, Some(kernel), Engine::Predict, observer)?;
             Ok(ran.launches_of(kernel).first().and_then(|launch| ran.read(launch, results::FILE)))
         };
@@ -73,11 +83,12 @@ impl Checker<'_> {
     }
 
     /// A compile takes as long as it takes, since its figures decide.
-    pub(super) fn compile(&self, trial: &Trial) -> Result<Outcome, LoadError> {
-        let compile = |observer: &dyn Observer| {
-            self.subject.estimate(self.trials, trial.clone(), Engine::Compile, observer)
+    pub(super) fn estimate(&self, trial: &Trial, engine: Engine) -> Result<Outcome, LoadError> {
+        let estimate = |observer: &dyn Observer| {
+            self.subject.estimate(self.trials, trial.clone(), engine, observer)
         };
-        let [outcome] = self.trials.at_once([&compile], None, self.user);
+        let deadline = (engine == Engine::Predict).then_some(self.deadline);
+        let [outcome] = self.trials.at_once([&estimate], deadline, self.user);
         outcome
     }
 
@@ -106,7 +117,7 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Elsewhere, Rejection> {
         ));
     }
     let (mut change, mut changed) = (0.0, Vec::new());
-    for (old, new) in before.iter().zip(&after) {
+    for (index, (old, new)) in before.iter().zip(&after).enumerate() {
         let (was, is) = (original.outcome(old), candidate.outcome(new));
         let is_new = |it: &Rejection| was.flaw.as_ref().is_none_or(|old| old.cause != it.cause);
         if let Some(rejection) = is.rejection(&was).filter(is_new) {
@@ -118,9 +129,10 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Elsewhere, Rejection> {
                 rejection.message
             )));
         }
-        let kernel = (old.report.identity.id.clone(), old.report.identity.name.clone());
-        if old.record.code != new.record.code && !changed.contains(&kernel) {
-            changed.push(kernel);
+        let Identity { id, name, .. } = old.report.identity.clone();
+        if old.record.code != new.record.code && changed.iter().all(|it: &Changed| it.id != id) {
+            let namesakes = before[..index].iter().filter(|it| it.report.identity.id == id).count();
+            changed.push(Changed { id, name, namesakes });
         }
         change += new.report.weight() - old.report.weight();
     }

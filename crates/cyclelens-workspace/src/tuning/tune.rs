@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use cyclelens_capture::{Engine, Libtpu, Observer, Targets, Task, WarmWorkers, digest};
+use cyclelens_capture::{Engine, Libtpu, Observer, Targets, Task, Trial, WarmWorkers, digest};
 use cyclelens_machine::Machine;
 use cyclelens_model::format::counted;
 use cyclelens_model::tuning::{Candidate, Cause, Check, Ending, Rejection, Tunable, Tuning};
@@ -11,7 +11,7 @@ use cyclelens_model::words;
 use cyclelens_tune::{Outcome, Point, Search, rank};
 
 use super::cache::Cache;
-use super::checks::{Checker, Elsewhere};
+use super::checks::{Changed, Checker, Elsewhere};
 use super::kept;
 use super::request::Tune;
 use super::searching::Searcher;
@@ -171,26 +171,37 @@ impl Steps<'_> {
             check => Ok(check),
         };
         // This comes first, since a launch that does less work has other results too.
-        let Elsewhere { check, mut changed } = self.checker.other_launches(&trial)?;
+        let elsewhere = self.checker.other_launches(&trial);
+        let Elsewhere { check, changed } = elsewhere.inspect_err(|_| {
+            self.blame(point, Cause::OtherLaunch, &|checker, trial| {
+                checker.other_launches(trial).is_err()
+            })
+        })?;
         let is_late = Instant::now() > self.checker.deadline;
         tuning.other_launches = if is_late { insist(check, Cause::OtherLaunch)? } else { check };
-        let mut results = |kernel: &str| {
-            insist(
-                self.checker.results(&trial, kernel).inspect_err(|_| self.blame(point, kernel))?,
-                Cause::OtherResults,
-            )
+        let mut results = |launch: &Changed| {
+            self.checker.results(&trial, launch).inspect_err(|_| {
+                self.blame(point, Cause::OtherResults, &|checker, trial| {
+                    checker.results(trial, launch).is_err()
+                })
+            })
         };
-        tuning.results = results(&tuning.kernel)?;
-        if subject.namesakes > 0 && tuning.results == Check::Passed {
-            tuning.remarks.push("The results are those of the kernel's first launch.".to_owned());
-        }
-        changed.retain(|(id, _)| *id != tuning.kernel);
-        for (id, name) in changed {
+        let own = Changed {
+            id: tuning.kernel.clone(),
+            name: tuning.name.clone(),
+            namesakes: subject.namesakes,
+        };
+        tuning.results = insist(results(&own)?, Cause::OtherResults)?;
+        // A smaller launch of the same kernel may still show a fault, where its own is too large.
+        let is_left =
+            |it: &&Changed| **it != own && (it.id != own.id || tuning.results != Check::Passed);
+        for launch in changed.iter().filter(is_left) {
+            let name = &launch.name;
             let named = |it: Rejection| Rejection {
                 message: format!("It also changes `{name}`. {}", it.message),
                 ..it
             };
-            if let Check::NotMade(reason) = results(&id).map_err(named)? {
+            if let Check::NotMade(reason) = results(launch).map_err(named)? {
                 tuning.remarks.push(format!(
                     "It also changes `{name}`, whose results were not checked, because {reason}."
                 ));
@@ -212,18 +223,22 @@ impl Steps<'_> {
         Ok(())
     }
 
-    /// Finds out which of the values that `point` changes gives other results by itself, and whether
-    /// even its smallest change does. A value may be right up to a limit.
-    fn blame(&mut self, point: &Point, kernel: &str) {
+    /// Finds the values of `point` that `fail` a check by themselves, and from which size on. A value may
+    /// be right up to a limit.
+    fn blame(&mut self, point: &Point, cause: Cause, fail: &dyn Fn(&Checker, &Trial) -> bool) {
         for changes in self.search.single_changes(point) {
-            let mut ends = Vec::from_iter(changes.last().into_iter().chain(changes.first()));
-            ends.dedup();
-            for alone in ends {
+            let mut fails = |alone: &Point| {
                 let trial = self.checker.subject.trial(&self.search.edits(alone));
-                if alone != point && self.checker.results(&trial, kernel).is_ok() {
-                    break;
+                if self.search.outcome(alone).is_none() {
+                    self.search
+                        .add(alone.clone(), self.checker.estimate(&trial, Engine::Predict).ok());
                 }
-                self.search.rule_out(alone);
+                alone == point || (self.search.is_accepted(alone) && fail(&self.checker, &trial))
+            };
+            let Some((last, smaller)) = changes.split_last() else { continue };
+            if fails(last) {
+                let first = smaller.partition_point(|alone| !fails(alone));
+                self.search.rule_out(&changes[first], cause);
             }
         }
     }
@@ -264,7 +279,7 @@ impl Steps<'_> {
             Vec::from_iter(edits.iter().map(|(written, new)| format!("{}={new}", written.name)));
         let name = if edits.is_empty() { "the original".to_owned() } else { names.join(" ") };
         self.checker.user.progress(&format!("compiling {name}"));
-        match self.checker.compile(&self.checker.subject.trial(&edits)) {
+        match self.checker.estimate(&self.checker.subject.trial(&edits), Engine::Compile) {
             Ok(outcome) => drop(self.compiled.insert(point, outcome)),
             Err(error) if is_cancelled(&error) => {}
             Err(error) => return Err(error),

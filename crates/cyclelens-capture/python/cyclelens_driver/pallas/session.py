@@ -108,6 +108,7 @@ class _Session:
         self._awaits_options = False
         self._records: list[Record] = []
         self._by_outline: dict[object, list[Record]] = {}
+        self._earlier_variants: list[Kernel] = []
         # How many kernels have been lowered, with those that were passed over.
         self._kernels_lowered = 0
         # Once the program has ended, these are the records that it left.
@@ -167,7 +168,8 @@ class _Session:
             program.is_kept = True
             records = program.records.setdefault(key, [])
         wanted = self._request.kernel
-        if not self._request.wants(kernel.definition.file, *kernel.names):
+        is_named = self._request.wants(kernel.definition.file, *kernel.names)
+        if not is_named or self._is_earlier_variant(kernel):
             self._reporter.emit(events.PassedOver(kernel.name))
             lowerings.note_kernel(key, None)
         elif not self._is_settled(kernel):
@@ -243,6 +245,14 @@ class _Session:
             if not self._is_settled(kernel):
                 return True
         return False
+
+    def _is_earlier_variant(self, kernel: Kernel) -> bool:
+        earlier, trial = self._earlier_variants, self._request.trial
+        if any(it.outline == kernel.outline and it.is_same(kernel) for it in earlier):
+            return True
+        if is_new := trial is not None and len(earlier) < trial.earlier_variants:
+            earlier.append(kernel)
+        return is_new
 
     def _is_settled(self, traced: Kernel) -> bool:
         return any(is_form_of(traced, record.kernel) for record in self._settled)

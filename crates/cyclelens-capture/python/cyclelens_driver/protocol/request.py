@@ -137,6 +137,8 @@ class Trial:
     texts: dict[str, str]
     # The wanted kernel is also run in the interpreter, on random inputs.
     keeps_results: bool
+    # This many of the wanted kernel's variants are passed over, in the order of their launches.
+    earlier_variants: int
 
 
 @dataclass(frozen=True)

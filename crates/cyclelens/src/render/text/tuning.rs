@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cyclelens_model::tuning::Tuning;
+use cyclelens_model::tuning::{Ending, Tuning};
 use cyclelens_model::{KernelReport, words};
 use cyclelens_workspace::Profile;
 
@@ -40,6 +40,7 @@ pub(crate) fn tuning(
             let files = Vec::from_iter(files.iter().map(|it| out.path(&it.to_string_lossy())));
             last.push(format!("The edit is made in {}.", files.join(" and ")));
         }
+        None if tuning.ending == Ending::Cancelled => last.push("No edit is made.".to_owned()),
         None => last.extend(tuning.proposal().map(|_| "Add --apply to make the edit.".to_owned())),
     }
     if table.row_count() < tuning.candidates.len() {

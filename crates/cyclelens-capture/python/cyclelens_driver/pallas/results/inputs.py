@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 Array: TypeAlias = NDArray[Any]
 # The standard deviation of the logarithm of the data's scale, along each axis.
 _DRIFT = 0.4
+# A table of the tiling, or a list of lengths, may well have this many equal entries.
+_FEW = 64
 
 
 class KernelWithIntegers(Kernel):
@@ -67,6 +69,12 @@ class Inputs:
     @property
     def data(self) -> list[ShapedArray]:
         return [aval for at, aval in enumerate(self.avals) if at not in self.kept]
+
+    @property
+    def has_placeholder(self) -> bool:
+        """Whether many integers that are kept are all zeros or all ones, as made-up labels are."""
+        many = (it for it in self.kept.values() if it.size > _FEW)
+        return any((it == 0).all() or (it == 1).all() for it in many)
 
     def draw(self, seed: int, is_positive: bool) -> list[Array]:
         """Positive floats suit a kernel that takes their roots or logarithms."""

@@ -107,6 +107,7 @@ def _interpreted(kernel: Kernel, inputs: Inputs) -> bytes:
         "is_positive": kept.is_positive,
         "is_constant": is_constant,
         "is_steered": bool(inputs.kept),
+        "has_placeholder": inputs.has_placeholder,
         "epsilon": effort.epsilon(kernel),
         "outputs": [
             {
