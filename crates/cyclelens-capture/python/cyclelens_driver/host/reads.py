@@ -8,6 +8,8 @@ from __future__ import annotations
 import base64
 import importlib.util
 import marshal
+import os
+import stat
 import sys
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -74,6 +76,7 @@ def _code(loader: SourceFileLoader, text: bytes) -> CodeType:
             return code
     code = loader.source_to_code(text, loader.path)
     if not sys.dont_write_bytecode:
-        # Unlike `set_data`, this keeps a private file's bytecode private.
-        loader._cache_bytecode(loader.path, cache, header + marshal.dumps(code))  # type: ignore[attr-defined]
+        # A private file's bytecode is private too.
+        mode = os.stat(loader.path).st_mode | stat.S_IWUSR
+        loader.set_data(cache, header + marshal.dumps(code), _mode=mode)
     return code
