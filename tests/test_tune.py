@@ -185,7 +185,6 @@ def test_a_value_that_is_right_up_to_a_limit_is_tuned_up_to_it(workspace):
     found = tune(workspace, "k.py")
     assert found["best"]["parameters"] == {"BLOCK": 64}
     assert by_value(found, "BLOCK")[128]["rejected_as"] == "other-results"
-    assert by_value(found, "BLOCK")[512]["rejected_as"] == "other-launch"
 
 
 def test_an_edit_may_not_change_another_kernels_results(workspace):

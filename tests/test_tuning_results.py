@@ -4,8 +4,6 @@ import pytest
 from support import ATTENTION, PYTHONS
 from test_tune import by_value, tune
 
-# The check is made in time, however slow the machine is.
-UNHURRIED = ("--budget", "280s")
 HEAD = """\
 import jax.numpy as jnp
 import numpy as np
@@ -42,7 +40,7 @@ megablox.gmm(x.reshape(1024, 256), weights[:, :256], groups, tiling=(128, 128, B
 def test_jaxs_own_kernels_pass_with_larger_blocks(workspace, program, jax):
     workspace.python = PYTHONS[jax]
     workspace.write("k.py", HEAD + program)
-    found = tune(workspace, "k.py", "--vary", "BLOCK=512", *UNHURRIED)
+    found = tune(workspace, "k.py", "--vary", "BLOCK=512")
     assert found["best"]["parameters"] == {"BLOCK": 512}
     assert found["checks"]["results"] is True
 
@@ -61,7 +59,7 @@ def test_a_kernel_that_is_right_only_for_inputs_of_ones_is_rejected(
     workspace, plain_jax, right, wrong
 ):
     workspace.write("k.py", ATTENTION.read_text().replace(right, wrong))
-    found = tune(workspace, "k.py", "--vary", "BLOCK_K=1024", *UNHURRIED)
+    found = tune(workspace, "k.py", "--vary", "BLOCK_K=1024")
     candidate = by_value(found, "BLOCK_K")[1024]
     assert candidate["rejected_as"] == "other-results"
     assert "the output differs in" in candidate["rejected"]

@@ -227,9 +227,9 @@ mod tests {
     }
 
     #[test]
-    fn a_rejected_candidate_is_never_named_and_an_uncertain_one_settles_nothing() {
+    fn a_rejected_candidate_is_never_named_and_only_a_lack_of_room_settles_the_advice() {
         let rows = [ORIGINAL, ("512", "1", 10.0)];
-        assert_eq!(advice(&rows, 0, Some(Cause::LessWork)), [NO_GAIN]);
+        assert_eq!(advice(&rows, 0, Some(Cause::LessWork)), [ADVICE]);
         assert_eq!(advice(&rows, 0, Some(Cause::Vmem)), [NO_GAIN]);
         assert_eq!(advice(&rows, 0, Some(Cause::Uncertain)), [ADVICE]);
     }

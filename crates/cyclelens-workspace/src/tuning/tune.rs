@@ -19,11 +19,9 @@ use super::subject::Subject;
 use super::trials::{Shown, Trials, is_cancelled};
 use crate::{LoadError, Settings, TuneError, Work};
 
-/// The checks of the winner get the last quarter of the budget, but no more than this. A short budget
-/// is passed if they need more, by up to this much.
-const FOR_CHECKS: Duration = Duration::from_secs(15);
-/// A candidate may run for this long, or for this many times as long as the original.
-const LEAST_PATIENCE: Duration = Duration::from_secs(15);
+/// The checks of the winner get a quarter of the budget, or this long if that is more.
+const LEAST_FOR_CHECKS: Duration = Duration::from_secs(15);
+/// A candidate may run for as long as the checks may, or for this many times as long as the original.
 const TIMES_THE_ORIGINAL: u32 = 5;
 /// The compiler chooses among this many of the best candidates, of which it may try the second number.
 const COMPILED: usize = 3;
@@ -35,6 +33,9 @@ impl Tune {
     /// A cancelled search returns what it has found so far.
     pub fn run(&self, settings: &Settings, user: &dyn Observer) -> Result<Tuning, LoadError> {
         let started = Instant::now();
+        // A budget of centuries is as good as none.
+        let quarter = self.budget.min(Duration::from_secs(u32::MAX.into())) / 4;
+        let (deadline, for_checks) = (started + quarter * 3, quarter.max(LEAST_FOR_CHECKS));
         let own_workers = WarmWorkers::default();
         let workers = user.workers().unwrap_or(&own_workers);
         let Work::Estimate { target, options } = &self.job.work else {
@@ -58,7 +59,7 @@ impl Tune {
             .warnings
             .iter()
             .for_each(|warning| user.output(&format!("warning: {warning}")));
-        let patience = LEAST_PATIENCE.max(first_started.elapsed() * TIMES_THE_ORIGINAL);
+        let patience = for_checks.max(first_started.elapsed() * TIMES_THE_ORIGINAL);
         let search = Search::new(
             subject.axes(&self.vary)?,
             subject.original.clone(),
@@ -70,9 +71,6 @@ impl Tune {
             Engine::Auto if !has_libtpu => Some("libtpu is not installed"),
             _ => None,
         };
-        // A budget of centuries is as good as none.
-        let budget = self.budget.min(Duration::from_secs(u32::MAX.into()));
-        let deadline = started + budget - FOR_CHECKS.min(budget / 4);
         let searcher = Searcher {
             trials,
             subject,
@@ -81,8 +79,14 @@ impl Tune {
             patience,
         };
         let checker = Checker { trials, subject, user, deadline };
-        let mut steps =
-            Steps { search, searcher, checker, not_compiled, compiled: BTreeMap::new() };
+        let mut steps = Steps {
+            search,
+            searcher,
+            checker,
+            for_checks,
+            not_compiled,
+            compiled: BTreeMap::new(),
+        };
         // The user should not wait for a whole search to hear that the compiler is missing.
         if not_compiled.is_none() {
             steps.compile(steps.search.original())?;
@@ -100,6 +104,7 @@ struct Steps<'a> {
     search: Search,
     searcher: Searcher<'a>,
     checker: Checker<'a>,
+    for_checks: Duration,
     /// Why nothing is compiled, if that is so.
     not_compiled: Option<&'static str>,
     compiled: BTreeMap<Point, Outcome>,
@@ -131,7 +136,7 @@ impl Steps<'_> {
             let ending = self.searcher.run(&mut self.search, user, &mut show)?;
             self.compile_the_best()?;
             let latest = *latest.get_or_insert(self.searcher.deadline.max(Instant::now()));
-            self.checker.deadline = latest.min(Instant::now()) + FOR_CHECKS;
+            self.checker.deadline = latest.min(Instant::now()) + self.for_checks;
             let mut tuning = tuning(subject, &self.search, &self.compiled);
             let is_compiled = |best: &Candidate| self.compiled.contains_key(&self.point_of(best));
             if self.not_compiled.is_none()
