@@ -23,6 +23,8 @@ pub(super) struct Elsewhere {
     pub(super) check: Check,
     /// Of each kernel that it changes, the first launch that it changes.
     pub(super) changed: Vec<Changed>,
+    /// One of the two runs gave nothing to compare.
+    pub(super) is_cut_short: bool,
 }
 
 #[derive(PartialEq)]
@@ -59,6 +61,7 @@ impl Checker<'_> {
         let unknown = |error: &LoadError| Elsewhere {
             check: Check::NotMade(self.why_not(error)),
             changed: Vec::new(),
+            is_cut_short: true,
         };
         let first = &self.subject.first;
         let is_whole = first.draft.capture.manifest.kernel.is_none();
@@ -68,7 +71,9 @@ impl Checker<'_> {
         let original =
             |it: &dyn Observer| if is_whole { Ok(None) } else { whole(&Trial::default(), it) };
         let candidate = |observer: &dyn Observer| whole(trial, observer);
-        match self.trials.at_once([&original, &candidate], Some(self.deadline), self.user) {
+        // A training loop never ends, and must leave time for the interpreter.
+        let halfway = self.deadline - self.deadline.saturating_duration_since(Instant::now()) / 2;
+        match self.trials.at_once([&original, &candidate], Some(halfway), self.user) {
             [Ok(original), Ok(candidate)] => {
                 compare(original.as_ref().unwrap_or(first), candidate.as_ref().unwrap_or(first))
             }
@@ -152,7 +157,7 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Elsewhere, Rejection> {
         (false, 1) => Check::NotNeeded,
         (false, _) => Check::Passed,
     };
-    Ok(Elsewhere { check, changed })
+    Ok(Elsewhere { check, changed, is_cut_short: false })
 }
 
 fn other_launch(message: String) -> Rejection {

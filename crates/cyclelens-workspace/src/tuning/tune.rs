@@ -177,13 +177,13 @@ impl Steps<'_> {
         };
         // This comes first, since a launch that does less work has other results too.
         let elsewhere = self.checker.other_launches(&trial);
-        let Elsewhere { check, changed } = elsewhere.inspect_err(|_| {
+        let Elsewhere { check, changed, is_cut_short } = elsewhere.inspect_err(|_| {
             self.blame(point, Cause::OtherLaunch, &|checker, trial| {
                 checker.other_launches(trial).is_err()
             })
         })?;
-        let is_late = Instant::now() > self.checker.deadline;
-        tuning.other_launches = if is_late { insist(check, Cause::OtherLaunch)? } else { check };
+        tuning.other_launches =
+            if is_cut_short { insist(check, Cause::OtherLaunch)? } else { check };
         let mut results = |launch: &Changed| {
             self.checker.results(&trial, launch).inspect_err(|_| {
                 self.blame(point, Cause::OtherResults, &|checker, trial| {
