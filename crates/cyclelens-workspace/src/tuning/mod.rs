@@ -7,7 +7,7 @@
 //! | `subject` | Chooses the kernel, and finds the values in its sources. |
 //! | `searching`, `room`, `cache` | Try candidates on as many cores as the memory allows, and remember what came of them. |
 //! | `checks` | Compiles and interprets the best candidate, and runs the rest of the program with it. |
-//! | `tune` | Goes through those steps. |
+//! | `tune`, `steps` | Run the original, and then search and check in turn. |
 //! | `kept`, `apply` | Keep the result for later reports, and make its edit. |
 
 mod apply;
@@ -17,6 +17,7 @@ pub mod kept;
 mod request;
 mod room;
 mod searching;
+mod steps;
 mod subject;
 mod trials;
 mod tune;
