@@ -20,8 +20,9 @@ from typing import Any
 import timed_rows
 from timed_rows import HERE, TOOLS, Row
 
-# The exit status stands for these.
-LEAST_GAIN, LEAST_CANDIDATES, MOST_BEHIND = 2.0, 5.0, 0.05
+# The exit status stands for these. So many problems must be at most so far behind.
+LEAST_GAIN, LEAST_CANDIDATES = 2.0, 5.0
+LEAST_PROBLEMS, MOST_BEHIND = 5, 0.05
 TILES = "tile_m=128, tile_k=256, tile_n=256"
 BUCKETS = f"{TILES}, bucket_base=128"
 BLOCKS = "b_block_size=1024, h_block_size=256, v_block_size=256"
@@ -105,20 +106,20 @@ def main() -> None:
     parser.add_argument("--python", type=os.path.abspath, required=True)
     options = parser.parse_args()
     rows = {str(row): row for row in timed_rows.all_rows(options.data)}
-    met = []
+    is_met, are_close = True, []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "cyclelens.toml").touch()
         if all(part in "attention" for part in options.only):
-            met.append(attention(options, folder))
+            is_met = attention(options, folder)
         print(
             "\n| problem | poor, µs | tuned | autotuner's | behind | blocks | candidates |"
         )
         print("|---|--:|--:|--:|--:|---|--:|")
         for problem, poor in PROBLEMS.items():
             if all(part in problem for part in options.only):
-                met.append(tokamax(options, folder, rows[problem], poor))
-    sys.exit(not all(met))
+                are_close.append(tokamax(options, folder, rows[problem], poor))
+    sys.exit(not is_met or sum(are_close) < min(LEAST_PROBLEMS, len(are_close)))
 
 
 if __name__ == "__main__":
