@@ -121,7 +121,7 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Elsewhere, Rejection> {
             "The program launches other kernels, or another number of them.".to_owned(),
         ));
     }
-    let (mut change, mut changed) = (0.0, Vec::new());
+    let (mut change, mut changed, mut are_all_timed) = (0.0, Vec::new(), true);
     for (index, (old, new)) in before.iter().zip(&after).enumerate() {
         let (was, is) = (original.outcome(old), candidate.outcome(new));
         let is_new = |it: &Rejection| was.flaw.as_ref().is_none_or(|old| old.cause != it.cause);
@@ -139,15 +139,11 @@ fn compare(original: &Ran, candidate: &Ran) -> Result<Elsewhere, Rejection> {
             let namesakes = before[..index].iter().filter(|it| it.report.identity.id == id).count();
             changed.push(Changed { id, name, namesakes });
         }
+        are_all_timed &= was.flaw.is_none_or(|it| it.cause == Cause::Uncertain);
         change += new.report.weight() - old.report.weight();
     }
     // An original that does not compile has no time to gain on.
-    if change > 0.0
-        && before.len() > 1
-        && before
-            .iter()
-            .all(|it| original.outcome(it).flaw.is_none_or(|it| it.cause == Cause::Uncertain))
-    {
+    if change > 0.0 && before.len() > 1 && are_all_timed {
         return Err(other_launch(
             "The program's other launches lose more than this one gains.".to_owned(),
         ));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use cyclelens_capture::{Engine, Trial, digest};
+use cyclelens_capture::{Engine, Trial};
 use cyclelens_machine::Machine;
 use cyclelens_model::format::counted;
 use cyclelens_model::tuning::{Candidate, Cause, Check, Ending, Rejection, Tunable, Tuning};
@@ -172,10 +172,13 @@ impl Steps<'_> {
 
     /// Compiles the predictions' choice, and the fastest others.
     fn compile_the_best(&mut self) -> Result<(), LoadError> {
+        if self.not_compiled.is_some() {
+            return Ok(());
+        }
         let predicted = tuning(self.checker.subject, &self.search, &BTreeMap::new());
         let original = self.compiled.get(&self.search.original());
         let is_sound = original.is_some_and(|it| it.flaw.is_none());
-        if self.not_compiled.is_some() || (is_sound && predicted.proposal().is_none()) {
+        if is_sound && predicted.proposal().is_none() {
             return Ok(());
         }
         let worthwhile = if is_sound { predicted.original } else { predicted.candidates.len() };
@@ -236,13 +239,9 @@ fn tuning(subject: &Subject, search: &Search, compiled: &BTreeMap<Point, Outcome
     let tunables = search.tunables().map(|(written, effects)| Tunable {
         name: written.name.clone(),
         effects,
-        file: subject.path(&written.file),
+        file: subject.first.path(&written.file),
         places: written.places.clone(),
     });
-    let digests = subject
-        .texts()
-        .iter()
-        .map(|(name, text)| (subject.path(name), digest(text.as_str().as_bytes())));
     let mut tuning = Tuning {
         kernel: identity.id.clone(),
         name: identity.name.clone(),
@@ -251,7 +250,7 @@ fn tuning(subject: &Subject, search: &Search, compiled: &BTreeMap<Point, Outcome
         candidates,
         original: points.iter().position(|point| **point == search.original()).unwrap_or(0),
         tie: Machine::ratio_error(),
-        digests: digests.collect(),
+        digests: subject.digests.clone(),
         remarks: subject.remark().into_iter().collect(),
         ..Tuning::default()
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
-use cyclelens_capture::{Engine, Error, Observer, Trial};
+use cyclelens_capture::{Engine, Error, Observer, Trial, digest};
 use cyclelens_model::KernelReport;
 use cyclelens_source::{Text, Texts};
 use cyclelens_text::is_installed;
@@ -31,6 +31,8 @@ pub(super) struct Subject {
     pub(super) original: Outcome,
     /// The user's own files, by their names in the capture.
     texts: Texts,
+    /// Those of `texts`, by their absolute paths.
+    pub(super) digests: BTreeMap<String, String>,
 }
 
 impl Subject {
@@ -54,7 +56,10 @@ impl Subject {
         let is_alone = first.launches_of(&identity.id).len() == 1;
         let stop_at = named.or(is_alone.then_some(&identity.id)).map(str::to_owned);
         let (original, texts) = (first.outcome(launch), own_texts(&first));
-        Ok(Subject { first, place, namesakes, stop_at, original, texts })
+        let digests = (texts.iter())
+            .map(|(name, text)| (first.path(name), digest(text.as_str().as_bytes())))
+            .collect();
+        Ok(Subject { first, place, namesakes, stop_at, original, texts, digests })
     }
 
     pub(super) fn launch(&self) -> Launch<'_> {
@@ -141,11 +146,6 @@ impl Subject {
                 identity.variant.plain()
             )
         })
-    }
-
-    /// Returns the absolute path of a file, given its name in the capture.
-    pub(super) fn path(&self, file: &str) -> String {
-        self.first.profile.local_path(file).unwrap_or(file).to_owned()
     }
 
     pub(super) fn texts(&self) -> &Texts {

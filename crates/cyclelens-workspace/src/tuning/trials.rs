@@ -128,6 +128,11 @@ impl Ran {
         Outcome::of(launch.report, tiling, pipelined.collect())
     }
 
+    /// Returns the absolute path of a source file, given its name in the capture.
+    pub(super) fn path(&self, file: &str) -> String {
+        self.profile.local_path(file).unwrap_or(file).to_owned()
+    }
+
     pub(super) fn read(&self, launch: &Launch, file: &str) -> Option<Vec<u8>> {
         fs::read(self.draft.capture.kernel_folder(launch.record.number).join(file)).ok()
     }
