@@ -24,11 +24,14 @@ pub(crate) fn tuning(
     out.columns(&table);
     out.gap();
     out.line(&format!("{BOLD}{}.{BOLD:#}", printable(&words::tuning::outcome(tuning))));
+    words::tuning::notes(tuning).iter().for_each(|note| out.wrapped("", note));
     if let Some(fit) = tuning.smallest_fit.filter(|&fit| Some(fit) != tuning.best) {
         let edit = words::tuning::edit(tuning, &tuning.candidates[fit]);
-        out.wrapped("", &format!("The smallest change that fits is {edit}."));
+        out.wrapped(
+            "",
+            &format!("The smallest change that fits is {edit}. Its results were not checked."),
+        );
     }
-    words::tuning::notes(tuning).iter().for_each(|note| out.wrapped("", note));
     let rejections = words::tuning::rejections(tuning, is_full);
     if !rejections.is_empty() {
         out.gap();
